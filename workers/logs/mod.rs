@@ -1,22 +1,21 @@
 //! The log pipeline: `collect`, `etl`, `index` and `mappings` tasks, log types, and the commands that go with them.
 
-mod access;
 mod backend;
+mod cli;
 mod console;
 mod event;
 mod files;
-mod flow;
 mod frame;
 mod log_type;
 mod parse;
+mod pipeline;
 mod search;
 mod stream;
 mod tasks;
-mod wire;
 
 use clap::{ArgMatches, FromArgMatches};
 
-use self::parse::Commands;
+use self::parse::{Commands, LogTypes};
 pub use self::parse::{MorphlineCommand, Record, Verdict};
 use crate::{Bundle, Error, Extension, Finding, Node, Registry, Settings, async_trait};
 
@@ -42,7 +41,8 @@ impl Logs {
 #[async_trait]
 impl Extension for Logs {
     fn register(&self, registry: &mut Registry) {
-        parse::register(registry, self.commands.clone());
+        registry.kind(LogTypes(self.commands.clone()));
+        cli::register(registry, self.commands.clone());
         stream::register(registry);
         search::register(registry);
         tasks::register(registry, &self.commands);
@@ -71,6 +71,6 @@ impl Extension for Logs {
 
     async fn examine(&self, settings: &Settings) -> Vec<Finding> {
         let (streams, index) = tokio::join!(stream::examine(settings), search::examine(settings));
-        [access::examine(settings), streams, index].concat()
+        [files::examine(settings), streams, index].concat()
     }
 }

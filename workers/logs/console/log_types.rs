@@ -8,7 +8,8 @@ use serde_json::json;
 
 use super::{add_a_log, log_type_names, tester};
 use crate::console::{Editor, Page, Posted, Tone, badge, count, manage, notice, path_with};
-use crate::workers::logs::log_type::{LogType, LogTypes};
+use crate::workers::logs::log_type::LogType;
+use crate::workers::logs::parse::LogTypes;
 use crate::workers::logs::search::operations;
 use crate::{ApiError, DefinitionId, Node, Problem, shorten};
 

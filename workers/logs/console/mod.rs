@@ -14,7 +14,8 @@ use axum::Router;
 use axum::routing::{get, post};
 use maud::{Markup, html};
 
-use super::log_type::{LogType, LogTypes};
+use super::log_type::LogType;
+use super::parse::LogTypes;
 use crate::{Node, Registry};
 
 const SECTION: &str = "Logs";

@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::workers::logs::log_type::{LogType, LogTypes, Multiline};
+use crate::workers::logs::log_type::{LogType, Multiline};
+use crate::workers::logs::parse::LogTypes;
 use crate::workers::logs::search::{self, operations};
 use crate::workers::logs::stream;
 use crate::{Bundle, DefinitionId, Node, Problem, check_name};

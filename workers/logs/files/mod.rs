@@ -4,6 +4,7 @@
 //! decide differently: which file holds which log, how far to read, the read time, and where a quiet event ends.
 //! The caller commits [`progress`](Follower::progress), and only then [`read`](Follower::read)s.
 
+mod access;
 mod content;
 mod doubt;
 mod fingerprint;
@@ -24,11 +25,11 @@ use std::time::{Duration, Instant};
 
 use encoding_rs::Encoding;
 
+pub(super) use self::access::{Access, FileSettings, examine};
 pub(super) use self::glob::{Exclude, Glob};
 use self::log::Log;
 pub(super) use self::patterns::Patterns;
 pub(super) use self::progress::Progress;
-use super::access::Access;
 use super::event::{Origin, RawBatch, read_time};
 use super::frame::{Framer, StartsEvent};
 use super::parse::Boundary;

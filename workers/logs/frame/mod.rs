@@ -7,11 +7,10 @@ mod lines;
 #[cfg(test)]
 mod tests;
 
-use std::borrow::Cow;
-
 use encoding_rs::{Encoding, UTF_8};
 
 use self::lines::Lines;
+use super::event::decode;
 use super::parse::Boundary;
 
 /// The size at which an event is cut, unless a task says otherwise.
@@ -97,11 +96,6 @@ impl<B: StartsEvent> Framer<B> {
     fn pending(&self) -> Option<&Pending> {
         self.joiner.as_ref()?.pending.as_ref()
     }
-}
-
-/// The text of a frame, with U+FFFD for bytes that are not valid in its charset.
-pub(crate) fn decode<'a>(charset: &'static Encoding, raw: &'a [u8]) -> Cow<'a, str> {
-    charset.decode_without_bom_handling(raw).0
 }
 
 fn route<B: StartsEvent>(joiner: &mut Option<Joiner<B>>, line: Frame, emit: &mut impl FnMut(Frame)) {

@@ -1,7 +1,6 @@
 //! Log types: the one source of truth for how a log is parsed and how its fields are indexed.
 
 mod fields;
-mod kind;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -11,8 +10,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub(crate) use fields::{EXTRA, FieldType, Schema, TIMESTAMP, dotted, is_inside, segments};
-
-pub(crate) use kind::LogTypes;
 
 use crate::{Period, Problem, nearest};
 

@@ -2,11 +2,12 @@
 
 mod boundary;
 mod bytes;
-mod command;
 mod compiled;
+mod event_parser;
 mod explain;
 mod grok;
 mod json;
+mod kind;
 mod morphline;
 mod parser;
 mod record;
@@ -19,23 +20,14 @@ mod typing;
 
 pub(crate) use boundary::Boundary;
 pub(crate) use compiled::{Compiled, Purpose};
+pub(crate) use event_parser::EventParser;
 pub(crate) use explain::{Captured, Explanation};
 pub(crate) use grok::Miss;
 pub(crate) use json::write_string as write_json_string;
-pub(crate) use morphline::Commands;
+pub(crate) use kind::LogTypes;
+pub(crate) use morphline::{Commands, Morphline};
 pub use morphline::{MorphlineCommand, Verdict};
-pub(crate) use parser::Parser;
+pub(crate) use parser::{Input, Parser};
 pub use record::Record;
+pub(crate) use reject::Reject;
 pub(crate) use sources::Sources;
-
-use super::log_type::LogTypes;
-use crate::Registry;
-
-/// Adds log types, the `parse` command, and `check` for morphline files.
-pub(super) fn register(registry: &mut Registry, commands: Commands) {
-    let for_check = commands.clone();
-    registry
-        .kind(LogTypes(commands.clone()))
-        .checker(move |file| command::check_morphlines(file, &for_check))
-        .command(move |arguments, cli| std::future::ready(command::parse(arguments, &cli, &commands)));
-}

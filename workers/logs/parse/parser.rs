@@ -17,7 +17,7 @@ const MAX_OUTPUT_BYTES: usize = 64 << 20;
 
 /// What a raw event is.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub(super) enum Input {
+pub(crate) enum Input {
     /// A log's text
     Text,
     /// A record as a JSON object, of which grok reads `message`
@@ -85,7 +85,7 @@ impl Parser {
 
     /// Appends the events in `raw` as JSON lines, and counts them. Those that a morphline made before or after a record
     /// that failed are appended too.
-    pub(super) fn print(
+    pub(crate) fn print(
         &mut self,
         raw: &str,
         input: Input,

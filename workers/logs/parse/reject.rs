@@ -59,7 +59,7 @@ impl Reject {
     }
 
     /// The reason with its evidence, for a person who is looking at this one event.
-    pub(super) fn in_full(&self) -> String {
+    pub(crate) fn in_full(&self) -> String {
         self.evidence.as_ref().map_or_else(|| self.to_string(), |evidence| format!("{self} ({evidence})"))
     }
 

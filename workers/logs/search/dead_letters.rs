@@ -4,8 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, DeadLetter, Event, Mapping, Search, SearchError};
+use super::{Mapping, Search, SearchError};
 use crate::workers::logs::backend::blocking;
+use crate::workers::logs::event::{Batch, DeadLetter, Event};
 
 pub(super) const MAX_REASONS: usize = 100;
 const MAX_REASON_BYTES: usize = 500;

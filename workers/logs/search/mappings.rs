@@ -11,7 +11,8 @@ use tokio::time::{Instant, timeout};
 use super::opensearch::{Cluster, ServerError};
 use super::operations::{compile, log_type};
 use super::{Mapping, retention};
-use crate::workers::logs::log_type::{LogType, LogTypes};
+use crate::workers::logs::log_type::LogType;
+use crate::workers::logs::parse::LogTypes;
 use crate::{ApiError, Failure, Report, Term, TermHandle, Worker};
 
 /// How soon a log type that the server refused is tried again.

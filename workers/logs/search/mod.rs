@@ -6,7 +6,6 @@ mod commands;
 mod contract;
 mod dead_letters;
 mod embedded;
-mod event;
 mod find;
 mod mapping;
 mod mappings;
@@ -24,12 +23,12 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use self::dead_letters::{Page, Reason};
-pub(crate) use self::event::{Batch, DeadLetter, Event, EventId};
 use self::find::{Found, MAX_RESULT_BYTES, Wanted};
 pub(crate) use self::mapping::Mapping;
 use self::query::Query;
 pub(super) use self::setup::{examine, join, of, register, start};
 use super::backend::DatabaseError;
+use super::event::{Batch, DeadLetter, EventId};
 
 /// A node's search back end.
 #[async_trait]

@@ -15,8 +15,9 @@ use super::opensearch::ServerError;
 use super::query::{Query, time_span};
 use super::{DeadLetter, EventId, Mapping, SearchError, dead_letters, of};
 use crate::workers::logs::backend::blocking;
-use crate::workers::logs::event::EventParser;
-use crate::workers::logs::log_type::{LogType, LogTypes};
+use crate::workers::logs::log_type::LogType;
+use crate::workers::logs::parse::EventParser;
+use crate::workers::logs::parse::LogTypes;
 use crate::workers::logs::parse::{Commands, Compiled};
 use crate::{ApiError, Node};
 

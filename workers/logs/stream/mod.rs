@@ -5,6 +5,7 @@ mod contract;
 mod embedded;
 mod rabbitmq;
 mod setup;
+pub(super) mod wire;
 
 use std::time::Duration;
 

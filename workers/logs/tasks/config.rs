@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use super::route::{Route, Supply};
 use crate::Problem;
 use crate::workers::logs::files::{Exclude, Glob, Patterns};
-use crate::workers::logs::flow::Destination;
 use crate::workers::logs::frame::DEFAULT_EVENT_BYTES;
+use crate::workers::logs::pipeline::Destination;
 
 const EVENT_BYTES: std::ops::RangeInclusive<usize> = 64..=8 << 20;
 const MOST_THREADS: u8 = 64;

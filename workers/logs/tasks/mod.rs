@@ -14,11 +14,12 @@ use serde_json::Value;
 use self::config::{Collect, Etl, Index, Table};
 pub(super) use self::flags::Flags;
 use self::route::{Route, Supply};
-use super::access::{Access, FileSettings};
+use super::files::{Access, FileSettings};
 use super::files::{Follower, Format, Glob, Options};
-use super::flow::{Checkpoint, Expect, Flow, FromFiles, FromStream, IdleWatch, Source, describe_metrics};
-use super::log_type::{LogType, LogTypes};
+use super::log_type::LogType;
+use super::parse::LogTypes;
 use super::parse::{Boundary, Commands, Compiled};
+use super::pipeline::{Checkpoint, Expect, Flow, FromFiles, FromStream, IdleWatch, Source, describe_metrics};
 use super::stream;
 use crate::{DefinitionId, Error, Failure, Node, Problem, Registry, Review, Term, Worker};
 

@@ -3,9 +3,9 @@
 use std::path::Component;
 
 use super::config::{Etl, Table};
-use crate::workers::logs::access::Access;
+use crate::workers::logs::files::Access;
 use crate::workers::logs::files::Patterns;
-use crate::workers::logs::flow::Destination;
+use crate::workers::logs::pipeline::Destination;
 use crate::workers::logs::{search, stream};
 use crate::{Node, Problem, Review, Settings};
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::GROUPS;
-use crate::workers::logs::flow::IdleWatch;
+use crate::workers::logs::pipeline::IdleWatch;
 use crate::{DefinitionId, Error, Node, TaskState, TaskStatus};
 
 const CHECK_EVERY: Duration = Duration::from_millis(100);

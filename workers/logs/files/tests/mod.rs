@@ -15,7 +15,7 @@ use flate2::write::GzEncoder;
 use jiff::Timestamp;
 
 use super::*;
-use crate::workers::logs::access::FileSettings;
+use crate::workers::logs::files::FileSettings;
 
 /// Lines that begin with a space continue an event.
 #[derive(Clone)]

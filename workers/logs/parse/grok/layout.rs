@@ -4,9 +4,9 @@ use jiff::Timestamp;
 
 use super::{Capture, GrokError, Pattern};
 use crate::workers::logs::log_type::{dotted, segments};
+use crate::workers::logs::parse::Reject;
 use crate::workers::logs::parse::json;
 use crate::workers::logs::parse::regex::Spans;
-use crate::workers::logs::parse::reject::Reject;
 use crate::workers::logs::parse::typing::{Conversion, Typing};
 
 pub(crate) struct Layout {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::workers::logs::parse::grok::Miss;
+use crate::workers::logs::parse::Miss;
 use crate::workers::logs::parse::record::{Name, Record, Value};
 use crate::workers::logs::parse::regex::Spans;
 use crate::workers::logs::parse::reject::{Cause, Reject};

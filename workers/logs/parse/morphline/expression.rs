@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::builder::Builder;
 use super::setting::{Content, Setting};
+use crate::workers::logs::parse::Reject;
 use crate::workers::logs::parse::record::{Name, Record, Value};
-use crate::workers::logs::parse::reject::Reject;
 
 pub(super) enum Expression {
     /// A list is taken as it is written: each item's text, and whether that is JSON.

@@ -41,7 +41,7 @@ pub(super) struct Fault {
 
 /// All that is wrong with a morphline file.
 #[derive(Debug, thiserror::Error)]
-pub(super) struct Faults(Vec<Fault>);
+pub(crate) struct Faults(Vec<Fault>);
 
 impl fmt::Display for Faults {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -68,7 +68,7 @@ pub(super) struct Reader {
     pub boundary: Option<Boundary>,
 }
 
-pub(super) struct Morphline {
+pub(crate) struct Morphline {
     pub names: Names,
     /// The field that a log's text arrives in.
     pub input: Name,

@@ -9,8 +9,9 @@ use tantivy::TantivyDocument;
 
 use super::ids;
 use super::layout::{EXACT, JSON, Key, ORDINAL, POSITION, RUN, SOURCE, TIME, WORDS, write_words};
+use crate::workers::logs::event::Event;
 use crate::workers::logs::log_type::{EXTRA, FieldType, TIMESTAMP};
-use crate::workers::logs::search::{Event, Mapping};
+use crate::workers::logs::search::Mapping;
 
 /// Lucene's limit, kept here too so that both back ends take the same events.
 const LONGEST_KEYWORD: usize = 32_766;

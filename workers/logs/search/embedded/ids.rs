@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::layout::RUN;
 use super::segments;
-use crate::workers::logs::search::EventId;
+use crate::workers::logs::event::EventId;
 
 /// A hash of the log type and the source, then the position's high bits, inverted so that the furthest sorts first.
 type Run = [u8; 16];

@@ -10,7 +10,8 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::ids::{self, Furthest};
 use super::segments::BoundedMerges;
-use crate::workers::logs::search::{EventId, SearchError};
+use crate::workers::logs::event::EventId;
+use crate::workers::logs::search::SearchError;
 
 /// Indexing takes about twice the CPU of parsing, so one thread would hold a task back.
 const THREADS: usize = 2;

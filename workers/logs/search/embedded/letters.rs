@@ -7,7 +7,7 @@ use rusqlite::types::Type;
 use rusqlite::{Row, params};
 
 use crate::workers::logs::backend::{Database, DatabaseError};
-use crate::workers::logs::search::DeadLetter;
+use crate::workers::logs::event::DeadLetter;
 use crate::workers::logs::search::dead_letters::{MAX_REASONS, Page, Reason};
 
 const FORMAT: u32 = 1;

@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 
 use super::bulk::Bulk;
 use super::{Cluster, ServerError};
+use crate::workers::logs::event::{DeadLetter, EventId};
+use crate::workers::logs::search::SearchError;
 use crate::workers::logs::search::dead_letters::{MAX_REASONS, Page, Reason};
-use crate::workers::logs::search::{DeadLetter, EventId, SearchError};
 
 /// Small enough that a full page of first parts stays under the limit on an answer.
 const PART_BYTES: usize = 32 << 10;

@@ -11,7 +11,8 @@ use super::bulk::{Bulk, Rejection};
 use super::indices::{POSITION, day_of};
 use super::{Cluster, ServerError};
 use crate::workers::logs::backend::Outage;
-use crate::workers::logs::search::{Batch, DeadLetter, Event, IndexWriter, Mapping, SearchError};
+use crate::workers::logs::event::{Batch, DeadLetter, Event};
+use crate::workers::logs::search::{IndexWriter, Mapping, SearchError};
 
 pub(super) struct Writer {
     cluster: Arc<Cluster>,

@@ -4,11 +4,11 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::{Builder, Built, Fault, Params};
 use crate::workers::logs::log_type::dotted;
+use crate::workers::logs::parse::Reject;
 use crate::workers::logs::parse::morphline::chain::{Action, filter};
 use crate::workers::logs::parse::morphline::expression::Expression;
 use crate::workers::logs::parse::record::{Name, Record, Value};
 use crate::workers::logs::parse::regex::{Dialect, Mode, Regex, Spans, Subject};
-use crate::workers::logs::parse::reject::Reject;
 
 /// Calls `apply` for each `field: expression` pair, until one does not pass. `replace` empties the field first.
 fn pairwise(pairs: Vec<(Expression, Name)>, replace: bool, apply: fn(&mut Record, Name, &[Value]) -> bool) -> Action {

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::{Builder, Built, Fault, Params, span};
+use crate::workers::logs::parse::Reject;
 use crate::workers::logs::parse::grok::Pattern;
 use crate::workers::logs::parse::morphline::chain::filter;
 use crate::workers::logs::parse::record::Name;
 use crate::workers::logs::parse::regex::{Mode, Regex, Spans, Subject};
-use crate::workers::logs::parse::reject::Reject;
 
 /// The parameter `key` as a pattern: grok if the command's `isRegex` is set, and otherwise plain text.
 fn search(params: Params, key: &str, text: &str, builder: &mut Builder) -> Result<Regex, Fault> {

@@ -8,8 +8,8 @@ use std::path::PathBuf;
 
 use rustix::fs::{Advice, fadvise};
 
-use crate::workers::logs::access::Access;
-use crate::workers::logs::wire::LINE_START;
+use crate::workers::logs::files::Access;
+use crate::workers::logs::stream::wire::LINE_START;
 
 /// How much of the file's end stays in the page cache, for whoever follows it.
 const CACHED_BYTES: u64 = 32 << 20;
@@ -103,7 +103,7 @@ mod tests {
     use std::fs;
 
     use super::*;
-    use crate::workers::logs::access::FileSettings;
+    use crate::workers::logs::files::FileSettings;
 
     fn after_appending_to(before: &str) -> String {
         let directory = tempfile::tempdir().unwrap();

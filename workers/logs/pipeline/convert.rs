@@ -2,10 +2,11 @@
 
 use super::Input;
 use super::meter::Tally;
-use crate::workers::logs::event::{EventParser, RawBatch};
-use crate::workers::logs::search::Batch;
+use crate::workers::logs::event::Batch;
+use crate::workers::logs::event::RawBatch;
+use crate::workers::logs::parse::EventParser;
 use crate::workers::logs::stream::Message;
-use crate::workers::logs::wire;
+use crate::workers::logs::stream::wire;
 
 /// About how many times larger text is once parsed.
 const GROWTH: usize = 4;

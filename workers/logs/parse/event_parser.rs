@@ -1,99 +1,12 @@
-//! Events as they are read, and the step that parses them.
-
-use std::ops::Range;
+//! The step from raw events to stored events.
 
 use encoding_rs::{Encoding, UTF_8};
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use super::frame::decode;
-use super::parse::{Compiled, Parser, write_json_string};
-use super::search::{Batch, DeadLetter, Event, EventId};
-
-/// The time now, as precisely as checkpoints and messages keep it, so that a replay sees the same value.
-pub(super) fn read_time() -> Timestamp {
-    let now = Timestamp::now();
-    Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
-}
-
-/// Where and when a run of events was first read.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Origin {
-    /// The part of their ids that they share.
-    pub source: u64,
-    pub read_at: Timestamp,
-    pub host: String,
-    /// The file, or the stream for a line that another program published.
-    pub file: String,
-}
-
-/// One event's text, in its log's charset.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct RawEvent<'a> {
-    pub position: u64,
-    pub text: &'a [u8],
-    pub truncated: bool,
-}
-
-/// Unparsed events of one origin.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct RawBatch {
-    pub origin: Origin,
-    text: Vec<u8>,
-    events: Vec<(u64, Range<usize>, bool)>,
-}
-
-impl RawBatch {
-    pub fn new(origin: Origin) -> Self {
-        Self { origin, text: Vec::new(), events: Vec::new() }
-    }
-
-    /// Makes room for `bytes` more text.
-    pub fn reserve(&mut self, bytes: usize) {
-        self.text.reserve(bytes);
-    }
-
-    pub fn push(&mut self, position: u64, text: &[u8], truncated: bool) {
-        self.events.push((position, self.text.len()..self.text.len() + text.len(), truncated));
-        self.text.extend_from_slice(text);
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.events.is_empty()
-    }
-
-    pub fn text_bytes(&self) -> usize {
-        self.text.len()
-    }
-
-    pub fn events(&self) -> impl ExactSizeIterator<Item = RawEvent<'_>> {
-        self.events.iter().map(|(position, range, truncated)| RawEvent {
-            position: *position,
-            text: &self.text[range.clone()],
-            truncated: *truncated,
-        })
-    }
-
-    /// Keeps one of its events as a dead letter.
-    pub fn dead_letter(&self, event: RawEvent, reason: String) -> DeadLetter {
-        let Origin { source, read_at, host, file } = self.origin.clone();
-        let id = EventId { source, position: event.position, ordinal: 0 };
-        DeadLetter {
-            id,
-            read_at,
-            raw: event.text.to_vec(),
-            decoded: false,
-            truncated: event.truncated,
-            host,
-            file,
-            reason,
-        }
-    }
-}
+use super::{Compiled, Parser, write_json_string};
+use crate::workers::logs::event::{Batch, DeadLetter, Event, EventId, Origin, RawBatch, RawEvent, decode};
 
 /// Makes stored events of raw ones: a log type's fields, and the keys that say where each came from.
-pub(super) struct EventParser {
+pub(crate) struct EventParser {
     parser: Parser,
     charset: &'static Encoding,
 }

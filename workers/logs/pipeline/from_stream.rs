@@ -10,8 +10,8 @@ use crate::Failure;
 use crate::workers::logs::event::{Origin, RawBatch, RawEvent, read_time};
 use crate::workers::logs::files::Format;
 use crate::workers::logs::frame::Frame;
+use crate::workers::logs::stream::wire::{self, Kind};
 use crate::workers::logs::stream::{Delivery, Gap, MAX_MESSAGE_BYTES, Position, Received, StreamReader, Streams};
-use crate::workers::logs::wire::{self, Kind};
 
 /// How far a task has come in its stream.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -36,9 +36,10 @@ pub(super) use self::{
     sink::Destination,
 };
 use super::backend::attend;
-use super::event::{EventParser, RawBatch};
+use super::event::Batch;
+use super::event::RawBatch;
 use super::parse::Compiled;
-use super::search::Batch;
+use super::parse::EventParser;
 use super::stream::Gap;
 use crate::{Failure, Term};
 

@@ -5,8 +5,8 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{LogType, Schema, dotted, is_inside};
-use crate::workers::logs::parse::{Commands, Compiled, Purpose, Sources};
+use super::{Commands, Compiled, Purpose, Sources};
+use crate::workers::logs::log_type::{LogType, Schema, dotted, is_inside};
 use crate::{Kind, Problem, Review, nearest};
 
 /// The `logTypes` table.

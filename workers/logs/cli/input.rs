@@ -12,7 +12,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::Error;
 use crate::workers::logs::frame::{DEFAULT_EVENT_BYTES, Frame, Framer};
 use crate::workers::logs::parse::Compiled;
-use crate::workers::logs::parse::parser::Input;
+use crate::workers::logs::parse::Input;
 
 /// Small enough that a batch and its JSON stay in the processor's cache.
 const CHUNK_BYTES: usize = 128 << 10;

@@ -9,26 +9,25 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::event::{RawBatch, RawEvent};
-use super::search::{Batch, Event, EventId};
-use super::stream::{MAX_MESSAGE_BYTES, Message};
+use super::{MAX_MESSAGE_BYTES, Message};
+use crate::workers::logs::event::{Batch, Event, EventId, RawBatch, RawEvent};
 
 const OURS: &str = "application/vnd.hotseat.";
 const RAW: &str = "application/vnd.hotseat.raw.v1";
 const EVENTS: &str = "application/vnd.hotseat.events.v1";
 
 /// How each line of parsed events begins.
-pub(super) const LINE_START: &[u8] = br#"{"_id":""#;
+pub(crate) const LINE_START: &[u8] = br#"{"_id":""#;
 
 /// A message is closed once it is this large.
 const MESSAGE_BYTES: usize = 1 << 20;
 
 /// The largest parsed event that is sure to fit in a message.
-pub(super) const MAX_EVENT_BYTES: usize = MAX_MESSAGE_BYTES - MESSAGE_BYTES - 100;
+pub(crate) const MAX_EVENT_BYTES: usize = MAX_MESSAGE_BYTES - MESSAGE_BYTES - 100;
 
 /// What a message holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Raw,
     Events,
     Plain,
@@ -37,9 +36,9 @@ pub(super) enum Kind {
 /// A message that this version cannot read.
 #[derive(Debug, thiserror::Error)]
 #[error("the stream holds a message of type {0}, from a newer hotseat; upgrade this node")]
-pub(super) struct NewerFormat(String);
+pub(crate) struct NewerFormat(String);
 
-pub(super) fn kind(message: &Message) -> Result<Kind, NewerFormat> {
+pub(crate) fn kind(message: &Message) -> Result<Kind, NewerFormat> {
     match message.content_type.as_deref() {
         Some(RAW) => Ok(Kind::Raw),
         Some(EVENTS) => Ok(Kind::Events),
@@ -48,7 +47,7 @@ pub(super) fn kind(message: &Message) -> Result<Kind, NewerFormat> {
     }
 }
 
-pub(super) fn encode_raw(batch: &RawBatch) -> Vec<Message> {
+pub(crate) fn encode_raw(batch: &RawBatch) -> Vec<Message> {
     let mut header = serde_json::to_vec(&batch.origin).expect("an origin is plain data");
     header.push(b'\n');
     let mut messages: Vec<Message> = Vec::new();
@@ -68,7 +67,7 @@ pub(super) fn encode_raw(batch: &RawBatch) -> Vec<Message> {
 }
 
 /// `None` if the body is damaged.
-pub(super) fn decode_raw(body: &[u8]) -> Option<RawBatch> {
+pub(crate) fn decode_raw(body: &[u8]) -> Option<RawBatch> {
     let (header, mut rest) = split_line(body)?;
     let mut batch = RawBatch::new(serde_json::from_slice(header).ok()?);
     while !rest.is_empty() {
@@ -83,7 +82,7 @@ pub(super) fn decode_raw(body: &[u8]) -> Option<RawBatch> {
 }
 
 /// Packs the lines that [`write_line`] wrote.
-pub(super) fn encode_lines(mut rest: &[u8]) -> Vec<Message> {
+pub(crate) fn encode_lines(mut rest: &[u8]) -> Vec<Message> {
     let mut messages = Vec::new();
     while !rest.is_empty() {
         let end = rest.get(MESSAGE_BYTES..).and_then(|beyond| memchr::memchr(b'\n', beyond));
@@ -95,7 +94,7 @@ pub(super) fn encode_lines(mut rest: &[u8]) -> Vec<Message> {
 }
 
 /// Appends one of the batch's events as a line of JSON, with its id.
-pub(super) fn write_line(batch: &Batch, event: &Event, out: &mut Vec<u8>) {
+pub(crate) fn write_line(batch: &Batch, event: &Event, out: &mut Vec<u8>) {
     out.extend_from_slice(LINE_START);
     write_id(out, event.id);
     out.push(b',');
@@ -104,7 +103,7 @@ pub(super) fn write_line(batch: &Batch, event: &Event, out: &mut Vec<u8>) {
 }
 
 /// Appends the event that [`write_line`] wrote. `None` if the line is something else.
-pub(super) fn decode_event(line: &[u8], out: &mut Batch) -> Option<()> {
+pub(crate) fn decode_event(line: &[u8], out: &mut Batch) -> Option<()> {
     #[derive(Deserialize)]
     struct Dated {
         #[serde(rename = "@timestamp")]

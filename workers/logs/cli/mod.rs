@@ -12,12 +12,19 @@ use std::path::{Path, PathBuf};
 use clap::{ArgGroup, Parser};
 use tracing::metadata::LevelFilter;
 
-use super::morphline::Morphline;
-use super::parser::Input;
-use super::{Commands, Compiled, Purpose, Sources};
+use super::parse::{Commands, Compiled, Input, Morphline, Purpose, Sources};
 use crate::cli::Cli;
-use crate::workers::logs::log_type::{LogType, LogTypes};
-use crate::{DefinitionId, Error, Problem};
+use crate::workers::logs::log_type::LogType;
+use crate::workers::logs::parse::LogTypes;
+use crate::{DefinitionId, Error, Problem, Registry};
+
+/// Adds the `parse` command, and `check` for morphline files.
+pub(super) fn register(registry: &mut Registry, commands: Commands) {
+    let for_check = commands.clone();
+    registry
+        .checker(move |file| check_morphlines(file, &for_check))
+        .command(move |arguments, cli| std::future::ready(parse(arguments, &cli, &commands)));
+}
 
 /// Beyond this, one reader and one writer are the limit.
 const DEFAULT_MOST_THREADS: usize = 4;
@@ -75,7 +82,7 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
 }
 
-pub(super) fn parse(arguments: Arguments, cli: &Cli, commands: &Commands) -> Result<(), Error> {
+fn parse(arguments: Arguments, cli: &Cli, commands: &Commands) -> Result<(), Error> {
     let log_type = arguments.log_type(cli)?;
     // What comes from a definitions file runs as it would on a node: from its stored text, with no environment.
     let mut sources = match arguments.definitions.is_some() && arguments.patterns.is_empty() {
@@ -129,7 +136,7 @@ impl Arguments {
     }
 }
 
-pub(super) fn check_morphlines(file: &Path, commands: &Commands) -> Result<String, Error> {
+fn check_morphlines(file: &Path, commands: &Commands) -> Result<String, Error> {
     let (name, stored) = (file.to_string_lossy(), BTreeMap::new());
     let mut sources = Sources::on_disk(Path::new(""), &stored);
     sources.environment = true;

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use super::input::{Batch, Event, is_stdin};
 use crate::Error;
 use crate::workers::logs::frame::DEFAULT_EVENT_BYTES;
-use crate::workers::logs::parse::grok::Miss;
-use crate::workers::logs::parse::reject::Reject;
+use crate::workers::logs::parse::Miss;
+use crate::workers::logs::parse::Reject;
 
 /// How many characters of a line are shown before the caret, and after it.
 const BEFORE: usize = 70;

@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{CWD, Mode, OFlags, openat};
 use serde::Deserialize;
 
-use super::files::Glob;
+use super::Glob;
 use crate::{Finding, Node, Problem, Section, Settings};
 
 /// Where a node reads logs when its settings name no directory. It then writes nowhere.
@@ -22,7 +22,7 @@ const PASS_THROUGH: OFlags = OFlags::RDONLY;
 /// The `[files]` settings.
 #[derive(Clone, Debug, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct FileSettings {
+pub(crate) struct FileSettings {
     /// The directories that tasks may read and write.
     pub allow: Option<Vec<PathBuf>>,
 }
@@ -39,7 +39,7 @@ impl Section for FileSettings {
 }
 
 /// Checks that the allowed directories can be listed.
-pub(super) fn examine(settings: &Settings) -> Vec<Finding> {
+pub(crate) fn examine(settings: &Settings) -> Vec<Finding> {
     let directories = settings.get::<FileSettings>().and_then(|files| files.allow.as_ref()).into_iter().flatten();
     let examine = |directory: &PathBuf| match directory.read_dir() {
         Ok(_) => Finding::sound(format!("tasks may use the files under {}", directory.display())),
@@ -54,7 +54,7 @@ pub(super) fn examine(settings: &Settings) -> Vec<Finding> {
 /// A path that the node's settings do not allow.
 #[derive(Debug, thiserror::Error)]
 #[error("{} is outside the directories that this node allows; add its directory to the `files.allow` setting", .0.display())]
-pub(super) struct Denied(PathBuf);
+pub(crate) struct Denied(PathBuf);
 
 impl From<Denied> for io::Error {
     fn from(denied: Denied) -> Self {
@@ -64,7 +64,7 @@ impl From<Denied> for io::Error {
 
 /// What this node's tasks may open.
 #[derive(Clone, Debug)]
-pub(super) struct Access {
+pub(crate) struct Access {
     readable: Vec<PathBuf>,
     writable: Vec<PathBuf>,
     /// What the node's own command line and `--apply` file name.

@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use super::input::{Batch, Event, Reader};
 use super::report::{self, Counts};
 use crate::Error;
-use crate::workers::logs::frame::decode;
-use crate::workers::logs::parse::parser::Input;
+use crate::workers::logs::event::decode;
+use crate::workers::logs::parse::Input;
 use crate::workers::logs::parse::{Compiled, Parser};
 
 /// Explaining takes milliseconds, and one mistake can fail every line of a file.

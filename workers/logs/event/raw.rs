@@ -1,0 +1,97 @@
+//! Events as they are read, before they are parsed.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use encoding_rs::Encoding;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{DeadLetter, EventId};
+
+/// The time now, as precisely as checkpoints and messages keep it, so that a replay sees the same value.
+pub(crate) fn read_time() -> Timestamp {
+    let now = Timestamp::now();
+    Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
+}
+
+/// Where and when a run of events was first read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Origin {
+    /// The part of their ids that they share.
+    pub source: u64,
+    pub read_at: Timestamp,
+    pub host: String,
+    /// The file, or the stream for a line that another program published.
+    pub file: String,
+}
+
+/// One event's text, in its log's charset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct RawEvent<'a> {
+    pub position: u64,
+    pub text: &'a [u8],
+    pub truncated: bool,
+}
+
+/// Unparsed events of one origin.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct RawBatch {
+    pub origin: Origin,
+    text: Vec<u8>,
+    events: Vec<(u64, Range<usize>, bool)>,
+}
+
+impl RawBatch {
+    pub fn new(origin: Origin) -> Self {
+        Self { origin, text: Vec::new(), events: Vec::new() }
+    }
+
+    /// Makes room for `bytes` more text.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.text.reserve(bytes);
+    }
+
+    pub fn push(&mut self, position: u64, text: &[u8], truncated: bool) {
+        self.events.push((position, self.text.len()..self.text.len() + text.len(), truncated));
+        self.text.extend_from_slice(text);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.events.is_empty()
+    }
+
+    pub fn text_bytes(&self) -> usize {
+        self.text.len()
+    }
+
+    pub fn events(&self) -> impl ExactSizeIterator<Item = RawEvent<'_>> {
+        self.events.iter().map(|(position, range, truncated)| RawEvent {
+            position: *position,
+            text: &self.text[range.clone()],
+            truncated: *truncated,
+        })
+    }
+
+    /// Keeps one of its events as a dead letter.
+    pub fn dead_letter(&self, event: RawEvent, reason: String) -> DeadLetter {
+        let Origin { source, read_at, host, file } = self.origin.clone();
+        let id = EventId { source, position: event.position, ordinal: 0 };
+        DeadLetter {
+            id,
+            read_at,
+            raw: event.text.to_vec(),
+            decoded: false,
+            truncated: event.truncated,
+            host,
+            file,
+            reason,
+        }
+    }
+}
+
+/// The text of an event, with U+FFFD for bytes that are not valid in its charset.
+pub(crate) fn decode<'a>(charset: &'static Encoding, raw: &'a [u8]) -> Cow<'a, str> {
+    charset.decode_without_bom_handling(raw).0
+}
