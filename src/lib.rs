@@ -12,19 +12,13 @@
 
 mod app;
 mod catalog;
-pub mod cli;
-pub mod console;
+mod config;
 mod election;
-mod http;
+mod extension;
 mod runtime;
-mod settings;
-mod status;
+mod server;
 pub mod store;
-mod supervisor;
-mod support;
-mod templates;
 pub mod testing;
-mod worker;
 #[path = "../workers/mod.rs"]
 pub mod workers;
 
@@ -32,13 +26,11 @@ pub use async_trait::async_trait;
 pub use {axum, clap, metrics, schemars};
 
 pub use crate::{
-    app::{App, Error, Extension, Finding, Node, Registry},
-    catalog::{Applied, Bundle, Catalog, CatalogError, Change, DefinitionId, Kind, Review, Version, check_name},
-    election::CommitError,
-    http::{ApiError, Listener},
-    settings::{Secret, Section, Settings},
-    status::{ActiveTerm, Role, TaskState, TaskStatus, WorkerStatus},
-    supervisor::{ChildStatus, Supervisor},
-    support::{Backoff, Period, Problem, lock, nearest, read_text, shorten, with_causes},
-    worker::{Failure, Report, Term, TermHandle, Worker},
+    app::App,
+    catalog::{Applied, Bundle, Catalog, CatalogError, Change, DefinitionId, Kind, ValidationContext, Version},
+    config::{Error, Period, Problem, Secret, Section, Settings, check_name, read_text, with_causes},
+    election::{CommitError, Report},
+    extension::{ApiError, ChildStatus, Extension, Finding, Listener, Registry, Supervisor, cli, console},
+    runtime::{ActiveTerm, Failure, Node, Role, TaskState, TaskStatus, Term, TermHandle, Worker, WorkerStatus},
+    store::Backoff,
 };

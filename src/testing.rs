@@ -34,14 +34,16 @@ use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    App, Bundle, Error, Node, Secret, Settings, TaskStatus, Worker,
-    app::{Launch, Started},
-    cli::run_command,
+    app::{App, RunningNode, run_command},
+    catalog::Bundle,
+    config::{Error, Layer, Secret, Settings, new_owner_tag, random_hex},
     election::TaskId,
-    settings::Layer,
-    status::{Action, TaskDetail},
+    extension::Registry,
+    runtime::{
+        Launch, Node, TaskStatus, Worker,
+        status::{Action, TaskDetail},
+    },
     store::{Backend, Embedded},
-    support::{new_owner_tag, random_hex},
 };
 
 /// How long any wait lasts before it fails.
@@ -49,8 +51,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A cluster of two nodes that runs one task of `W`, called `test`. Every wait gives up after a minute.
 pub struct Harness<W> {
-    nodes: Vec<Started>,
-    app: Arc<App>,
+    nodes: Vec<RunningNode>,
+    registry: Arc<Registry>,
     settings: Value,
     backend: Arc<dyn Backend>,
     directory: TempDir,
@@ -70,7 +72,7 @@ impl<W: Worker> Harness<W> {
         let directory = tempfile::tempdir()?;
         let mut harness = Self {
             nodes: Vec::new(),
-            app: app.finish()?,
+            registry: app.finish()?,
             settings,
             backend: Arc::new(Embedded::open(&directory.path().join("store.sqlite"))?),
             directory,
@@ -127,7 +129,7 @@ impl<W: Worker> Harness<W> {
     /// Stops both nodes in order.
     pub async fn stop(mut self) -> Result<(), Error> {
         self.nodes.iter().for_each(|started| started.node.stop());
-        futures_util::future::try_join_all(self.nodes.drain(..).map(Started::stop)).await.map(drop)
+        futures_util::future::try_join_all(self.nodes.drain(..).map(RunningNode::stop)).await.map(drop)
     }
 
     async fn add_node(&mut self) -> Result<(), Error> {
@@ -141,19 +143,19 @@ impl<W: Worker> Harness<W> {
             Layer::single("the harness", "name", name),
             Layer::single("the harness", "dataDir", data_dir.to_string_lossy()),
         ];
-        let settings = Settings::load(&self.app.registry.sections, layers, [], Vec::new())?;
+        let settings = Settings::load(&self.registry.sections, layers, [], Vec::new())?;
         let launch = Launch {
             settle_after: *settings.node.balance.after,
-            flags: run_command(&self.app.registry).try_get_matches_from(["run"])?,
+            flags: run_command(&self.registry).try_get_matches_from(["run"])?,
             definitions: Bundle::default(),
             to_apply: None,
             owner: new_owner_tag(),
             supervised: false,
             url: String::new(),
             token: Secret::new(random_hex(16)),
-            settings,
+            settings: Arc::new(settings),
         };
-        let mut started = Started::new(self.app.clone(), launch, self.backend.clone()).await?;
+        let mut started = RunningNode::new(self.registry.clone(), launch, self.backend.clone()).await?;
         started.join().await?;
         self.nodes.push(started);
         Ok(())

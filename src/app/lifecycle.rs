@@ -1,62 +1,42 @@
 //! A node's start and its orderly stop.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use clap::ArgMatches;
 use futures_util::future::join_all;
 use tokio::{task::JoinHandle, time::timeout};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{App, Node};
 use crate::{
-    Backoff, Bundle, CatalogError, Error, Secret, Settings,
-    election::{self, Occupant, Peer},
-    runtime::reconcile,
-    status::Survey,
-    store::{Backend, Embedded, Store, ZooKeeper},
-    support::Threads,
+    catalog::CatalogError,
+    config::Error,
+    election::{self, Peer, ProcessInfo},
+    extension::Registry,
+    runtime::{Launch, Node, Threads, reconcile, status::StatusPoller},
+    server::templates::BuiltInTemplates,
+    store::{Backend, Backoff, Store},
 };
 
 /// What each step of a stop may take, beyond the workers' own grace.
 const STOP_STEP: Duration = Duration::from_secs(5);
 
-/// Everything that is decided before a node starts.
-pub(crate) struct Launch {
-    pub(crate) settings: Settings,
-    pub(crate) flags: ArgMatches,
-    pub(crate) definitions: Bundle,
-    /// Names `definitions` in messages. `None` if they are not to be stored.
-    pub(crate) to_apply: Option<PathBuf>,
-    pub(crate) owner: String,
-    pub(crate) supervised: bool,
-    pub(crate) url: String,
-    pub(crate) token: Secret,
-    /// How long the node must have been up before it is handed work.
-    pub(crate) settle_after: Duration,
-}
-
-pub(crate) fn open_backend(settings: &Settings) -> Result<Arc<dyn Backend>, Error> {
-    Ok(match &settings.node.zookeeper {
-        Some(zookeeper) => Arc::new(ZooKeeper::new(zookeeper).map_err(Error::usage)?),
-        None => Arc::new(Embedded::open(&settings.data_dir().join("store.sqlite")).map_err(Error::usage)?),
-    })
-}
-
 /// A node and the threads that it runs on. Dropping it abandons its work, as a crash would.
-pub(crate) struct Started {
+pub(crate) struct RunningNode {
     pub(crate) node: Node,
+    registry: Arc<Registry>,
     reconcilers: Vec<JoinHandle<()>>,
     /// No worker runs here, so none can cost the node its sessions.
     coordination: Threads,
 }
 
-impl Started {
+impl RunningNode {
     /// Builds the node. It does not need the store to answer.
-    pub(crate) async fn new(app: Arc<App>, launch: Launch, backend: Arc<dyn Backend>) -> Result<Self, Error> {
+    pub(crate) async fn new(registry: Arc<Registry>, launch: Launch, backend: Arc<dyn Backend>) -> Result<Self, Error> {
         let coordination = Threads::new("coordination", 1)?;
-        let node = Node::new(app, launch, Store::new(backend, coordination.handle().clone()));
-        let started = Self { node, reconcilers: Vec::new(), coordination };
-        for extension in &started.node.app().extensions {
+        let store = Store::new(backend, coordination.handle().clone());
+        let node = Node::new(launch, store, &registry.workers, registry.definition_types.clone());
+        node.provide(BuiltInTemplates::of_registry(&registry));
+        let started = Self { node, registry, reconcilers: Vec::new(), coordination };
+        for extension in &started.registry.extensions {
             extension.start(&started.node).await?;
         }
         let node = started.node.clone();
@@ -71,7 +51,7 @@ impl Started {
         let peer = self.peer().await?;
         node.catalog().loaded().await;
         self.apply().await?;
-        for extension in &node.app().extensions {
+        for extension in &self.registry.extensions {
             extension.join(node).await?;
         }
         let registration =
@@ -81,7 +61,7 @@ impl Started {
             self.coordination.handle().spawn(group.clone().monitor());
             self.reconcilers.push(tokio::spawn(reconcile(node.clone(), group.clone())));
         }
-        node.spawn(Survey::keep(node.clone()));
+        node.spawn(StatusPoller::keep(node.clone()));
         node.mark_joined();
         Ok(())
     }
@@ -94,7 +74,7 @@ impl Started {
         if timeout(grace + STOP_STEP, join_all(&mut self.reconcilers)).await.is_err() {
             tracing::warn!("some workers did not leave in time; their seats go with the sessions");
         }
-        let extensions = node.app().extensions.iter().map(|extension| extension.stop(node));
+        let extensions = self.registry.extensions.iter().map(|extension| extension.stop(node));
         if timeout(STOP_STEP, join_all(extensions)).await.is_err() {
             tracing::warn!("an extension did not stop in time");
         }
@@ -107,14 +87,14 @@ impl Started {
         let node = &self.node;
         let home = std::path::absolute(node.settings().data_dir())?;
         let peer = Peer {
-            occupant: node.occupant().clone(),
+            process: node.process().clone(),
             home: format!("{:016x}", xxh3_64(home.as_os_str().as_encoded_bytes())),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             groups: node.groups().iter().map(|group| group.name.to_owned()).collect(),
             ..Peer::default()
         };
-        match election::lasting_namesake(node.store(), node.peers().clone(), &peer).await {
-            Some(Occupant { node, host, pid, .. }) => Err(Error::usage(format!(
+        match election::live_node_of_same_name(node.store(), node.peers().clone(), &peer).await {
+            Some(ProcessInfo { node, host, pid, .. }) => Err(Error::usage(format!(
                 "a live node is called `{node}` already (process {pid} on {host}); give this one another --name"
             ))),
             None => Ok(peer),
@@ -136,9 +116,9 @@ impl Started {
     }
 }
 
-impl Drop for Started {
+impl Drop for RunningNode {
     fn drop(&mut self) {
         self.reconcilers.iter().for_each(JoinHandle::abort);
-        self.node.dismantle();
+        self.node.shut_down();
     }
 }

@@ -1,32 +1,23 @@
 //! A program made of the framework and its extensions, and the life of one node of it.
 
-mod data_dir;
-mod error;
-mod extension;
+mod command_line;
 mod lifecycle;
-pub(crate) mod logging;
-mod node;
-mod registry;
+mod run;
 
 use std::{process::ExitCode, sync::Arc};
 
-pub(crate) use self::{
-    data_dir::DataDir,
-    lifecycle::{Launch, Started, open_backend},
+pub(crate) use self::{command_line::run_command, lifecycle::RunningNode};
+use crate::{
+    config::Error,
+    extension::{Extension, Registry},
+    runtime::Worker,
+    server::{cli, console, templates},
 };
-pub use self::{
-    error::Error,
-    extension::{Extension, Finding},
-    node::Node,
-    registry::Registry,
-};
-use crate::{Worker, cli, console, templates};
 
 /// A program with hotseat's whole command line, and the worker types that were added to it.
 #[must_use]
 pub struct App {
-    pub(crate) registry: Registry,
-    pub(crate) extensions: Vec<Box<dyn Extension>>,
+    registry: Registry,
 }
 
 impl App {
@@ -34,9 +25,10 @@ impl App {
     pub fn new() -> Self {
         let mut registry = Registry::new();
         cli::register(&mut registry);
+        command_line::register(&mut registry);
         templates::register(&mut registry);
         console::register(&mut registry);
-        Self { registry, extensions: Vec::new() }
+        Self { registry }
     }
 
     /// Adds a worker type.
@@ -48,23 +40,24 @@ impl App {
     /// Adds an extension.
     pub fn with(mut self, extension: impl Extension) -> Self {
         extension.register(&mut self.registry);
-        self.extensions.push(Box::new(extension));
+        self.registry.extensions.push(Box::new(extension));
         self
     }
 
     /// Runs the command that the process's arguments name. It starts its own runtime, so call it from a plain `main`.
     pub fn main(self) -> ExitCode {
-        match self.finish().and_then(cli::dispatch) {
+        match self.finish().and_then(command_line::dispatch) {
             Ok(()) => ExitCode::SUCCESS,
             Err(error) => error.report(),
         }
     }
 
-    pub(crate) fn finish(self) -> Result<Arc<Self>, Error> {
+    pub(crate) fn finish(mut self) -> Result<Arc<Registry>, Error> {
         // Fails only if the program has chosen a provider itself.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        templates::check_built_in(&mut self.registry);
         match self.registry.mistakes.as_slice() {
-            [] => Ok(Arc::new(self)),
+            [] => Ok(Arc::new(self.registry)),
             mistakes => Err(Error::usage(mistakes.join("\n"))),
         }
     }

@@ -1,6 +1,9 @@
 use std::path::Path;
 
-use crate::{Error, Problem, store::StoreError};
+use crate::{
+    config::{Error, Problem},
+    store::StoreError,
+};
 
 /// More would bury the first ones.
 const PROBLEMS_SHOWN: usize = 50;

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Applied, Bundle, Catalog, CatalogError, DefinitionId, shelf::LARGEST_DEFINITION};
+use super::{Applied, Bundle, Catalog, CatalogError, DefinitionId, definition_type::LARGEST_DEFINITION};
 use crate::store::{Entry, Op};
 
 const VERSIONS_KEPT: usize = 10;
@@ -29,7 +29,7 @@ impl From<&Entry> for Version {
     }
 }
 
-impl Catalog<'_> {
+impl Catalog {
     /// The present version of a definition and up to ten earlier ones, newest first.
     pub(crate) async fn history(&self, id: &DefinitionId) -> Result<Vec<Version>, CatalogError> {
         let present = self.read(id).await?;

@@ -3,9 +3,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Kind;
-use crate::support::{Problem, shorten};
-
-const LONGEST_NAME: usize = 100;
+use crate::config::Problem;
 
 /// Names one definition, such as `log-types/shop` or `tasks/etl/shop`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -61,22 +59,4 @@ impl TryFrom<String> for DefinitionId {
         let (directory, name) = text.rsplit_once('/').ok_or_else(advice)?;
         Ok(Self { directory: directory.to_owned(), name: name.to_owned() })
     }
-}
-
-/// Refuses only a name that no znode can have, so that one written by hand can still be shown and removed.
-pub(crate) fn check_stored_name(name: &str) -> Result<(), Problem> {
-    let is_impossible =
-        ["", ".", ".."].contains(&name) || name.contains(|letter: char| letter == '/' || letter.is_control());
-    if is_impossible { check_name(name) } else { Ok(()) }
-}
-
-/// Refuses a name that would not be safe as one part of a path or URL.
-pub fn check_name(name: &str) -> Result<(), Problem> {
-    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-    if is_plain && name.len() <= LONGEST_NAME && name.starts_with(|first: char| first.is_ascii_alphanumeric()) {
-        return Ok(());
-    }
-    let name = shorten(name, LONGEST_NAME);
-    let rule = format!("up to {LONGEST_NAME} letters, digits, `.`, `_` and `-`, beginning with a letter or digit");
-    Err(Problem::new("", format!("`{name}` is not a valid name; use {rule}")))
 }

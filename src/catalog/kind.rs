@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Review;
-use crate::Problem;
+use super::ValidationContext;
+use crate::config::Problem;
 
 /// A kind of definition other than a task, such as a log type.
 ///
@@ -20,14 +20,14 @@ pub trait Kind: Send + Sync + 'static {
     /// One definition.
     type Definition: DeserializeOwned + JsonSchema;
 
-    /// Frees a table from the machine its file was read on: makes paths absolute, or replaces them by their content.
+    /// Makes the relative paths in a table absolute, or replaces them by the content of their files.
     /// `directory` holds that file. It is not called for what arrives through the API.
     fn localize(_table: &mut Value, _directory: &Path) -> Result<(), Problem> {
         Ok(())
     }
 
     /// Refuses a definition that deserializes but cannot work, before it is stored.
-    fn check(&self, _definition: &Self::Definition, _review: &Review<'_>) -> Result<(), Problem> {
+    fn check(&self, _definition: &Self::Definition, _context: &ValidationContext<'_>) -> Result<(), Problem> {
         Ok(())
     }
 }

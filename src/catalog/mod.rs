@@ -1,42 +1,63 @@
 //! Validated, versioned definitions: tasks, and whatever kinds extensions add.
 
 mod bundle;
+mod definition_type;
+mod definition_types;
 mod error;
 pub(crate) mod history;
 mod id;
 mod kind;
-mod placement;
-mod review;
-mod shelf;
-mod shelves;
+mod validation;
 mod write;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 pub use self::{
     bundle::Bundle,
     error::CatalogError,
     history::Version,
-    id::{DefinitionId, check_name},
+    id::DefinitionId,
     kind::Kind,
-    review::Review,
+    validation::ValidationContext,
     write::{Applied, Change},
 };
-pub(crate) use self::{id::check_stored_name, placement::Placement, shelf::Shelf, shelves::Shelves};
+pub(crate) use self::{definition_type::DefinitionType, definition_types::DefinitionTypes};
 use crate::{
-    Node, Problem, nearest,
+    config::{Problem, Settings, SharedState, check_name, check_stored_name, nearest},
     store::{Entry, Mirror, Store},
 };
 
 /// The cluster's definitions, as one node reads and writes them.
-#[derive(Clone, Copy)]
-pub struct Catalog<'a> {
-    node: &'a Node,
+#[derive(Clone)]
+pub struct Catalog(Arc<Shared>);
+
+struct Shared {
+    store: Store,
+    types: DefinitionTypes,
+    /// By directory.
+    mirrors: HashMap<String, Mirror>,
+    settings: Arc<Settings>,
+    state: SharedState,
+    /// The groups that this node runs.
+    groups: Vec<&'static str>,
 }
 
-impl<'a> Catalog<'a> {
-    pub(crate) fn new(node: &'a Node) -> Self {
-        Self { node }
+impl Catalog {
+    pub(crate) fn new(
+        store: Store,
+        types: DefinitionTypes,
+        settings: Arc<Settings>,
+        state: SharedState,
+        groups: Vec<&'static str>,
+    ) -> Self {
+        let mirrors = types
+            .iter()
+            .map(|definition_type| (definition_type.directory.clone(), store.mirror(&definition_type.path())))
+            .collect();
+        Self(Arc::new(Shared { store, types, mirrors, settings, state, groups }))
     }
 
     /// One definition, from this node's live copy. It is a problem if what is stored does not deserialize.
@@ -66,9 +87,9 @@ impl<'a> Catalog<'a> {
     pub(crate) async fn export(&self) -> Result<Bundle, CatalogError> {
         self.store().sync().await?;
         let mut bundle = Bundle::default();
-        for shelf in self.shelves().iter() {
-            for (name, entry) in self.store().list(&shelf.path()).await? {
-                bundle = bundle.with(shelf.id(&name), Version::from(&entry).definition);
+        for definition_type in self.definition_types().iter() {
+            for (name, entry) in self.store().list(&definition_type.path()).await? {
+                bundle = bundle.with(definition_type.id(&name), Version::from(&entry).definition);
             }
         }
         Ok(bundle)
@@ -78,7 +99,7 @@ impl<'a> Catalog<'a> {
         // A task of a group that only other nodes know can still be shown, paused and removed.
         match id.group() {
             Some(group) => check_name(group)?,
-            None => drop(self.shelves().find(&id.directory)?),
+            None => drop(self.definition_types().find(&id.directory)?),
         }
         check_stored_name(&id.name)?;
         self.store().sync().await?;
@@ -91,29 +112,29 @@ impl<'a> Catalog<'a> {
     }
 
     pub(crate) fn parse<K: Kind>(&self, entry: &Entry) -> Result<K::Definition, Problem> {
-        self.shelves().find(K::DIRECTORY).map_err(|error| Problem::new("", error))?.parse(&entry.data)
+        self.definition_types().find(K::DIRECTORY).map_err(|error| Problem::new("", error))?.parse(&entry.data)
     }
 
     pub(crate) fn copy_of(&self, id: &DefinitionId) -> Option<Arc<Entry>> {
         self.mirror(&id.directory)?.get(&id.name)
     }
 
-    pub(crate) fn mirror(&self, directory: &str) -> Option<&'a Mirror> {
-        self.node.mirrors().get(directory)
+    pub(crate) fn mirror(&self, directory: &str) -> Option<&Mirror> {
+        self.0.mirrors.get(directory)
     }
 
     /// Waits until this node has read every definition once.
     pub(crate) async fn loaded(&self) {
-        for mirror in self.node.mirrors().values() {
+        for mirror in self.0.mirrors.values() {
             mirror.clone().loaded().await;
         }
     }
 
-    pub(crate) fn shelves(&self) -> &'a Shelves {
-        &self.node.registry().shelves
+    pub(crate) fn definition_types(&self) -> &DefinitionTypes {
+        &self.0.types
     }
 
-    fn store(&self) -> &'a Store {
-        self.node.store()
+    fn store(&self) -> &Store {
+        &self.0.store
     }
 }

@@ -11,9 +11,8 @@ use serde_json::Value;
 
 use super::{Bundle, Catalog, CatalogError, DefinitionId, Version, history};
 use crate::{
-    election::{self, TaskId},
-    store::{Entry, LARGEST_TRANSACTION, Op, PIPELINE, StoreError},
-    support::Backoff,
+    config::check_name,
+    store::{Backoff, Entry, LARGEST_TRANSACTION, Op, PIPELINE, StoreError},
 };
 
 /// Another node applying the same file is the usual reason to need a second.
@@ -49,7 +48,7 @@ struct Stored {
     history: Option<Entry>,
 }
 
-impl Catalog<'_> {
+impl Catalog {
     /// Checks every definition, and stores them only if all are valid. A paused task stays paused unless its table
     /// says otherwise.
     ///
@@ -82,18 +81,14 @@ impl Catalog<'_> {
         }
     }
 
-    /// Removes a definition and its history. Removing a task stops its workers everywhere and clears its checkpoint.
-    /// A definition that a task uses is not removed.
-    pub async fn remove(&self, id: &DefinitionId) -> Result<(), CatalogError> {
+    /// Removes a definition and its history. A definition that a task uses is not removed.
+    pub(crate) async fn remove(&self, id: &DefinitionId) -> Result<(), CatalogError> {
         self.read(id).await?;
         if let Some(user) = self.first_user(id) {
             return Err(CatalogError::Conflict(format!("{id} is used by {user}; change or remove that first")));
         }
         let history = self.store().get(&history::path(id)).await?.map(|_| Op::delete(history::path(id)));
         self.store().transact(&[Op::delete(id.path())].into_iter().chain(history).collect::<Vec<_>>()).await?;
-        if let Some(group) = id.group() {
-            election::clear(&*self.store().session().await?, &TaskId::new(group, id.name())).await?;
-        }
         self.catch_up(id, |seen| seen.is_none()).await;
         Ok(())
     }
@@ -114,7 +109,7 @@ impl Catalog<'_> {
 
     /// The outcome, and for each changed definition the steps that store it.
     async fn plan(&self, mut bundle: Bundle) -> Result<(Applied, Vec<Vec<Op>>), CatalogError> {
-        self.shelves().conform(&mut bundle)?;
+        self.definition_types().conform(&mut bundle)?;
         let stored = self.read_stored(&bundle).await?;
         let previous: BTreeMap<_, _> =
             stored.iter().map(|(id, stored)| (id.clone(), Version::from(&stored.entry).definition)).collect();
@@ -123,12 +118,12 @@ impl Catalog<'_> {
         }
 
         // Checking may compile patterns, which must not hold up the API's threads.
-        let node = self.node.clone();
+        let catalog = self.clone();
         let (warnings, bundle, previous) = tokio::task::spawn_blocking(move || {
-            (node.catalog().shelves().check(&bundle, Some(&node), &previous), bundle, previous)
+            (catalog.definition_types().check(&bundle, Some(&catalog), &previous), bundle, previous)
         })
         .await
-        .map_err(|panic| crate::Problem::new("", format!("the check itself failed: {panic}")))?;
+        .map_err(|panic| crate::config::Problem::new("", format!("the check itself failed: {panic}")))?;
 
         let mut applied = Applied { warnings: warnings?, ..Applied::default() };
         let mut changed: Vec<_> = bundle.iter().filter(|(id, table)| previous.get(id) != Some(table)).collect();
@@ -159,7 +154,7 @@ impl Catalog<'_> {
             let history = self.store().get(&history::path(&id)).await?;
             Ok::<_, StoreError>(Some((id, Stored { entry, history })))
         };
-        let validly_named = bundle.iter().map(|(id, _)| id.clone()).filter(|id| super::check_name(id.name()).is_ok());
+        let validly_named = bundle.iter().map(|(id, _)| id.clone()).filter(|id| check_name(id.name()).is_ok());
         let reads = stream::iter(validly_named.collect::<Vec<_>>()).map(read).buffered(PIPELINE);
         Ok(reads.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
     }
@@ -202,11 +197,15 @@ impl Catalog<'_> {
         if id.group().is_some() {
             return None;
         }
-        self.shelves().iter().filter(|shelf| shelf.group().is_some()).find_map(|shelf| {
-            let uses_it = |entry: &Entry| shelf.dissect(&entry.data).is_some_and(|(_, uses)| uses.contains(id));
-            let tasks = self.mirror(&shelf.directory)?.entries();
-            tasks.iter().find(|(_, entry)| uses_it(entry)).map(|(name, _)| shelf.id(name))
-        })
+        self.definition_types().iter().filter(|definition_type| definition_type.group().is_some()).find_map(
+            |definition_type| {
+                let uses_it = |entry: &Entry| {
+                    definition_type.config_and_uses(&entry.data).is_some_and(|(_, uses)| uses.contains(id))
+                };
+                let tasks = self.mirror(&definition_type.directory)?.entries();
+                tasks.iter().find(|(_, entry)| uses_it(entry)).map(|(name, _)| definition_type.id(name))
+            },
+        )
     }
 }
 

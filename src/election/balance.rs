@@ -6,7 +6,7 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Peer;
-use crate::{catalog::Placement, store::Entries};
+use crate::{config::Placement, store::Entries};
 
 /// The live nodes that run one group, by owner tag.
 pub(crate) struct Candidates(Vec<(Arc<str>, Peer)>);
@@ -25,12 +25,12 @@ impl Candidates {
         self.find(owner).filter(|own| own.settled)?;
         let task = xxh3_64(task.as_bytes());
         let settled = self.willing(placement).filter(|(_, peer)| peer.settled);
-        let (best, _) = settled.max_by_key(|(_, peer)| xxh3_64_with_seed(peer.occupant.node.as_bytes(), task))?;
+        let (best, _) = settled.max_by_key(|(_, peer)| xxh3_64_with_seed(peer.process.node.as_bytes(), task))?;
         (**best != *owner).then(|| best.clone())
     }
 
     /// Whether `owner` is draining and another node can take the task.
-    pub(crate) fn relieves(&self, owner: &str, placement: &Placement) -> bool {
+    pub(crate) fn can_hand_on(&self, owner: &str, placement: &Placement) -> bool {
         self.find(owner).is_some_and(|own| own.draining) && self.willing(placement).next().is_some()
     }
 
@@ -39,19 +39,19 @@ impl Candidates {
     }
 
     fn willing(&self, placement: &Placement) -> impl Iterator<Item = &(Arc<str>, Peer)> {
-        self.0.iter().filter(|(_, peer)| !peer.draining && placement.admits(&peer.occupant.node))
+        self.0.iter().filter(|(_, peer)| !peer.draining && placement.admits(&peer.process.node))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::election::Occupant;
+    use crate::election::ProcessInfo;
 
     fn settled(names: &[&str]) -> Candidates {
         let peer = |name: &str| {
-            let occupant = Occupant { node: name.to_owned(), ..Occupant::default() };
-            (name.into(), Peer { occupant, settled: true, ..Peer::default() })
+            let process = ProcessInfo { node: name.to_owned(), ..ProcessInfo::default() };
+            (name.into(), Peer { process, settled: true, ..Peer::default() })
         };
         Candidates(names.iter().copied().map(peer).collect())
     }

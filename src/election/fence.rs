@@ -7,10 +7,7 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{CHECKPOINTS, Record, TaskId, record::OpenTerm, to_json};
-use crate::{
-    store::{Op, Outcome, Refusal, Session, StoreError},
-    support::Backoff,
-};
+use crate::store::{Backoff, Op, Outcome, Refusal, Session, StoreError};
 
 /// The seat's check and the record's write come before a worker's own steps.
 const OWN_STEPS: usize = 2;

@@ -4,6 +4,7 @@ mod balance;
 mod fence;
 mod peers;
 mod record;
+mod report;
 mod request;
 mod seats;
 mod sweep;
@@ -12,18 +13,18 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::fence::CommitError;
 pub(crate) use self::{
     balance::Candidates,
     fence::Fence,
-    peers::{NODES, Peer, lasting_namesake, register, set_draining},
+    peers::{NODES, Peer, live_node_of_same_name, register, set_draining},
     record::{Parking, PastTerm, Record},
     request::{Request, Requests, send_request, watch_seat},
     seats::{Queue, Seats, owner_of},
     sweep::{clear, clear_orphans, remove_owner, tasks_under},
 };
-use crate::DefinitionId;
+pub use self::{fence::CommitError, report::Report};
 
+pub(crate) const TASKS: &str = "/hotseat/tasks";
 const SEATS: &str = "/hotseat/seats";
 const CHECKPOINTS: &str = "/hotseat/checkpoints";
 
@@ -44,8 +45,8 @@ impl TaskId {
         self.0.split_once('/').unwrap_or_default().1
     }
 
-    pub(crate) fn definition(&self) -> DefinitionId {
-        DefinitionId::task(self.group(), self.name())
+    pub(crate) fn definition_path(&self) -> String {
+        format!("{TASKS}/{self}")
     }
 
     pub(crate) fn seat_path(&self, seat: &str) -> String {
@@ -70,7 +71,7 @@ impl fmt::Display for TaskId {
 /// The process that a seat belongs to, as the seat's value names it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Occupant {
+pub(crate) struct ProcessInfo {
     pub(crate) node: String,
     pub(crate) host: String,
     pub(crate) pid: u32,

@@ -5,11 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::{Occupant, to_json};
-use crate::{
-    store::{Entry, Mirror, Mode, Op, Store, StoreError},
-    support::Backoff,
-};
+use super::{ProcessInfo, to_json};
+use crate::store::{Backoff, Entry, Mirror, Mode, Op, Store, StoreError};
 
 pub(crate) const NODES: &str = "/hotseat/nodes";
 
@@ -20,7 +17,7 @@ const EXPIRY_DELAY: Duration = Duration::from_secs(3);
 #[serde(default)]
 pub(crate) struct Peer {
     #[serde(flatten)]
-    pub(crate) occupant: Occupant,
+    pub(crate) process: ProcessInfo,
     /// Tells its data directory from others on the same host.
     pub(crate) home: String,
     pub(crate) version: String,
@@ -34,23 +31,22 @@ pub(crate) struct Peer {
 /// Waits for another node of the same name to go, as a dead one does within a session. Returns it if it stays.
 ///
 /// One with the same data directory is dead for certain, since this node holds that directory's lock.
-pub(crate) async fn lasting_namesake(store: &Store, mut nodes: Mirror, own: &Peer) -> Option<Occupant> {
+pub(crate) async fn live_node_of_same_name(store: &Store, mut nodes: Mirror, own: &Peer) -> Option<ProcessInfo> {
     nodes.loaded().await;
     let mut deadline = None;
     loop {
         let namesake = (nodes.entries().values().filter_map(|entry| entry.json::<Peer>().ok())).find(|peer| {
-            peer.occupant.node == own.occupant.node
-                && (&peer.occupant.host, &peer.home) != (&own.occupant.host, &own.home)
+            peer.process.node == own.process.node && (&peer.process.host, &peer.home) != (&own.process.host, &own.home)
         })?;
         let deadline = *deadline.get_or_insert_with(|| {
             tracing::warn!(
                 "the node at {} has this node's name; waiting to see whether it is alive",
-                namesake.occupant.address
+                namesake.process.address
             );
             Instant::now() + store.session_timeout().unwrap_or_default() + EXPIRY_DELAY
         });
         if timeout_at(deadline, nodes.changed()).await.is_err() {
-            return Some(namesake.occupant);
+            return Some(namesake.process);
         }
     }
 }

@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 
 use super::{Queue, TaskId, owner_of, to_json};
 use crate::{
-    Report,
+    election::Report,
     store::{Entry, Op, Session, StoreError},
 };
 
@@ -137,7 +137,7 @@ impl Record {
     /// Moves the open term, if there is one, into the history.
     pub(crate) fn end_term(&mut self, reason: &str) {
         if let Some(OpenTerm { node, since, .. }) = self.term.take() {
-            let (epoch, reason) = (self.epoch.unwrap_or_default(), crate::support::shorten(reason, 200));
+            let (epoch, reason) = (self.epoch.unwrap_or_default(), crate::config::shorten(reason, 200));
             self.history.insert(0, PastTerm { epoch, node, since, until: Timestamp::now(), reason });
             self.history.truncate(TERMS_KEPT);
         }

@@ -9,11 +9,8 @@ use futures_util::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Occupant, TaskId, to_json};
-use crate::{
-    store::{Change, Entry, Op, Session, StoreError},
-    support::Backoff,
-};
+use super::{ProcessInfo, TaskId, to_json};
+use crate::store::{Backoff, Change, Entry, Op, Session, StoreError};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", tag = "action")]
@@ -28,7 +25,7 @@ pub(crate) enum Request {
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct SeatValue {
     #[serde(flatten)]
-    occupant: Occupant,
+    process: ProcessInfo,
     #[serde(skip_serializing_if = "Option::is_none")]
     request: Option<Request>,
 }
@@ -43,8 +40,8 @@ pub(crate) async fn send_request(
     request: Request,
 ) -> Result<(), StoreError> {
     let path = task.seat_path(seat);
-    let occupant = session.get(&path).await?.and_then(|entry| entry.json().ok()).unwrap_or_default();
-    session.transact(&[Op::set(path, to_json(&SeatValue { occupant, request: Some(request) }))]).await.map(drop)
+    let process = session.get(&path).await?.and_then(|entry| entry.json().ok()).unwrap_or_default();
+    session.transact(&[Op::set(path, to_json(&SeatValue { process, request: Some(request) }))]).await.map(drop)
 }
 
 /// Confirms that `session` owns the seat, and watches it. `None` if it does not.
@@ -72,9 +69,9 @@ impl Watcher {
     async fn next_request(mut self) -> Option<(Request, Self)> {
         loop {
             let value = std::mem::take(&mut self.entry.data);
-            if let Ok(SeatValue { occupant, request: Some(request) }) = serde_json::from_slice(&value) {
+            if let Ok(SeatValue { process, request: Some(request) }) = serde_json::from_slice(&value) {
                 // Taking it out first means that it is acted on at most once, even if this watch is set anew.
-                let taken = Op::set(&self.path, to_json(&occupant)).at_version(self.entry.version);
+                let taken = Op::set(&self.path, to_json(&process)).at_version(self.entry.version);
                 match Box::pin(self.session.transact(&[taken])).await {
                     Ok(_) | Err(StoreError::OutcomeUnknown(_)) => return Some((request, self)),
                     Err(error) => error.log("cannot take a request from", &self.path),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Occupant, SEATS, TaskId, to_json};
+use super::{ProcessInfo, SEATS, TaskId, to_json};
 use crate::store::{Mode, Op, Outcome, Refusal, Session, StoreError};
 
 /// A task's seats, lowest first. Each is named `<owner>-<sequence>`.
@@ -78,17 +78,17 @@ impl Seats {
         &mut self,
         session: &Arc<Session>,
         count: usize,
-        occupant: &Occupant,
+        process: &ProcessInfo,
     ) -> Result<Queue, StoreError> {
         self.enter(session);
         if self.is_vacant() {
-            self.create(session, count, occupant).await?;
+            self.create(session, count, process).await?;
         }
         loop {
             let queue = self.review(session).await?;
             match count.checked_sub(self.held.len()) {
                 Some(0) => return Ok(queue),
-                Some(missing) => self.create(session, missing, occupant).await?,
+                Some(missing) => self.create(session, missing, process).await?,
                 None => self.delete_from(session, count).await?,
             }
         }
@@ -151,9 +151,9 @@ impl Seats {
         }
     }
 
-    async fn create(&mut self, session: &Session, count: usize, occupant: &Occupant) -> Result<(), StoreError> {
+    async fn create(&mut self, session: &Session, count: usize, process: &ProcessInfo) -> Result<(), StoreError> {
         let prefix = self.task.seat_path(&format!("{}-", self.owner));
-        let seats = vec![Op::create_as(Mode::EphemeralSequential, prefix, to_json(occupant)); count];
+        let seats = vec![Op::create_as(Mode::EphemeralSequential, prefix, to_json(process)); count];
         let with_directory = [&[Op::create(self.task.seats_path(), "")], &seats[..]].concat();
         self.certain = false;
         let mut make_directory = false;

@@ -45,7 +45,7 @@ pub(crate) async fn clear(session: &Session, task: &TaskId) -> Result<(), StoreE
         ops.extend(session.get(&path).await?.map(|entry| Op::delete(path).at_version(entry.version)));
     }
     session.sync().await?;
-    if session.get(&task.definition().path()).await?.is_some() {
+    if session.get(&task.definition_path()).await?.is_some() {
         return Ok(());
     }
     match session.transact(&ops).await {

@@ -15,17 +15,18 @@ use tokio::{
 
 use super::{
     Group,
+    desired_state::{Cause, DesiredState, Participation, Spec},
     ending::Ending,
     group::Running,
-    orders::{Cause, Orders, Spec, Stance},
-    tenure::{HEALTHY_AFTER, Tenure},
+    term_runner::{HEALTHY_AFTER, TermRunner},
 };
 use crate::{
-    CommitError, Node, TermHandle,
-    election::{self, Fence, Parking, Queue, Record, Request, Requests, Seats, TaskId, watch_seat},
-    store::{Session, Slot, StoreError},
-    support::Backoff,
-    worker::{Severity, TermState},
+    election::{self, CommitError, Fence, Parking, Queue, Record, Request, Requests, Seats, TaskId, watch_seat},
+    runtime::{
+        Node, TermHandle,
+        worker::{Severity, TermState},
+    },
+    store::{Backoff, Session, SessionSlot, StoreError},
 };
 
 /// After this many failures in a row, another node gets a turn.
@@ -42,12 +43,12 @@ pub(super) struct Contender {
     node: Node,
     group: Arc<Group>,
     task: TaskId,
-    orders: watch::Receiver<Orders>,
+    orders: watch::Receiver<DesiredState>,
     seats: Seats,
     /// What the group's census has been told of `seats`.
     counted: usize,
     /// With the number of paths it has room for.
-    slot: Option<(Slot, usize)>,
+    slot: Option<(SessionSlot, usize)>,
     failures: u32,
     restart: Backoff,
     next_term_at: Instant,
@@ -64,7 +65,7 @@ enum Next {
 }
 
 impl Contender {
-    pub(super) fn new(node: Node, group: Arc<Group>, task: TaskId, orders: watch::Receiver<Orders>) -> Self {
+    pub(super) fn new(node: Node, group: Arc<Group>, task: TaskId, orders: watch::Receiver<DesiredState>) -> Self {
         Self {
             seats: Seats::new(task.clone(), node.owner().into()),
             node,
@@ -87,13 +88,13 @@ impl Contender {
         }
         let mut backoff = Backoff::default();
         loop {
-            let stance = self.orders.borrow_and_update().stance;
-            let stepped = match stance {
-                Stance::Contend { seats } if self.blocked.is_none() => self.contend(stance, seats).await,
-                _ => Box::pin(self.stand_down(stance)).await,
+            let participation = self.orders.borrow_and_update().participation;
+            let stepped = match participation {
+                Participation::Contend { seats } if self.blocked.is_none() => self.contend(participation, seats).await,
+                _ => Box::pin(self.stand_down(participation)).await,
             };
             match stepped {
-                Ok(()) if stance.is_final() => return,
+                Ok(()) if participation.is_final() => return,
                 Ok(()) => backoff.reset(),
                 Err(error) => {
                     error.log("the election is held up for", &self.task.to_string());
@@ -103,26 +104,26 @@ impl Contender {
         }
     }
 
-    async fn contend(&mut self, stance: Stance, count: usize) -> Result<(), StoreError> {
+    async fn contend(&mut self, participation: Participation, count: usize) -> Result<(), StoreError> {
         // One path is watched. More are reserved for many seats, because closing a session lists them all at once.
         let paths = count.div_ceil(SEATS_PER_RESERVED_PATH);
         let seat_length = self.task.seat_path(self.node.owner()).len() + "-0000000000".len();
         let (slot, reserved) = self.slot.get_or_insert_with(|| (self.node.store().reserve(paths, seat_length), paths));
         let session = tokio::select! {
             session = slot.session() => session,
-            () = until_other_than(&mut self.orders, stance) => return Ok(()),
+            () = until_other_than(&mut self.orders, participation) => return Ok(()),
         };
         if *reserved < paths {
             Box::pin(self.seats.vacate(&session)).await?;
             self.slot = None;
             return Ok(());
         }
-        let queue = Box::pin(self.seats.take(&session, count, self.node.occupant())).await;
+        let queue = Box::pin(self.seats.take(&session, count, self.node.process())).await;
         self.recount();
         let queue = queue?;
         let next = match (queue.ahead_of(self.node.owner()), queue.seats().first()) {
-            (Some(ahead), _) => self.stand_by(&session, stance, ahead).await?,
-            (None, Some(seat)) => self.lead(&session, stance, seat).await?,
+            (Some(ahead), _) => self.stand_by(&session, participation, ahead).await?,
+            (None, Some(seat)) => self.lead(&session, participation, seat).await?,
             (None, None) => Next::Stay,
         };
         if matches!(next, Next::MoveToBack) {
@@ -134,34 +135,39 @@ impl Contender {
         Ok(())
     }
 
-    async fn stand_down(&mut self, stance: Stance) -> Result<(), StoreError> {
-        let stopping = stance == Stance::StandDown(Cause::NodeStopping);
+    async fn stand_down(&mut self, participation: Participation) -> Result<(), StoreError> {
+        let stopping = participation == Participation::StandDown(Cause::NodeStopping);
         // A node that cannot reach the store must still be able to stop. Its seats go with its sessions.
         let can_give_up = stopping && !self.slot.as_ref().is_some_and(|(slot, _)| slot.is_connected());
         if let (Some((slot, _)), false) = (&self.slot, self.seats.is_vacant() || can_give_up) {
             tokio::select! {
                 session = slot.session() => self.seats.vacate(&session).await?,
-                () = until_other_than(&mut self.orders, stance) => return Ok(()),
+                () = until_other_than(&mut self.orders, participation) => return Ok(()),
             }
         }
         self.slot = None;
         self.recount();
-        if stance == Stance::StandDown(Cause::Removed) {
+        if participation == Participation::StandDown(Cause::Removed) {
             election::clear(&*self.node.store().session().await?, &self.task).await?;
         }
         match &mut self.blocked {
             _ if stopping => {}
             Some(blocked) => tokio::select! {
                 _ = blocked => self.blocked = None,
-                () = until_other_than(&mut self.orders, stance) => {}
+                () = until_other_than(&mut self.orders, participation) => {}
             },
-            None if stance.is_final() => {}
-            None => until_other_than(&mut self.orders, stance).await,
+            None if participation.is_final() => {}
+            None => until_other_than(&mut self.orders, participation).await,
         }
         Ok(())
     }
 
-    async fn stand_by(&mut self, session: &Session, stance: Stance, ahead: &str) -> Result<Next, StoreError> {
+    async fn stand_by(
+        &mut self,
+        session: &Session,
+        participation: Participation,
+        ahead: &str,
+    ) -> Result<Next, StoreError> {
         if let Some((_, gone)) = Box::pin(session.watch(&self.task.seat_path(ahead))).await? {
             let mut unseated = self.group.unseated.subscribe();
             let doubted =
@@ -169,18 +175,23 @@ impl Contender {
             tokio::select! {
                 () = doubted => {}
                 () = gone => counter!("hotseat_standby_wakeups_total", "group" => self.group.name).increment(1),
-                () = until_other_than(&mut self.orders, stance) => {}
+                () = until_other_than(&mut self.orders, participation) => {}
             }
         }
         Ok(Next::Stay)
     }
 
     /// Holds the lowest seat for one term, or until whatever keeps a term from opening has changed.
-    async fn lead(&mut self, session: &Arc<Session>, stance: Stance, seat: &str) -> Result<Next, StoreError> {
+    async fn lead(
+        &mut self,
+        session: &Arc<Session>,
+        participation: Participation,
+        seat: &str,
+    ) -> Result<Next, StoreError> {
         let look = async { tokio::try_join!(watch_seat(session, &self.task, seat), Record::read(session, &self.task)) };
         let (Some(mut requests), record) = Box::pin(look).await? else { return Ok(Next::Stay) };
-        let Orders { stance: now, spec, .. } = self.orders.borrow_and_update().clone();
-        if now != stance {
+        let DesiredState { participation: now, spec, .. } = self.orders.borrow_and_update().clone();
+        if now != participation {
             return Ok(Next::Stay);
         }
         if Box::pin(self.is_meant_for_another(session, &record)).await? {
@@ -223,7 +234,7 @@ impl Contender {
     /// Drops a checkpoint left by an earlier task of the same name, once sure that this node is not the one behind.
     async fn own_record(&self, session: &Session, record: Record, spec: &Spec) -> Result<Record, StoreError> {
         if record.incarnation.is_some_and(|incarnation| incarnation != spec.task.created) {
-            let path = self.task.definition().path();
+            let path = self.task.definition_path();
             session.sync().await?;
             if session.get(&path).await?.is_none_or(|entry| entry.created != spec.task.created) {
                 return Err(StoreError::Refused { index: 0, path, refusal: crate::store::Refusal::Changed });
@@ -273,7 +284,7 @@ impl Contender {
 
         let began = Instant::now();
         let term = TermHandle(Arc::new(TermState::new(self.node.clone(), self.task.clone(), fence, spec.used.clone())));
-        let tenure = Tenure {
+        let term_runner = TermRunner {
             term: term.clone(),
             group: &self.group,
             session,
@@ -283,7 +294,7 @@ impl Contender {
             pinned_until,
             shows_error,
         };
-        let (ending, blocked) = Box::pin(tenure.serve(checkpoint)).await;
+        let (ending, blocked) = Box::pin(term_runner.serve(checkpoint)).await;
         self.blocked = blocked;
         if began.elapsed() >= HEALTHY_AFTER {
             self.start_afresh(false);
@@ -370,8 +381,8 @@ impl Contender {
     }
 }
 
-async fn until_other_than(orders: &mut watch::Receiver<Orders>, stance: Stance) {
-    if orders.wait_for(|orders| orders.stance != stance).await.is_err() {
+async fn until_other_than(orders: &mut watch::Receiver<DesiredState>, participation: Participation) {
+    if orders.wait_for(|orders| orders.participation != participation).await.is_err() {
         std::future::pending::<()>().await;
     }
 }

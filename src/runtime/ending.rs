@@ -1,7 +1,7 @@
 use std::{fmt, sync::Arc};
 
-use super::orders::Cause;
-use crate::{Failure, election::Request};
+use super::desired_state::Cause;
+use crate::{election::Request, runtime::Failure};
 
 /// Every value of [`Ending::label`].
 pub(crate) const ENDING_LABELS: [&str; 8] =

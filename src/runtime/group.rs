@@ -4,13 +4,14 @@ use std::{
     collections::{HashMap, HashSet},
     future::poll_fn,
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicU64, AtomicUsize, Ordering},
     },
     task::Poll,
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio::{
     runtime::Handle,
@@ -20,13 +21,13 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use super::{WorkerType, runner::Runner};
+use super::{WorkerType, worker_type::Runner};
 use crate::{
-    Failure, Report, Settings, TermHandle,
-    catalog::Shelf,
-    election::TaskId,
+    catalog::DefinitionType,
+    config::Settings,
+    election::{Report, TaskId},
+    runtime::{Failure, TermHandle, Threads},
     store::Entry,
-    support::{Threads, lock},
 };
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
@@ -36,25 +37,25 @@ pub(super) type Running = JoinHandle<Option<Result<(), Failure>>>;
 
 pub(crate) struct Group {
     pub(crate) name: &'static str,
-    pub(super) shelf: Arc<Shelf>,
+    pub(super) definition_type: Arc<DefinitionType>,
     /// Whether no thread has been free for `worker.stuckAfter`.
     pub(super) stuck: watch::Sender<bool>,
     /// Seats held, over all tasks.
     pub(super) seats: AtomicUsize,
     runner: Runner,
-    /// Started with the first term, so that a group with no task costs nothing.
+    /// RunningNode with the first term, so that a group with no task costs nothing.
     threads: Mutex<Option<Threads>>,
     thread_count: usize,
     /// Counted in heartbeats rather than time, so that a pause of the whole process is not blamed on a worker.
     stuck_after_beats: u64,
-    terms: Mutex<HashMap<TaskId, (TermHandle, Arc<Pulse>)>>,
+    terms: Mutex<HashMap<TaskId, (TermHandle, Arc<PollWatch>)>>,
     /// The tasks in which the last survey found no seat of this node.
     pub(super) unseated: watch::Sender<HashSet<TaskId>>,
 }
 
 /// Shows whether one worker is holding on to its thread.
 #[derive(Default)]
-pub(super) struct Pulse {
+pub(super) struct PollWatch {
     /// Zero between polls; else one more than the heartbeats that have passed during this poll.
     beats: AtomicU64,
     pub(super) blocked: Notify,
@@ -65,7 +66,7 @@ impl Group {
         let worker = &settings.node.worker;
         Self {
             name: kind.group,
-            shelf: kind.shelf.clone(),
+            definition_type: kind.definition_type.clone(),
             stuck: watch::Sender::new(false),
             seats: AtomicUsize::new(0),
             runner: kind.runner.clone(),
@@ -78,8 +79,8 @@ impl Group {
     }
 
     /// This node's active and standby workers.
-    pub(crate) fn census(&self) -> (usize, usize) {
-        let active = lock(&self.terms).len();
+    pub(crate) fn worker_counts(&self) -> (usize, usize) {
+        let active = self.terms.lock().len();
         (active, self.seats.load(Ordering::Relaxed).saturating_sub(active))
     }
 
@@ -89,13 +90,13 @@ impl Group {
 
     /// The latest reports of the tasks that are active here.
     pub(crate) fn reports(&self) -> Vec<(TaskId, Report)> {
-        let terms = lock(&self.terms);
-        terms.iter().filter_map(|(task, (term, _))| Some((task.clone(), lock(&term.0.report).clone()?))).collect()
+        let terms = self.terms.lock();
+        terms.iter().filter_map(|(task, (term, _))| Some((task.clone(), term.0.report.lock().clone()?))).collect()
     }
 
     /// Has the standbys of `tasks` look at their seats again. A standby watches only the seat ahead, so this is how it
     /// learns that its own was deleted by hand.
-    pub(crate) fn doubt_seats(&self, tasks: HashSet<TaskId>) {
+    pub(crate) fn recheck_seats(&self, tasks: HashSet<TaskId>) {
         if !tasks.is_empty() {
             self.unseated.send_replace(tasks);
         }
@@ -103,8 +104,8 @@ impl Group {
 
     /// Abandons whatever still runs.
     pub(crate) fn shut_down(&self) {
-        lock(&self.threads).take();
-        lock(&self.terms).clear();
+        self.threads.lock().take();
+        self.terms.lock().clear();
     }
 
     pub(super) fn start(
@@ -112,10 +113,10 @@ impl Group {
         term: &TermHandle,
         task: Arc<Entry>,
         checkpoint: Option<Box<RawValue>>,
-    ) -> std::io::Result<(Running, Arc<Pulse>)> {
+    ) -> std::io::Result<(Running, Arc<PollWatch>)> {
         let threads = self.threads()?;
-        let pulse = Arc::new(Pulse::default());
-        lock(&self.terms).insert(term.0.task.clone(), (term.clone(), pulse.clone()));
+        let pulse = Arc::new(PollWatch::default());
+        self.terms.lock().insert(term.0.task.clone(), (term.clone(), pulse.clone()));
         let span = tracing::info_span!("worker", task = %term.0.task);
         let mut work = (self.runner)(task, checkpoint, term.clone());
         let (term, polled) = (term.clone(), pulse.clone());
@@ -133,7 +134,7 @@ impl Group {
     }
 
     pub(super) fn finish(&self, task: &TaskId) {
-        lock(&self.terms).remove(task);
+        self.terms.lock().remove(task);
     }
 
     /// Notices a worker that blocks its thread, and a pool with no thread left. Runs on the coordination threads.
@@ -144,13 +145,13 @@ impl Group {
         loop {
             beats.tick().await;
             if probe.as_ref().is_none_or(JoinHandle::is_finished) {
-                probe = lock(&self.threads).as_ref().map(|threads| threads.handle().spawn(async {}));
+                probe = self.threads.lock().as_ref().map(|threads| threads.handle().spawn(async {}));
                 unanswered = 0;
             } else {
                 unanswered += 1;
             }
             self.set_stuck(unanswered >= self.stuck_after_beats);
-            for (_, pulse) in lock(&self.terms).values() {
+            for (_, pulse) in self.terms.lock().values() {
                 let count = |beats| (beats > 0).then_some(beats + 1);
                 let beats = pulse.beats.fetch_update(Ordering::Relaxed, Ordering::Relaxed, count);
                 if beats.is_ok_and(|beats| beats > self.stuck_after_beats) {
@@ -171,7 +172,7 @@ impl Group {
     }
 
     fn threads(&self) -> std::io::Result<Handle> {
-        let mut threads = lock(&self.threads);
+        let mut threads = self.threads.lock();
         match &*threads {
             Some(started) => Ok(started.handle().clone()),
             None => Ok(threads.insert(Threads::new(self.name, self.thread_count)?).handle().clone()),

@@ -1,11 +1,22 @@
 //! Turns definitions into running workers: one reconciler for each group, and one contender for each task.
 
 mod contender;
+mod desired_state;
 mod ending;
 mod group;
-mod orders;
+mod node;
 mod reconciler;
-mod runner;
-mod tenure;
+pub(crate) mod status;
+mod term_runner;
+mod threads;
+mod worker;
+mod worker_type;
 
-pub(crate) use self::{ending::ENDING_LABELS, group::Group, reconciler::reconcile, runner::WorkerType};
+pub(crate) use self::{
+    ending::ENDING_LABELS, group::Group, node::Launch, reconciler::reconcile, threads::Threads, worker_type::WorkerType,
+};
+pub use self::{
+    node::Node,
+    status::{ActiveTerm, Role, TaskState, TaskStatus, WorkerStatus},
+    worker::{Failure, Term, TermHandle, Worker},
+};

@@ -12,12 +12,13 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{
     Group,
     contender::Contender,
-    orders::{Cause, Orders, Spec, Stance},
+    desired_state::{Cause, DesiredState, Participation, Spec},
 };
 use crate::{
-    DefinitionId, Node,
-    catalog::Placement,
+    catalog::DefinitionId,
+    config::Placement,
     election::{Candidates, TaskId},
+    runtime::Node,
     store::{Entry, Mirror},
 };
 
@@ -27,8 +28,12 @@ const GATHER: Duration = Duration::from_millis(20);
 /// Runs until the node stops and every contender has left.
 pub(crate) async fn reconcile(node: Node, group: Arc<Group>) {
     let catalog = node.catalog();
-    let kinds = catalog.shelves().iter().filter(|shelf| shelf.group().is_none_or(|name| name == group.name));
-    let mut mirrors: Vec<Mirror> = kinds.filter_map(|shelf| catalog.mirror(&shelf.directory)).cloned().collect();
+    let kinds = catalog
+        .definition_types()
+        .iter()
+        .filter(|definition_type| definition_type.group().is_none_or(|name| name == group.name));
+    let mut mirrors: Vec<Mirror> =
+        kinds.filter_map(|definition_type| catalog.mirror(&definition_type.directory)).cloned().collect();
     mirrors.push(node.peers().clone());
     let mut stuck = group.stuck.subscribe();
     let mut reconciler = Reconciler { node: node.clone(), group, tasks: HashMap::new(), leaving: HashMap::new() };
@@ -52,7 +57,7 @@ struct Reconciler {
 
 struct Tracked {
     digest: Digest,
-    orders: watch::Sender<Orders>,
+    orders: watch::Sender<DesiredState>,
     contender: JoinHandle<()>,
 }
 
@@ -66,7 +71,8 @@ struct Digest {
 
 impl Reconciler {
     fn pass(&mut self) {
-        let defined = self.node.catalog().mirror(&self.group.shelf.directory).map(Mirror::entries).unwrap_or_default();
+        let defined =
+            self.node.catalog().mirror(&self.group.definition_type.directory).map(Mirror::entries).unwrap_or_default();
         let candidates = Candidates::new(&self.node.peers().entries(), self.group.name);
         self.leaving.retain(|_, contender| !contender.is_finished());
         for (name, removed) in self.tasks.extract_if(|name, _| !defined.contains_key(name)) {
@@ -102,7 +108,7 @@ impl Reconciler {
     }
 
     fn digest(&self, entry: Arc<Entry>) -> Digest {
-        let (config, uses) = match self.group.shelf.dissect(&entry.data) {
+        let (config, uses) = match self.group.definition_type.config_and_uses(&entry.data) {
             Some((mut config, uses)) => {
                 config.sort_all_objects();
                 (xxh3_64(config.to_string().as_bytes()), uses)
@@ -114,7 +120,13 @@ impl Reconciler {
         Digest { config: config ^ placement.workers.unwrap_or_default() as u64, placement, entry, uses }
     }
 
-    fn orders(&self, name: &str, digest: &Digest, current: Option<&Arc<Spec>>, candidates: &Candidates) -> Orders {
+    fn orders(
+        &self,
+        name: &str,
+        digest: &Digest,
+        current: Option<&Arc<Spec>>,
+        candidates: &Candidates,
+    ) -> DesiredState {
         let used: Vec<_> = digest.uses.iter().map(|id| (id.clone(), self.node.catalog().copy_of(id))).collect();
         let spec = match current {
             Some(spec) if spec.task == digest.entry && spec.used == used => spec.clone(),
@@ -122,21 +134,23 @@ impl Reconciler {
         };
         let better = candidates.better_than(self.node.owner(), name, &digest.placement);
         let better = better.filter(|_| self.node.settings().node.balance.enabled);
-        Orders { stance: self.stance(&digest.placement, candidates), spec, better }
+        DesiredState { participation: self.participation(&digest.placement, candidates), spec, better }
     }
 
-    fn stance(&self, placement: &Placement, candidates: &Candidates) -> Stance {
+    fn participation(&self, placement: &Placement, candidates: &Candidates) -> Participation {
         let settings = self.node.settings();
-        Stance::StandDown(if placement.paused {
+        Participation::StandDown(if placement.paused {
             Cause::Paused
         } else if !placement.admits(settings.name()) {
             Cause::RunsElsewhere
         } else if self.group.is_stuck() {
             Cause::GroupStuck
-        } else if candidates.relieves(self.node.owner(), placement) {
+        } else if candidates.can_hand_on(self.node.owner(), placement) {
             Cause::Draining
         } else {
-            return Stance::Contend { seats: placement.workers.unwrap_or(settings.node.worker.minimum_num_per_task) };
+            return Participation::Contend {
+                seats: placement.workers.unwrap_or(settings.node.worker.minimum_num_per_task),
+            };
         })
     }
 
@@ -148,7 +162,7 @@ impl Reconciler {
 
 impl Tracked {
     fn dismiss(self, cause: Cause) -> JoinHandle<()> {
-        self.orders.send_modify(|orders| orders.stance = Stance::StandDown(cause));
+        self.orders.send_modify(|orders| orders.participation = Participation::StandDown(cause));
         self.contender
     }
 }

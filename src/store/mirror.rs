@@ -10,7 +10,7 @@ use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnord
 use tokio::{sync::watch, time::sleep};
 
 use super::{Entry, Store, StoreError, Watch};
-use crate::support::Backoff;
+use crate::store::Backoff;
 
 const RETRY_DENIED_AFTER: Duration = Duration::from_secs(10);
 

@@ -1,6 +1,7 @@
 //! The tree of znodes that nodes coordinate through: ZooKeeper, or a SQLite file with the same meaning.
 
 mod backend;
+mod backoff;
 #[cfg(test)]
 mod contract;
 mod embedded;
@@ -20,14 +21,16 @@ use self::pool::Pool;
 pub(crate) use self::{
     backend::{Backend, Change},
     embedded::Embedded,
-    pool::Slot,
+    pool::SessionSlot,
     session::Session,
     zookeeper::ZooKeeper,
 };
 pub use self::{
+    backoff::Backoff,
     mirror::{Entries, Mirror},
     op::{Entry, LARGEST_TRANSACTION, Mode, Op, Outcome, Refusal, StoreError},
 };
+use crate::config::{Error, Settings};
 
 /// How long a request waits for a connection before it fails as [`StoreError::Unreachable`].
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -38,6 +41,14 @@ pub(crate) const PIPELINE: usize = 128;
 /// Resolves once, when what was read may have changed. Read again to learn how, and to watch on.
 pub type Watch = BoxFuture<'static, ()>;
 
+/// The store that the settings name. It need not answer yet.
+pub(crate) fn open_backend(settings: &Settings) -> Result<Arc<dyn Backend>, Error> {
+    Ok(match &settings.node.zookeeper {
+        Some(zookeeper) => Arc::new(ZooKeeper::new(zookeeper).map_err(Error::usage)?),
+        None => Arc::new(Embedded::open(&settings.data_dir().join("store.sqlite")).map_err(Error::usage)?),
+    })
+}
+
 /// A node's way into the store. It replaces expired sessions by itself; clones share them.
 ///
 /// Writes made here are not fenced. A worker that must not write after its term has ended uses
@@ -46,7 +57,7 @@ pub type Watch = BoxFuture<'static, ()>;
 pub struct Store {
     pool: Arc<Pool>,
     /// Plain reads and writes share one session, so they see each other in order.
-    main: Arc<Slot>,
+    main: Arc<SessionSlot>,
 }
 
 impl Store {
@@ -129,13 +140,13 @@ impl Store {
 
     /// Whether every session is connected and certain to be alive.
     pub fn is_connected(&self) -> bool {
-        let (sessions, sound) = self.census();
+        let (sessions, sound) = self.worker_counts();
         sessions == sound
     }
 
     /// How many sessions there should be, and how many of them are connected and hold their lease.
-    pub(crate) fn census(&self) -> (usize, usize) {
-        self.pool.census()
+    pub(crate) fn worker_counts(&self) -> (usize, usize) {
+        self.pool.worker_counts()
     }
 
     pub(crate) fn address(&self) -> String {
@@ -148,7 +159,7 @@ impl Store {
     }
 
     /// Finds a session with room to watch `count` paths of `length` bytes.
-    pub(crate) fn reserve(&self, count: usize, length: usize) -> Slot {
+    pub(crate) fn reserve(&self, count: usize, length: usize) -> SessionSlot {
         self.pool.reserve(count, length)
     }
 
@@ -173,7 +184,7 @@ impl Store {
         self.connected(&self.main).await
     }
 
-    async fn connected(&self, slot: &Slot) -> Result<Arc<Session>, StoreError> {
+    async fn connected(&self, slot: &SessionSlot) -> Result<Arc<Session>, StoreError> {
         tokio::time::timeout(PATIENCE, slot.session()).await.map_err(|_| StoreError::Unreachable(self.address()))
     }
 }

@@ -2,13 +2,14 @@
 
 use std::{
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicUsize, Ordering},
     },
     time::Duration,
 };
 
 use metrics::counter;
+use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::watch, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -17,7 +18,7 @@ use super::{
     backend::{Backend, Health},
     session::Session,
 };
-use crate::support::{Backoff, lock};
+use crate::store::Backoff;
 
 /// Above 128 KiB of watched paths the ZooKeeper client never reconnects.
 const PATH_BYTES_PER_SESSION: usize = 112 << 10;
@@ -29,21 +30,21 @@ pub(super) struct Pool {
     pub(super) threads: Handle,
     /// Why no session can be had, when retrying will not help.
     pub(super) unusable: watch::Sender<Option<StoreError>>,
-    lanes: Mutex<Vec<Arc<Lane>>>,
+    sessions: Mutex<Vec<Arc<PooledSession>>>,
     closing: CancellationToken,
     keepers: TaskTracker,
 }
 
 /// A succession of sessions: when one ends, the next is opened.
 #[derive(Default)]
-struct Lane {
+struct PooledSession {
     current: watch::Sender<Option<Arc<Session>>>,
     reserved: AtomicUsize,
 }
 
 /// Room for some paths in one lane, given back on drop.
-pub(crate) struct Slot {
-    lane: Arc<Lane>,
+pub(crate) struct SessionSlot {
+    pooled: Arc<PooledSession>,
     bytes: usize,
 }
 
@@ -53,32 +54,36 @@ impl Pool {
             backend,
             threads,
             unusable: watch::Sender::default(),
-            lanes: Mutex::default(),
+            sessions: Mutex::default(),
             closing: CancellationToken::new(),
             keepers: TaskTracker::new(),
         })
     }
 
     /// Finds room for `count` paths of `length` bytes.
-    pub(super) fn reserve(self: &Arc<Self>, count: usize, length: usize) -> Slot {
+    pub(super) fn reserve(self: &Arc<Self>, count: usize, length: usize) -> SessionSlot {
         let bytes = count * (self.backend.chroot_len() + length);
-        let mut lanes = lock(&self.lanes);
-        let roomy = lanes.iter().find(|lane| lane.reserved.load(Ordering::Relaxed) + bytes <= PATH_BYTES_PER_SESSION);
-        let lane = roomy.cloned().unwrap_or_else(|| {
-            let lane = Arc::new(Lane::default());
-            self.keepers.spawn_on(self.clone().keep(lane.clone()), &self.threads);
-            lanes.push(lane.clone());
-            lane
+        let mut sessions = self.sessions.lock();
+        let roomy =
+            sessions.iter().find(|pooled| pooled.reserved.load(Ordering::Relaxed) + bytes <= PATH_BYTES_PER_SESSION);
+        let pooled = roomy.cloned().unwrap_or_else(|| {
+            let pooled = Arc::new(PooledSession::default());
+            self.keepers.spawn_on(self.clone().keep(pooled.clone()), &self.threads);
+            sessions.push(pooled.clone());
+            pooled
         });
-        lane.reserved.fetch_add(bytes, Ordering::Relaxed);
-        Slot { lane, bytes }
+        pooled.reserved.fetch_add(bytes, Ordering::Relaxed);
+        SessionSlot { pooled, bytes }
     }
 
     /// How many sessions there should be, and how many of them are connected and hold their lease.
-    pub(super) fn census(&self) -> (usize, usize) {
-        let lanes = lock(&self.lanes);
+    pub(super) fn worker_counts(&self) -> (usize, usize) {
+        let sessions = self.sessions.lock();
         let is_sound = |session: &Arc<Session>| session.lease().holds() && session.is_connected();
-        (lanes.len(), lanes.iter().filter(|lane| lane.current.borrow().as_ref().is_some_and(is_sound)).count())
+        (
+            sessions.len(),
+            sessions.iter().filter(|pooled| pooled.current.borrow().as_ref().is_some_and(is_sound)).count(),
+        )
     }
 
     pub(super) async fn close(&self) {
@@ -87,13 +92,13 @@ impl Pool {
         self.keepers.wait().await;
     }
 
-    async fn keep(self: Arc<Self>, lane: Arc<Lane>) {
+    async fn keep(self: Arc<Self>, pooled: Arc<PooledSession>) {
         while let Some(session) = self.closing.run_until_cancelled(self.open()).await {
-            lane.current.send_replace(Some(session.clone()));
+            pooled.current.send_replace(Some(session.clone()));
             let kept = futures_util::future::join(session.keep_alive(), self.log_outages(&session));
             self.closing.run_until_cancelled(kept).await;
             session.lease().revoke();
-            lane.current.send_replace(None);
+            pooled.current.send_replace(None);
             if self.closing.is_cancelled() {
                 let _ = timeout(CLOSE_WITHIN, session.link().close()).await;
                 return;
@@ -129,10 +134,10 @@ impl Pool {
     }
 }
 
-impl Slot {
+impl SessionSlot {
     /// Waits until the lane's session is connected.
     pub(crate) async fn session(&self) -> Arc<Session> {
-        let mut current = self.lane.current.subscribe();
+        let mut current = self.pooled.current.subscribe();
         loop {
             let session = current.borrow_and_update().clone();
             if let Some(session) = session {
@@ -151,12 +156,12 @@ impl Slot {
     }
 
     pub(super) fn current(&self) -> Option<Arc<Session>> {
-        self.lane.current.borrow().clone()
+        self.pooled.current.borrow().clone()
     }
 }
 
-impl Drop for Slot {
+impl Drop for SessionSlot {
     fn drop(&mut self) {
-        self.lane.reserved.fetch_sub(self.bytes, Ordering::Relaxed);
+        self.pooled.reserved.fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }

@@ -1,10 +1,11 @@
 //! The store on a ZooKeeper ensemble.
 
-use std::{path::Path, sync::Mutex, time::Duration};
+use std::{path::Path, time::Duration};
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use zookeeper_client as zk;
 
@@ -13,10 +14,7 @@ use super::{
     backend::{Backend, Change, Health, Link},
     op::Action,
 };
-use crate::{
-    settings::ZooKeeperSettings,
-    support::{lock, read_text},
-};
+use crate::config::{ZooKeeperSettings, read_text};
 
 const MOST_ATTEMPTS: u128 = 64;
 
@@ -141,7 +139,7 @@ struct Session {
 
 impl Session {
     fn client(&self) -> Result<zk::Client, StoreError> {
-        lock(&self.client).clone().ok_or(StoreError::SessionEnded)
+        self.client.lock().clone().ok_or(StoreError::SessionEnded)
     }
 
     fn add(&self, writer: &mut zk::MultiWriter<'_>, op: &Op) -> Result<(), zk::Error> {
@@ -216,7 +214,7 @@ impl Link for Session {
     }
 
     async fn close(&self) {
-        drop(lock(&self.client).take());
+        drop(self.client.lock().take());
         // Exiting before the server has answered would leave the ephemeral znodes behind.
         let _ = self.health().wait_for(|health| *health != Health::Connected).await;
     }

@@ -9,7 +9,8 @@ use std::{
 };
 
 use hotseat::{
-    App, DefinitionId, Extension, Failure, Kind, Problem, Registry, Report, Review, Term, TermHandle, Worker,
+    App, DefinitionId, Extension, Failure, Kind, Problem, Registry, Report, Term, TermHandle, ValidationContext,
+    Worker,
     store::{Mode, Op},
 };
 use rustix::time::{ClockId, clock_gettime};
@@ -88,9 +89,9 @@ impl<const OTHER: bool> Worker for Probe<OTHER> {
         Ok(())
     }
 
-    fn check(&self, config: &Config, review: &Review<'_>) -> Result<(), Problem> {
+    fn check(&self, config: &Config, context: &ValidationContext<'_>) -> Result<(), Problem> {
         match &config.invalid_on {
-            Some(name) if review.node().is_some_and(|node| node.name() == name) => {
+            Some(name) if context.settings().is_some_and(|settings| settings.name() == name) => {
                 Err(Problem::new("invalidOn", "not here"))
             }
             _ => Ok(()),

@@ -11,7 +11,7 @@ use super::{
     roll::{Roll, Standing},
     settings::HealSettings,
 };
-use crate::{ApiError, Backoff, Node, nearest, store::StoreError};
+use crate::{ApiError, Backoff, Node, store::StoreError, workers::text::nearest};
 
 /// How often a write is tried that the healer or the member keeps getting in before.
 const ATTEMPTS: usize = 5;

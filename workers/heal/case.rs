@@ -8,8 +8,9 @@ use super::{
     settings::HealSettings,
 };
 use crate::{
-    Period, shorten,
+    Period,
     store::{Entry, Op, Store, StoreError},
+    workers::text::shorten,
 };
 
 pub(super) const ROSTER: &str = "/hotseat/members";

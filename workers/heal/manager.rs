@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use reqwest::{Certificate, Client, Response, StatusCode, header, redirect::Policy};
 
 use super::{metrics, settings::ManagerSettings};
-use crate::{Finding, cli::printable, read_text, shorten, with_causes};
+use crate::{Finding, cli::printable, read_text, with_causes, workers::text::shorten};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 const LIST_WITHIN: Duration = Duration::from_secs(10);
@@ -148,12 +148,12 @@ fn lists_as_running(listing: &str, path: &str) -> bool {
 }
 
 /// One `list`, for `hotseat doctor`.
-pub(super) async fn examine(settings: &ManagerSettings) -> Finding {
+pub(super) async fn diagnose(settings: &ManagerSettings) -> Finding {
     let url = &settings.url.text;
     match async { Manager::new(settings)?.call(Command::List, "").await }.await {
         Ok(listing) => {
             let count = listing.lines().skip(1).count();
-            Finding::sound(format!("the manager at {url} accepts {}; applications listed: {count}", settings.user))
+            Finding::ok(format!("the manager at {url} accepts {}; applications listed: {count}", settings.user))
         }
         Err(error) => {
             let remedy = match error {
@@ -164,7 +164,7 @@ pub(super) async fn examine(settings: &ManagerSettings) -> Finding {
                 }
                 _ => "deploy Tomcat's manager application there, or mend its url in heal.managers",
             };
-            Finding::faulty(format!("{url}: {error}"), remedy)
+            Finding::problem(format!("{url}: {error}"), remedy)
         }
     }
 }

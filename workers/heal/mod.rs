@@ -76,7 +76,7 @@ impl Extension for Heal {
         registration::reap(store, owner, self.start_within.get().copied().unwrap_or_default()).await
     }
 
-    async fn examine(&self, settings: &Settings) -> Vec<Finding> {
-        join_all(HealSettings::of(settings).managers.iter().map(manager::examine)).await
+    async fn diagnose(&self, settings: &Settings) -> Vec<Finding> {
+        join_all(HealSettings::of(settings).managers.iter().map(manager::diagnose)).await
     }
 }

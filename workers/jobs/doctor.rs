@@ -10,18 +10,18 @@ use crate::{Finding, Settings};
 /// What XXL-JOB ships with.
 const WELL_KNOWN_TOKEN: &str = "default_token";
 
-pub(super) async fn examine(node: &Settings, has_handlers: bool) -> Vec<Finding> {
+pub(super) async fn diagnose(node: &Settings, has_handlers: bool) -> Vec<Finding> {
     let Some(settings) = node.get::<ExecutorSettings>() else {
-        let off = Finding::faulty("this program's job handlers are off", "set executors.token");
+        let off = Finding::problem("this program's job handlers are off", "set executors.token");
         return Vec::from_iter(has_handlers.then_some(off));
     };
     let mut findings = vec![if settings.token.matches(WELL_KNOWN_TOKEN) {
-        Finding::faulty("executors.token is XXL-JOB's well-known default", "choose another, here and on each executor")
+        Finding::problem("executors.token is XXL-JOB's well-known default", "choose another, here and on each executor")
     } else {
-        Finding::sound("executors can register at /xxl-job-admin, with executors.token")
+        Finding::ok("executors can register at /xxl-job-admin, with executors.token")
     }];
     match Caller::new(settings) {
-        Err(problem) => findings.push(Finding::faulty(problem.to_string(), "mend that setting")),
+        Err(problem) => findings.push(Finding::problem(problem.to_string(), "mend that setting")),
         Ok(caller) if has_handlers || !settings.commands.is_empty() => findings.push(own_address(node, &caller).await),
         Ok(_) => {}
     }
@@ -32,8 +32,8 @@ pub(super) async fn examine(node: &Settings, has_handlers: bool) -> Vec<Finding>
 async fn own_address(node: &Settings, caller: &Caller) -> Finding {
     let host = node.advertised_host();
     match caller.check_address(&format!("http://{host}")).await {
-        Ok(()) => Finding::sound(format!("this node is an executor at {host}, which executors.allow admits")),
-        Err(error) => Finding::faulty(
+        Ok(()) => Finding::ok(format!("this node is an executor at {host}, which executors.allow admits")),
+        Err(error) => Finding::problem(
             format!("this node cannot register as an executor: {error}"),
             "add its network to executors.allow on every node, or set advertise",
         ),
@@ -46,9 +46,9 @@ fn command(name: &str, program: &str) -> Finding {
         || env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|bin| is_runnable(&bin.join(program)));
     let is_found = if program.contains('/') { is_runnable(Path::new(program)) } else { on_path() };
     if is_found {
-        return Finding::sound(format!("the command `{name}` can run {program}"));
+        return Finding::ok(format!("the command `{name}` can run {program}"));
     }
-    Finding::faulty(
+    Finding::problem(
         format!("the command `{name}` cannot run {program}"),
         format!("begin executors.commands.{name} with the path of an executable file, and list each argument apart"),
     )

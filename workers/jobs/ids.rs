@@ -3,18 +3,13 @@
 //! An id is a millisecond followed by three digits that the node has to itself. It fits a JavaScript number, and stays
 //! clear of the small ids that another admin may have given the same executors.
 
-use std::{
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
 use super::layout::IDS;
-use crate::{
-    lock,
-    store::{Op, Outcome, Store, StoreError},
-};
+use crate::store::{Op, Outcome, Store, StoreError};
 
 const START_OF_2020: i64 = 1_577_836_800_000;
 const SUFFIXES: u64 = 1_000;
@@ -46,14 +41,14 @@ impl Ids {
         let [Outcome::Written { version, .. }] = store.transact(&[Op::set(IDS, "")]).await?[..] else {
             return Err(StoreError::Failed("a write was answered without its version".to_owned()));
         };
-        lock(&self.latest).suffix = u64::from(version.cast_unsigned()) % SUFFIXES;
+        self.latest.lock().suffix = u64::from(version.cast_unsigned()) % SUFFIXES;
         *renewed = Some(Instant::now());
         Ok(())
     }
 
     /// A burst borrows from the milliseconds ahead.
     pub(super) fn next(&self, now: Timestamp) -> u64 {
-        let mut latest = lock(&self.latest);
+        let mut latest = self.latest.lock();
         let millisecond = u64::try_from(now.as_millisecond() - START_OF_2020).unwrap_or_default();
         latest.millisecond = millisecond.max(latest.millisecond + 1);
         latest.millisecond * SUFFIXES + latest.suffix

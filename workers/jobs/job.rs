@@ -11,7 +11,7 @@ use super::{
     schedule::Schedule,
     settings::{ExecutorSettings, seconds},
 };
-use crate::{Kind, Period, Problem, Review, nearest};
+use crate::{Kind, Period, Problem, ValidationContext, workers::text::nearest};
 
 const LONGEST_LABEL: usize = 255;
 const LARGEST_PARAM: usize = 8 << 10;
@@ -139,31 +139,31 @@ impl Kind for JobKind {
     const DIRECTORY: &'static str = "jobs";
     type Definition = Job;
 
-    fn check(&self, job: &Job, review: &Review<'_>) -> Result<(), Problem> {
+    fn check(&self, job: &Job, context: &ValidationContext<'_>) -> Result<(), Problem> {
         if job.validate()?.is_some_and(|schedule| schedule.first_after(Timestamp::now()).is_none()) {
-            review.warn("its cron expression matches no time in the future, so it will never fire");
+            context.warn("its cron expression matches no time in the future, so it will never fire");
         }
-        if review.node().is_some_and(|node| node.settings().get::<ExecutorSettings>().is_none()) {
-            review.warn("this node has no executors.token; jobs run only while some node has one");
+        if context.settings().is_some_and(|settings| settings.get::<ExecutorSettings>().is_none()) {
+            context.warn("this node has no executors.token; jobs run only while some node has one");
         }
-        check_children(job, review)
+        check_children(job, context)
     }
 }
 
 /// Refuses a chain of `onSuccess` that names no job, or that would run for ever.
-fn check_children(job: &Job, review: &Review<'_>) -> Result<(), Problem> {
+fn check_children(job: &Job, context: &ValidationContext<'_>) -> Result<(), Problem> {
     let (mut ahead, mut seen) = (job.on_success.clone(), BTreeSet::new());
     while let Some(name) = ahead.pop() {
-        require(name != review.name(), "onSuccess", "leads back to this job, which would then run for ever")?;
+        require(name != context.name(), "onSuccess", "leads back to this job, which would then run for ever")?;
         if !seen.insert(name.clone()) {
             continue;
         }
-        match review.definition::<JobKind>(&name)? {
+        match context.definition::<JobKind>(&name)? {
             Some(child) => ahead.extend(child.on_success),
             // Without a node, the job may well be in the store.
-            None if review.node().is_none() || !job.on_success.contains(&name) => {}
+            None if context.catalog().is_none() || !job.on_success.contains(&name) => {}
             None => {
-                let names = review.names::<JobKind>();
+                let names = context.names::<JobKind>();
                 let near = nearest(&name, names.iter().map(String::as_str));
                 let advice = near.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
                 return Err(Problem::new("onSuccess", format!("there is no job `{name}`{advice}")));

@@ -105,7 +105,7 @@ impl Extension for Jobs {
         }
     }
 
-    async fn examine(&self, settings: &Settings) -> Vec<Finding> {
-        doctor::examine(settings, !self.handlers.is_empty()).await
+    async fn diagnose(&self, settings: &Settings) -> Vec<Finding> {
+        doctor::diagnose(settings, !self.handlers.is_empty()).await
     }
 }

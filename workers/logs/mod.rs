@@ -69,8 +69,8 @@ impl Extension for Logs {
         tasks::join(node)
     }
 
-    async fn examine(&self, settings: &Settings) -> Vec<Finding> {
-        let (streams, index) = tokio::join!(stream::examine(settings), search::examine(settings));
-        [files::examine(settings), streams, index].concat()
+    async fn diagnose(&self, settings: &Settings) -> Vec<Finding> {
+        let (streams, index) = tokio::join!(stream::diagnose(settings), search::diagnose(settings));
+        [files::diagnose(settings), streams, index].concat()
     }
 }

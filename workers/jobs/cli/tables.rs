@@ -6,10 +6,12 @@ use jiff::Timestamp;
 
 use crate::{
     cli::Table,
-    shorten,
-    workers::jobs::{
-        operations::{ExecutorStatus, JobStatus},
-        run::Run,
+    workers::{
+        jobs::{
+            operations::{ExecutorStatus, JobStatus},
+            run::Run,
+        },
+        text::shorten,
     },
 };
 

@@ -11,10 +11,12 @@ use super::jobs;
 use crate::{
     ApiError, Node,
     console::{Button, Page, Tone, ago, badge, done, notice, prose},
-    shorten,
-    workers::jobs::{
-        operations::{self, LogPage},
-        run::{self, Run},
+    workers::{
+        jobs::{
+            operations::{self, LogPage},
+            run::{self, Run},
+        },
+        text::shorten,
     },
 };
 

@@ -1,15 +1,13 @@
 //! What a handler is given.
 
-use std::{
-    fmt,
-    sync::{Arc, Mutex},
-};
+use std::{fmt, sync::Arc};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::journal::Log;
-use crate::{lock, workers::jobs::protocol::RunRequest};
+use crate::workers::jobs::protocol::RunRequest;
 
 /// Why a handler failed. `?` makes one from any error, and `.into()` from a string.
 pub type HandlerError = Box<dyn std::error::Error + Send + Sync>;
@@ -66,7 +64,7 @@ impl RunContext {
     }
 
     pub(super) fn write(&self, bytes: &[u8]) {
-        lock(&self.log).append(bytes);
+        self.log.lock().append(bytes);
     }
 
     pub(super) fn cancel(&self) {

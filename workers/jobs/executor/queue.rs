@@ -2,11 +2,12 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
 
 use futures_util::future::OptionFuture;
+use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
     time::{sleep, timeout},
@@ -15,11 +16,14 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{Handler, RunContext, journal::Log};
 use crate::{
-    Backoff, Node, Period, lock, shorten, with_causes,
-    workers::jobs::{
-        inbox::{Inbox, Message},
-        protocol::{BlockStrategy, RunRequest, STOPPING},
-        run::{BYTES_KEPT, State},
+    Backoff, Node, Period, with_causes,
+    workers::{
+        jobs::{
+            inbox::{Inbox, Message},
+            protocol::{BlockStrategy, RunRequest, STOPPING},
+            run::{BYTES_KEPT, State},
+        },
+        text::shorten,
     },
 };
 
@@ -66,7 +70,7 @@ impl Queues {
         handler: Handler,
         log: Log,
     ) -> Result<(), QueueError> {
-        let mut jobs = lock(&self.jobs);
+        let mut jobs = self.jobs.lock();
         if self.tasks.is_closed() {
             return Err(QueueError::Closed);
         }
@@ -97,16 +101,16 @@ impl Queues {
     }
 
     pub(super) fn kill(&self, job: i32) {
-        lock(&self.jobs).get(&job).iter().flat_map(|queue| queue.runs.values()).for_each(RunContext::cancel);
+        self.jobs.lock().get(&job).iter().flat_map(|queue| queue.runs.values()).for_each(RunContext::cancel);
     }
 
     /// A result that is not stored yet counts, or else the admin might take its run for lost.
     pub(super) fn has_job(&self, job: i32) -> bool {
-        lock(&self.jobs).contains_key(&job)
+        self.jobs.lock().contains_key(&job)
     }
 
     pub(super) fn has_run(&self, id: u64) -> bool {
-        lock(&self.jobs).values().any(|queue| queue.runs.contains_key(&id))
+        self.jobs.lock().values().any(|queue| queue.runs.contains_key(&id))
     }
 
     pub(super) fn cancel_all(&self) {
@@ -117,7 +121,7 @@ impl Queues {
     pub(super) async fn drained(&self) {
         {
             // No run is then between being accepted and being counted.
-            let _jobs = lock(&self.jobs);
+            let _jobs = self.jobs.lock();
             self.tasks.close();
         }
         self.tasks.wait().await;
@@ -153,7 +157,7 @@ impl Queues {
     }
 
     fn forget(&self, job: i32, id: u64) {
-        let mut jobs = lock(&self.jobs);
+        let mut jobs = self.jobs.lock();
         if jobs.get_mut(&job).is_some_and(|queue| queue.runs.remove(&id).is_some() && queue.runs.is_empty()) {
             jobs.remove(&job);
         }

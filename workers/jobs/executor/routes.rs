@@ -7,8 +7,11 @@ use serde::de::IgnoredAny;
 
 use super::Executor;
 use crate::{
-    Node, nearest, shorten,
-    workers::jobs::protocol::{Answer, Authorized, BEAN, JobRequest, LogReply, LogRequest, Refused, RunRequest},
+    Node,
+    workers::{
+        jobs::protocol::{Answer, Authorized, BEAN, JobRequest, LogReply, LogRequest, Refused, RunRequest},
+        text::{nearest, shorten},
+    },
 };
 
 pub(crate) fn routes() -> Router<Node> {

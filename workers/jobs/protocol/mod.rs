@@ -10,7 +10,7 @@ pub(super) use self::{
     server::{Answer, Authorized, Refused},
 };
 use super::run::{BYTES_KEPT, State};
-use crate::shorten;
+use crate::workers::text::shorten;
 
 const TOKEN_HEADER: &str = "xxl-job-access-token";
 

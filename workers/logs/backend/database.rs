@@ -1,8 +1,9 @@
 //! A versioned SQLite file, used from async code.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rusqlite::{Connection, Transaction};
 
 use super::blocking;
@@ -47,7 +48,7 @@ impl Database {
         let connection = self.connection.clone();
         let outcome = blocking(move || {
             // A panic rolls its transaction back, so the connection stays sound.
-            let mut connection = connection.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut connection = connection.lock();
             let transaction = connection.transaction()?;
             let value = work(&transaction)?;
             transaction.commit().map(|()| value)

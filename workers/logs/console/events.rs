@@ -5,8 +5,8 @@ use maud::{Markup, html};
 use serde_json::{Map, Value};
 
 use super::search::Asked;
-use crate::shorten;
 use crate::workers::logs::log_type::TIMESTAMP;
+use crate::workers::text::shorten;
 
 const RAW: &str = "@raw";
 const ID: &str = "_id";

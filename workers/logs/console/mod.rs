@@ -38,7 +38,7 @@ pub(super) fn register(registry: &mut Registry) {
         .suggest("logType", log_type_names)
         .style(include_str!("logs.css"))
         .routes(routes)
-        .inquiries(Router::new().route(tester::PATH, post(tester::inquire)));
+        .read_only_routes(Router::new().route(tester::PATH, post(tester::inquire)));
 }
 
 /// Those that are stored, then the built-in ones.

@@ -39,16 +39,16 @@ impl Section for FileSettings {
 }
 
 /// Checks that the allowed directories can be listed.
-pub(crate) fn examine(settings: &Settings) -> Vec<Finding> {
+pub(crate) fn diagnose(settings: &Settings) -> Vec<Finding> {
     let directories = settings.get::<FileSettings>().and_then(|files| files.allow.as_ref()).into_iter().flatten();
-    let examine = |directory: &PathBuf| match directory.read_dir() {
-        Ok(_) => Finding::sound(format!("tasks may use the files under {}", directory.display())),
-        Err(error) => Finding::faulty(
+    let diagnose = |directory: &PathBuf| match directory.read_dir() {
+        Ok(_) => Finding::ok(format!("tasks may use the files under {}", directory.display())),
+        Err(error) => Finding::problem(
             format!("cannot list {}: {error}", directory.display()),
             "let the node's user read that directory, or take it out of files.allow",
         ),
     };
-    directories.map(examine).collect()
+    directories.map(diagnose).collect()
 }
 
 /// A path that the node's settings do not allow.

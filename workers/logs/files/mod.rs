@@ -25,7 +25,7 @@ use std::time::{Duration, Instant};
 
 use encoding_rs::Encoding;
 
-pub(super) use self::access::{Access, FileSettings, examine};
+pub(super) use self::access::{Access, FileSettings, diagnose};
 pub(super) use self::glob::{Exclude, Glob};
 use self::log::Log;
 pub(super) use self::patterns::Patterns;

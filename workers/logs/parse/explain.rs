@@ -45,7 +45,7 @@ impl Compiled {
         self.explain_input(text, Input::Text)
     }
 
-    pub(super) fn explain_input(&self, text: &str, input: Input) -> Explanation {
+    pub(crate) fn explain_input(&self, text: &str, input: Input) -> Explanation {
         let (mut parser, mut out, now) = (self.parser(), Vec::new(), Timestamp::now());
         parser.misses = Some(Vec::new());
         let error = parser.print(text, input, false, now, &mut out).err().map(|reject| reject.in_full());

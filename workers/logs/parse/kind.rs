@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Commands, Compiled, Purpose, Sources};
 use crate::workers::logs::log_type::{LogType, Schema, dotted, is_inside};
-use crate::{Kind, Problem, Review, nearest};
+use crate::{Kind, Problem, ValidationContext, workers::text::nearest};
 
 /// The `logTypes` table.
 pub(crate) struct LogTypes(pub Commands);
@@ -31,22 +31,22 @@ impl Kind for LogTypes {
         Ok(())
     }
 
-    fn check(&self, log_type: &LogType, review: &Review<'_>) -> Result<(), Problem> {
+    fn check(&self, log_type: &LogType, context: &ValidationContext<'_>) -> Result<(), Problem> {
         let compiled = Compiled::new(log_type, &self.0)?;
         if let Some(captured) = compiled.captured() {
             // The field that was meant would be indexed as a keyword, and could not be given its type later.
             for name in log_type.fields.keys().filter(|name| !captured.contains(&dotted(name))) {
                 let meant = nearest(name, captured.iter().map(String::as_str));
                 let advice = meant.map(|field| format!("; did you mean `{field}`?")).unwrap_or_default();
-                review.warn(format!("`fields` has `{name}`, which no pattern captures{advice}"));
+                context.warn(format!("`fields` has `{name}`, which no pattern captures{advice}"));
             }
         }
         let change_from =
             |earlier: &LogType| check_change(Compiled::new(earlier, &self.0).ok()?.schema(), compiled.schema()).err();
-        match (review.previous::<LogType>(), LogType::built_in(review.name())) {
+        match (context.previous::<LogType>(), LogType::built_in(context.name())) {
             (Some(previous), _) => change_from(&previous).map_or(Ok(()), Err),
             (None, Some(built_in)) if let Some(problem) = change_from(built_in) => {
-                review.warn(format!("if the built-in log type of this name has been in use, {problem}"));
+                context.warn(format!("if the built-in log type of this name has been in use, {problem}"));
                 Ok(())
             }
             (None, _) => Ok(()),

@@ -1,6 +1,8 @@
 //! Lends a value to the threads that may block.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use crate::workers::logs::backend::blocking;
 
@@ -18,6 +20,6 @@ impl<T: Send + 'static> Blocking<T> {
         F: FnOnce(&mut T) -> R + Send + 'static,
     {
         let value = Arc::clone(&self.0);
-        blocking(move || work(&mut value.lock().unwrap_or_else(PoisonError::into_inner)))
+        blocking(move || work(&mut value.lock()))
     }
 }

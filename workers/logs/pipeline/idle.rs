@@ -1,7 +1,8 @@
 //! Tells when every log task on a node has read to the end, for `--until-idle`.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use parking_lot::{Mutex, MutexGuard};
 
 /// One task's output may be another's input, so a task is idle only if it found nothing *after* the last time that any
 /// task wrote.
@@ -46,7 +47,7 @@ impl IdleWatch {
     }
 
     fn board(&self) -> MutexGuard<'_, Board> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

@@ -26,7 +26,7 @@ use self::dead_letters::{Page, Reason};
 use self::find::{Found, MAX_RESULT_BYTES, Wanted};
 pub(crate) use self::mapping::Mapping;
 use self::query::Query;
-pub(super) use self::setup::{examine, join, of, register, start};
+pub(super) use self::setup::{diagnose, is_embedded, join, of, register, start};
 use super::backend::DatabaseError;
 use super::event::{Batch, DeadLetter, EventId};
 

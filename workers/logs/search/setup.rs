@@ -42,16 +42,21 @@ pub(crate) fn of(node: &Node) -> Arc<dyn Search> {
     Arc::unwrap_or_clone(node.state().expect("the search back end is opened as the node starts"))
 }
 
-pub(crate) async fn examine(settings: &Settings) -> Vec<Finding> {
+/// Whether a node with these settings keeps the index on its own disk.
+pub(crate) fn is_embedded(settings: &Settings) -> bool {
+    settings.get::<OpenSearchSettings>().is_none()
+}
+
+pub(crate) async fn diagnose(settings: &Settings) -> Vec<Finding> {
     const REMEDY: &str = "start that server, or mend urls, the credentials and caFile under [opensearch]";
     let cluster = match settings.get().map(OpenSearchSettings::cluster) {
         None => return Vec::new(),
-        Some(Err(problem)) => return vec![Finding::faulty(problem.to_string(), REMEDY)],
+        Some(Err(problem)) => return vec![Finding::problem(problem.to_string(), REMEDY)],
         Some(Ok(cluster)) => cluster,
     };
     let findings = cluster.client.urls().iter().map(async |url| match cluster.version(url).await {
-        Ok(version) => Finding::sound(format!("{version} answers at {url}")),
-        Err(error) => Finding::faulty(error.to_string(), REMEDY),
+        Ok(version) => Finding::ok(format!("{version} answers at {url}")),
+        Err(error) => Finding::problem(error.to_string(), REMEDY),
     });
     join_all(findings).await
 }

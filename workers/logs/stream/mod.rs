@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use metrics::{counter, describe_counter};
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::setup::{examine, of, register, start};
+pub(super) use self::setup::{diagnose, is_embedded, of, register, start};
 use super::backend::DatabaseError;
 
 /// The largest message that a stream takes. It is RabbitMQ's default limit.

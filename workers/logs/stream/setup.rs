@@ -128,11 +128,16 @@ pub(crate) fn of(node: &Node) -> Arc<dyn Streams> {
     Arc::unwrap_or_clone(node.state().expect("streams are opened as the node starts"))
 }
 
-pub(crate) async fn examine(settings: &Settings) -> Vec<Finding> {
+/// Whether a node with these settings keeps streams on its own disk.
+pub(crate) fn is_embedded(settings: &Settings) -> bool {
+    broker(settings).is_none()
+}
+
+pub(crate) async fn diagnose(settings: &Settings) -> Vec<Finding> {
     let Some(broker) = broker(settings) else { return Vec::new() };
     vec![match broker.connect().await {
-        Ok(_) => Finding::sound(format!("RabbitMQ at {} accepts this node", broker.address())),
-        Err(error) => Finding::faulty(
+        Ok(_) => Finding::ok(format!("RabbitMQ at {} accepts this node", broker.address())),
+        Err(error) => Finding::problem(
             broker.blame(error).to_string(),
             "start that broker, or mend url, user, password and caFile under [rabbitmq]",
         ),

@@ -21,7 +21,7 @@ use super::parse::LogTypes;
 use super::parse::{Boundary, Commands, Compiled};
 use super::pipeline::{Checkpoint, Expect, Flow, FromFiles, FromStream, IdleWatch, Source, describe_metrics};
 use super::stream;
-use crate::{DefinitionId, Error, Failure, Node, Problem, Registry, Review, Term, Worker};
+use crate::{DefinitionId, Error, Failure, Node, Problem, Registry, Term, ValidationContext, Worker};
 
 const GROUPS: [&str; 3] = [Collect::GROUP, Etl::GROUP, Index::GROUP];
 
@@ -91,11 +91,11 @@ impl<T: Table> Worker for Stage<T> {
         ended.inspect_err(|failure| idle.into_iter().for_each(|watch| watch.failed(&task, failure.to_string())))
     }
 
-    fn check(&self, table: &T, review: &Review) -> Result<(), Problem> {
+    fn check(&self, table: &T, context: &ValidationContext) -> Result<(), Problem> {
         let (name, route) = (table.log_type(), table.route()?);
-        let known = LogType::resolve(name, review.definition::<LogTypes>(name)?, || review.names::<LogTypes>());
+        let known = LogType::resolve(name, context.definition::<LogTypes>(name)?, || context.names::<LogTypes>());
         known.map_err(|problem| problem.within("logType"))?;
-        route.check(review)
+        route.check(context)
     }
 
     fn uses(&self, table: &T) -> Vec<DefinitionId> {

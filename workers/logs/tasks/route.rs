@@ -7,7 +7,7 @@ use crate::workers::logs::files::Access;
 use crate::workers::logs::files::Patterns;
 use crate::workers::logs::pipeline::Destination;
 use crate::workers::logs::{search, stream};
-use crate::{Node, Problem, Review, Settings};
+use crate::{Problem, Settings, ValidationContext};
 
 /// A task's table, in the terms that all three groups share.
 pub(crate) struct Route {
@@ -30,16 +30,16 @@ pub(crate) enum Supply {
 }
 
 impl Route {
-    pub fn check(&self, review: &Review) -> Result<(), Problem> {
+    pub fn check(&self, context: &ValidationContext) -> Result<(), Problem> {
         for (key, name) in self.streams() {
             stream::check_name(name).map_err(|why| Problem::new(key, why))?;
         }
         self.check_output()?;
-        let Some(node) = review.node() else { return Ok(()) };
-        if review.runs_here() {
-            self.check_access(&Access::of(node))?;
+        let Some(settings) = context.settings() else { return Ok(()) };
+        if let Some(access) = context.state::<Access>().filter(|_| context.runs_here()) {
+            self.check_access(&access)?;
         }
-        if node.settings().is_embedded() { Ok(()) } else { self.check_placement(node, review) }
+        if settings.is_embedded() { Ok(()) } else { self.check_placement(settings, context) }
     }
 
     /// Each stream, with the key that names it.
@@ -99,37 +99,37 @@ impl Route {
     }
 
     /// Under ZooKeeper, a task can move, and must then find its files, streams and index where it left them.
-    fn check_placement(&self, node: &Node, review: &Review) -> Result<(), Problem> {
-        if review.runs_here() && stream::of(node).is_embedded() {
-            self.check_readers(node.settings())?;
+    fn check_placement(&self, settings: &Settings, context: &ValidationContext) -> Result<(), Problem> {
+        if context.runs_here() && stream::is_embedded(settings) {
+            self.check_readers(settings)?;
         }
-        if review.run_on().len() == 1 {
+        if context.run_on().len() == 1 {
             return Ok(());
         }
-        let embedded = if self.streams().next().is_some() && stream::of(node).is_embedded() {
+        let embedded = if self.streams().next().is_some() && stream::is_embedded(settings) {
             Some(("streams are", "rabbitmq", " for all the tasks of a stream"))
         } else {
-            (matches!(self.to, Destination::Index) && search::of(node).is_embedded()).then_some((
+            (matches!(self.to, Destination::Index) && search::is_embedded(settings)).then_some((
                 "index is",
                 "opensearch",
                 "",
             ))
         };
         if let Some((part, section, scope)) = embedded {
-            let name = node.settings().name();
+            let name = settings.name();
             let message = format!(
                 "node {name}'s {part} on its own disk, out of other nodes' sight; \
                  give the nodes [{section}] settings, or name one node{scope}, as in runOn = [\"{name}\"]"
             );
             // A node that will not run the task cannot know the settings of those that will.
-            if review.runs_here() || review.run_on().is_empty() {
+            if context.runs_here() || context.run_on().is_empty() {
                 return Err(Problem::new("runOn", message));
             }
-            review.warn(message);
+            context.warn(message);
         }
         let uses_files = matches!(self.from, Supply::Files { .. }) || matches!(self.to, Destination::File(_));
-        if uses_files && review.run_on().is_empty() {
-            review.warn("it has no `runOn`, so any node may run it, and they must all see the same files");
+        if uses_files && context.run_on().is_empty() {
+            context.warn("it has no `runOn`, so any node may run it, and they must all see the same files");
         }
         Ok(())
     }

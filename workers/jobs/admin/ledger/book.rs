@@ -9,13 +9,16 @@ use jiff::Timestamp;
 
 use super::{Desk, changes::Write, dispatch::Dispatcher, lanes::Lane};
 use crate::{
-    Problem, shorten,
-    workers::jobs::{
-        admin::calls::{Call, Errand, Event},
-        job::Job,
-        layout::{self, Cursor, to_json},
-        run::{BYTES_KEPT, Run, State},
-        schedule::Schedule,
+    Problem,
+    workers::{
+        jobs::{
+            admin::calls::{Call, Errand, Event},
+            job::Job,
+            layout::{self, Cursor, to_json},
+            run::{BYTES_KEPT, Run, State},
+            schedule::Schedule,
+        },
+        text::shorten,
     },
 };
 

@@ -6,15 +6,15 @@ use jiff::Timestamp;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Desk, book::Book, lanes::Lane};
-use crate::{
-    shorten,
-    workers::jobs::{
+use crate::workers::{
+    jobs::{
         admin::calls::Errand,
         job::{Job, Routing},
         layout::to_json,
         protocol::{BEAN, BlockStrategy, CallError, RunRequest},
         run::{BYTES_KEPT, Run, Shard, State},
     },
+    text::shorten,
 };
 
 const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(500);

@@ -7,12 +7,12 @@ use super::commands::{self, BUILT_IN};
 use super::params::Params;
 use super::setting::Setting;
 use super::{BODY, Commands, Fault, Faults, MESSAGE, Morphline, Reader};
-use crate::nearest;
 use crate::workers::logs::log_type::LogType;
 use crate::workers::logs::parse::grok::Dictionary;
 use crate::workers::logs::parse::record::{Name, Names};
 use crate::workers::logs::parse::reject::Cause;
 use crate::workers::logs::parse::sources::{Sources, beside};
+use crate::workers::text::nearest;
 
 /// Commands call one another, so their number bounds the stack.
 const MAX_COMMANDS: usize = 1000;

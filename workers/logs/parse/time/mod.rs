@@ -81,7 +81,7 @@ pub(super) fn zone(name: &str) -> Result<TimeZone, TimeError> {
     let fixed = Scanner::new(name).whole_offset().map(TimeZone::fixed);
     fixed.or_else(|| TimeZone::get(name).ok()).or_else(|| names::region(name)).ok_or_else(|| {
         let known: Vec<_> = jiff::tz::db().available().map(|name| name.to_string()).collect();
-        let example = crate::nearest(name, known.iter().map(String::as_str)).unwrap_or("Asia/Shanghai");
+        let example = crate::workers::text::nearest(name, known.iter().map(String::as_str)).unwrap_or("Asia/Shanghai");
         TimeError::Zone { name: name.to_owned(), example: example.to_owned() }
     })
 }

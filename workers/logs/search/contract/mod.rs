@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::embedded::Embedded;
 use super::opensearch::{Client, Cluster};
 use super::*;
+use crate::workers::logs::event::Event;
 use crate::workers::logs::log_type::{FieldType, Schema};
 
 /// A back end that no other test writes to.

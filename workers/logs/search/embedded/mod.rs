@@ -9,10 +9,11 @@ mod letters;
 mod segments;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use tantivy::directory::MmapDirectory;
 use tantivy::{Directory, Index, TantivyError};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -70,7 +71,7 @@ impl Embedded {
 
     async fn with_ledger<T: Send + 'static>(&self, work: impl FnOnce(&mut Ledger) -> T + Send + 'static) -> T {
         let ledger = self.ledger.clone();
-        blocking(move || work(&mut ledger.lock().unwrap_or_else(PoisonError::into_inner))).await
+        blocking(move || work(&mut ledger.lock())).await
     }
 }
 

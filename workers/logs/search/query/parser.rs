@@ -10,9 +10,9 @@
 use std::ops::Bound;
 
 use super::{Field, MAX_BYTES, MAX_DEPTH, MAX_TERMS, Query, QueryError};
-use crate::nearest;
 use crate::workers::logs::log_type::{EXTRA, FieldType};
 use crate::workers::logs::search::mapping::{Mapping, RAW};
+use crate::workers::text::nearest;
 
 type Result<T> = std::result::Result<T, QueryError>;
 

@@ -1,0 +1,36 @@
+//! What a node is told and how it answers bad input: settings, the values in them, and validation errors.
+
+mod data_dir;
+mod error;
+pub(crate) mod logging;
+mod name;
+mod period;
+mod placement;
+mod problem;
+mod random;
+pub(crate) mod schema;
+mod secret;
+mod settings;
+mod state;
+mod text;
+
+pub(crate) use self::{
+    data_dir::DataDir,
+    name::check_stored_name,
+    placement::Placement,
+    random::{new_owner_tag, random_hex},
+    settings::{
+        Identity, Layer, LogFormat, SectionType, ZooKeeperSettings, check_worker_count, default_data_dir, host_name,
+    },
+    state::SharedState,
+    text::{did_you_mean, nearest, shorten},
+};
+pub use self::{
+    error::Error,
+    name::check_name,
+    period::Period,
+    problem::Problem,
+    secret::Secret,
+    settings::{Section, Settings},
+    text::{read_text, with_causes},
+};

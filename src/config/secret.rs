@@ -1,0 +1,68 @@
+use std::{borrow::Cow, fmt, path::PathBuf};
+
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::{Deserialize, Deserializer, de::Error};
+use subtle::ConstantTimeEq;
+
+use crate::config::read_text;
+
+/// A password or token in a node's settings: `"text"`, `{ file = "/run/secrets/x" }` or `{ env = "NAME" }`.
+///
+/// It cannot be displayed or serialized, so it does not reach a log or the store by accident.
+#[derive(Clone)]
+pub struct Secret(String);
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, deny_unknown_fields, expecting = r#"expected text in quotes, { file = "PATH" } or { env = "NAME" }"#)]
+enum Source {
+    Text(String),
+    File { file: PathBuf },
+    Environment { env: String },
+}
+
+impl Secret {
+    /// Wraps a value that came from somewhere other than the settings.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    /// The secret itself, to be sent where it belongs.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+
+    /// Compares in constant time.
+    pub fn matches(&self, offered: &str) -> bool {
+        self.0.as_bytes().ct_eq(offered.as_bytes()).into()
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Secret(…)")
+    }
+}
+
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = match Source::deserialize(deserializer)? {
+            Source::Text(text) => text,
+            Source::File { file } => read_text(&file)
+                .map(|text| text.trim_end_matches('\n').to_owned())
+                .map_err(|error| D::Error::custom(format!("cannot read {}: {error}", file.display())))?,
+            Source::Environment { env } => std::env::var(&env)
+                .map_err(|_| D::Error::custom(format!("the environment variable {env} is not set to text")))?,
+        };
+        if text.is_empty() { Err(D::Error::custom("a secret cannot be empty")) } else { Ok(Self(text)) }
+    }
+}
+
+impl JsonSchema for Secret {
+    fn schema_name() -> Cow<'static, str> {
+        "Secret".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        Source::json_schema(generator)
+    }
+}

@@ -1,0 +1,162 @@
+//! Calls to a node's API.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::Args;
+use reqwest::{Certificate, Method, RequestBuilder, StatusCode};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use url::Url;
+
+use crate::config::{DataDir, Error, Secret, default_data_dir, read_text, with_causes};
+
+const DEFAULT_URL: &str = "http://127.0.0.1:7480";
+
+/// The flags of a command that needs a node. Flatten them into its own.
+#[derive(Args, Clone, Debug)]
+#[group(skip)]
+pub struct Connection {
+    /// The node to ask; any one answers for the cluster. Its token is read from HOTSEAT_TOKEN [default: the local node]
+    #[arg(long, global = true, env = "HOTSEAT_NODE", value_name = "URL", help_heading = "Node")]
+    node: Option<String>,
+    /// The data directory of a local node, which holds its address and token
+    #[arg(long, global = true, env = "HOTSEAT_DATA_DIR", value_name = "DIR", help_heading = "Node")]
+    data_dir: Option<PathBuf>,
+    /// A PEM file with the authority that signed the node's certificate
+    #[arg(long, global = true, env = "HOTSEAT_CA", value_name = "FILE", help_heading = "Node")]
+    ca: Option<PathBuf>,
+}
+
+impl Connection {
+    /// Finds the node and its token. It makes no call yet.
+    pub fn client(&self) -> Result<Client, Error> {
+        let (local_url, local_token) = DataDir::contact(&self.data_dir.clone().unwrap_or_else(default_data_dir));
+        let url = parse_url(self.node.as_deref().or(local_url.as_deref()).unwrap_or(DEFAULT_URL))?;
+        // A token found on disk goes only to the node that left it there.
+        let local_token = local_token
+            .filter(|_| local_url.is_some_and(|local| parse_url(&local).is_ok_and(|local| is_same_node(&local, &url))));
+        let token = std::env::var("HOTSEAT_TOKEN").ok().filter(|token| !token.is_empty()).map(Secret::new);
+
+        let mut http = reqwest::Client::builder().no_proxy().connect_timeout(Duration::from_secs(5));
+        if let Some(ca) = &self.ca {
+            let bad = |cause: String| Error::usage(format!("--ca {}: {cause}", ca.display()));
+            let pem = read_text(ca).map_err(|error| bad(error.to_string()))?;
+            http = http.tls_certs_only(
+                Certificate::from_pem_bundle(pem.as_bytes()).map_err(|error| bad(with_causes(&error)))?,
+            );
+        } else if url.scheme() == "http" {
+            // Spares every command the loading of the system's certificates.
+            http = http.tls_certs_only([]);
+        }
+        Ok(Client { http: http.timeout(Duration::from_mins(10)).build()?, url, token: token.or(local_token) })
+    }
+}
+
+fn parse_url(text: &str) -> Result<Url, Error> {
+    let url = Url::parse(&if text.contains("://") { text.to_owned() } else { format!("http://{text}") });
+    url.ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
+        .ok_or_else(|| Error::usage(format!("`{text}` is not a node's URL; write it like {DEFAULT_URL}")))
+}
+
+fn is_same_node(local: &Url, url: &Url) -> bool {
+    let is_loopback = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+    local.port_or_known_default() == url.port_or_known_default() && (is_loopback || local.host() == url.host())
+}
+
+/// Makes calls to one node. A path is given as its parts below `/api`, which are escaped.
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::Client,
+    url: Url,
+    token: Option<Secret>,
+}
+
+/// A call that has not been sent yet.
+#[must_use]
+pub struct Call<'a> {
+    client: &'a Client,
+    request: RequestBuilder,
+}
+
+impl Client {
+    /// A `GET`.
+    pub fn get(&self, path: &[&str]) -> Call<'_> {
+        self.call(Method::GET, path)
+    }
+
+    /// A `POST`.
+    pub fn post(&self, path: &[&str]) -> Call<'_> {
+        self.call(Method::POST, path)
+    }
+
+    /// A `PUT`.
+    pub fn put(&self, path: &[&str]) -> Call<'_> {
+        self.call(Method::PUT, path)
+    }
+
+    /// A `DELETE`.
+    pub fn delete(&self, path: &[&str]) -> Call<'_> {
+        self.call(Method::DELETE, path)
+    }
+
+    fn call(&self, method: Method, path: &[&str]) -> Call<'_> {
+        let mut url = self.url.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().push("api").extend(path);
+        }
+        let request = self.http.request(method, url);
+        let request = match &self.token {
+            Some(token) => request.bearer_auth(token.expose()),
+            None => request,
+        };
+        Call { client: self, request }
+    }
+}
+
+impl Call<'_> {
+    /// Adds query parameters, from a struct or a list of pairs.
+    pub fn query(self, parameters: &impl Serialize) -> Self {
+        Self { request: self.request.query(parameters), ..self }
+    }
+
+    /// Sets the body.
+    pub fn json(self, body: &impl Serialize) -> Self {
+        Self { request: self.request.json(body), ..self }
+    }
+
+    /// Sends the call and reads its JSON reply. A refusal becomes an error with the node's own words.
+    pub async fn send<T: DeserializeOwned>(self) -> Result<T, Error> {
+        #[derive(Deserialize)]
+        struct Refusal {
+            error: String,
+        }
+
+        let node = self.client.url.origin().ascii_serialization();
+        let unreachable = |error: reqwest::Error| {
+            let cause = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
+            let cause = cause.map(ToString::to_string).unwrap_or_default();
+            Error::failed(format!(
+                "no answer from a node at {node}: {cause}; start one with `run`, or name one with --node"
+            ))
+        };
+        let response = self.request.send().await.map_err(unreachable)?;
+        let (status, body) = (response.status(), response.text().await.map_err(unreachable)?);
+        if status.is_success() {
+            let unexpected = |error| Error::failed(format!("{node} does not answer as a hotseat node would: {error}"));
+            return serde_json::from_str(if body.is_empty() { "null" } else { &body }).map_err(unexpected);
+        }
+        let refusal = serde_json::from_str(&body).map(|Refusal { error }| error);
+        let message =
+            refusal.unwrap_or_else(|_| format!("{node} answered {status}: {}", crate::config::shorten(&body, 300)));
+        Err(match status {
+            StatusCode::UNAUTHORIZED => Error::usage(format!(
+                "{node}: {message}; set HOTSEAT_TOKEN or, if the node made its own token, name its --data-dir"
+            )),
+            StatusCode::BAD_REQUEST
+            | StatusCode::NOT_FOUND
+            | StatusCode::PAYLOAD_TOO_LARGE
+            | StatusCode::UNPROCESSABLE_ENTITY => Error::usage(message),
+            _ => Error::failed(message),
+        })
+    }
+}

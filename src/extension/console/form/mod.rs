@@ -1,0 +1,127 @@
+//! Forms that are made from a JSON schema.
+
+mod controls;
+mod entries;
+mod field;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+
+use axum::extract::{FromRequest, Request, rejection::FormRejection};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub(super) use self::field::words;
+use self::{entries::Entries, field::Field};
+use crate::{
+    config::{Problem, schema},
+    extension::console::Pages,
+    runtime::Node,
+};
+
+/// The body of a form that was sent, as an axum extractor.
+pub struct Posted(Entries);
+
+impl Posted {
+    /// The text of one control. Names that begin with `@` never clash with those of a [`Form`].
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name)
+    }
+}
+
+impl<S: Send + Sync> FromRequest<S> for Posted {
+    type Rejection = FormRejection;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, FormRejection> {
+        let axum::Form(entries) = axum::Form::<Vec<(String, String)>>::from_request(request, state).await?;
+        Ok(Self(entries.into_iter().collect()))
+    }
+}
+
+/// The controls for a type, what is typed in them, and what is wrong with it. Render it inside a `form` element.
+#[must_use]
+pub struct Form {
+    root: Field,
+    entries: Entries,
+    problems: Vec<Problem>,
+    featured: Vec<String>,
+    /// By key.
+    suggestions: HashMap<String, Vec<String>>,
+}
+
+impl Form {
+    /// A blank form for a `T`. Doc comments become hints.
+    pub fn of<T: JsonSchema>(node: &Node) -> Self {
+        Self::from_schema(&schema::of::<T>()).suggesting(node)
+    }
+
+    /// Fills the form with values to start from.
+    pub fn starting_from(mut self, table: &Value) -> Self {
+        self.show(table);
+        self
+    }
+
+    /// Fills the form with what was sent, word for word.
+    pub fn with(self, posted: &Posted) -> Self {
+        Self { entries: posted.0.clone(), ..self }
+    }
+
+    /// Keeps these fields, named by their dotted paths, in sight even while they are optional and empty.
+    pub fn featuring(mut self, paths: &[&str]) -> Self {
+        self.featured.extend(paths.iter().map(ToString::to_string));
+        self
+    }
+
+    /// What the form holds, or `None` after marking the fields at fault.
+    pub fn read<T: DeserializeOwned>(&mut self) -> Option<T> {
+        let value = self.value().and_then(|value| schema::parse(value).map_err(|problem| vec![problem]));
+        value.map_err(|problems| self.problems = problems).ok()
+    }
+
+    /// Shows a problem beside the field that its key names, or else above the form.
+    pub fn reject(&mut self, problem: Problem) {
+        self.problems.push(problem);
+    }
+
+    pub(crate) fn from_schema(schema: &Value) -> Self {
+        let root = Field::root(schema);
+        let entries = root.write(&Value::Null).into_iter().collect();
+        Self { root, entries, problems: Vec::new(), featured: Vec::new(), suggestions: HashMap::new() }
+    }
+
+    pub(crate) fn suggesting(mut self, node: &Node) -> Self {
+        let pages = Pages::of(node);
+let offered = pages.suggestions.iter();
+        self.suggestions = offered.map(|(key, values)| ((*key).to_owned(), values(node))).collect();
+        self
+    }
+
+    pub(super) fn without(mut self, key: &str) -> Self {
+        if let field::Shape::Table(fields) = &mut self.root.shape {
+            fields.retain(|field| field.key != key);
+        }
+        self
+    }
+
+    /// Fills the form with a table, and tells whether sending it back would give the same one.
+    pub(super) fn show(&mut self, table: &Value) -> bool {
+        self.entries = self.root.write(table).into_iter().collect();
+        self.root.agrees(&self.draft(), table)
+    }
+
+    pub(super) fn value(&self) -> Result<Value, Vec<Problem>> {
+        let mut problems = Vec::new();
+        self.root.read(&self.entries, &mut problems).filter(|_| problems.is_empty()).ok_or(problems)
+    }
+
+    /// The table, less the fields that are at fault.
+    pub(super) fn draft(&self) -> Value {
+        self.root.read(&self.entries, &mut Vec::new()).unwrap_or_default()
+    }
+
+    pub(super) fn problems(&self) -> &[Problem] {
+        &self.problems
+    }
+}

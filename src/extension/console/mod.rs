@@ -1,0 +1,108 @@
+//! How extensions add pages to the web console.
+//!
+//! A page is an axum handler that returns a [`Page`], or an [`ApiError`](crate::ApiError), which is shown as one. The
+//! console signs people in, refuses cross-site requests and draws the frame.
+//!
+//! ```
+//! use hotseat::{Registry, axum::{Router, routing::get}, console::Page};
+//! use maud::html;
+//!
+//! fn register(registry: &mut Registry) {
+//!     let page = async || Page::new("Queues", html! { section.card { "Nothing is waiting." } });
+//!     registry.console().link("Shop", "Queues", "/queues").routes(Router::new().route("/queues", get(page)));
+//! }
+//! ```
+
+mod editor;
+mod form;
+pub(crate) mod page;
+pub(crate) mod widgets;
+
+use std::{collections::HashMap, sync::Arc};
+
+use axum::Router;
+
+pub use self::{
+    editor::Editor,
+    form::{Form, Posted},
+    page::{Page, done},
+    widgets::{Button, Tone, ago, badge, count, empty, manage, notice, path_with, prose},
+};
+use crate::{catalog::DefinitionId, runtime::Node};
+
+type Suggest = fn(&Node) -> Vec<String>;
+
+/// What extensions add to the console.
+#[derive(Clone, Default)]
+pub struct Pages {
+    pub(crate) links: Vec<Link>,
+    pub(crate) shortcuts: Vec<(&'static str, &'static str)>,
+    pub(crate) routes: Router<Node>,
+    pub(crate) read_only_routes: Router<Node>,
+    pub(crate) suggestions: HashMap<&'static str, Suggest>,
+    pub(crate) styles: String,
+}
+
+#[derive(Clone)]
+pub(crate) struct Link {
+    pub(crate) section: &'static str,
+    pub(crate) title: &'static str,
+    pub(crate) path: &'static str,
+}
+
+impl Pages {
+    /// The pages of the console that `node` serves.
+    pub(crate) fn of(node: &Node) -> Arc<Self> {
+        node.state().unwrap_or_default()
+    }
+
+    /// Adds a link to the navigation, under the heading `section`.
+    ///
+    /// A link to `/DIRECTORY` also says that each definition of that [`Kind`](crate::Kind) has a page of its own, at
+    /// `/DIRECTORY/NAME`. Other kinds get a plain form.
+    pub fn link(&mut self, section: &'static str, title: &'static str, path: &'static str) -> &mut Self {
+        self.links.push(Link { section, title, path });
+        self
+    }
+
+    /// Adds a button to the overview, for a common way to begin.
+    pub fn shortcut(&mut self, title: &'static str, path: &'static str) -> &mut Self {
+        self.shortcuts.push((title, path));
+        self
+    }
+
+    /// Adds pages. The read-only token is good for `GET` alone.
+    pub fn routes(&mut self, routes: Router<Node>) -> &mut Self {
+        self.routes = std::mem::take(&mut self.routes).merge(routes);
+        self
+    }
+
+    /// Adds routes that change nothing, so that the read-only token may `POST` to them too.
+    pub fn read_only_routes(&mut self, routes: Router<Node>) -> &mut Self {
+        self.read_only_routes = std::mem::take(&mut self.read_only_routes).merge(routes);
+        self
+    }
+
+    /// Has every form offer `values` for a text field whose key is `key`.
+    pub fn suggest(&mut self, key: &'static str, values: fn(&Node) -> Vec<String>) -> &mut Self {
+        self.suggestions.insert(key, values);
+        self
+    }
+
+    /// Adds rules to the stylesheet. The content security policy allows no style within a page.
+    pub fn style(&mut self, css: &str) -> &mut Self {
+        self.styles += css;
+        self
+    }
+
+    /// The page that lists a directory's definitions, if it has one.
+    pub(crate) fn listing(&self, directory: &str) -> Option<&Link> {
+        self.links.iter().find(|link| link.path.strip_prefix('/') == Some(directory))
+    }
+
+    /// The page of one definition.
+    pub(crate) fn home(&self, id: &DefinitionId) -> String {
+        let has_its_own = id.group().is_some() || self.listing(&id.directory).is_some();
+        widgets::path_to(if has_its_own { "" } else { "/edit" }, id)
+    }
+}

@@ -1,0 +1,148 @@
+use std::{collections::HashSet, path::Path, sync::Arc};
+
+use axum::Router;
+use clap::{ArgMatches, Args, Command, Parser};
+use futures_util::{FutureExt, future::LocalBoxFuture};
+
+use crate::{
+    catalog::{DefinitionType, DefinitionTypes, Kind},
+    config::{Error, Section, SectionType, check_name},
+    extension::{Extension, cli::Cli, console::Pages},
+    runtime::{Node, Worker, WorkerType},
+};
+
+pub(crate) type Handler = Box<dyn Fn(&ArgMatches, Cli) -> LocalBoxFuture<'static, Result<(), Error>> + Send + Sync>;
+type Checker = Box<dyn Fn(&Path) -> Result<String, Error> + Send + Sync>;
+pub(crate) type Gauges = Arc<dyn Fn(&Node) + Send + Sync>;
+
+/// What extensions bring to an [`App`](crate::App). Taking a name twice fails at start-up.
+pub struct Registry {
+    pub(crate) definition_types: DefinitionTypes,
+    pub(crate) workers: Vec<WorkerType>,
+    pub(crate) sections: Vec<SectionType>,
+    pub(crate) flags: Vec<fn(Command) -> Command>,
+    pub(crate) commands: Vec<(Command, Handler)>,
+    pub(crate) checker: Option<Checker>,
+    pub(crate) gauges: Vec<Gauges>,
+    pub(crate) api: Router<Node>,
+    pub(crate) open: Router<Node>,
+    pub(crate) pages: Pages,
+    /// The text of each file of built-in templates.
+    pub(crate) templates: Vec<String>,
+    pub(crate) extensions: Vec<Box<dyn Extension>>,
+    pub(crate) mistakes: Vec<String>,
+    taken: HashSet<String>,
+}
+
+impl Registry {
+    pub(crate) fn new() -> Self {
+        let own_directories = ["tasks", "seats", "checkpoints", "history", "nodes", "publications"];
+        let own_sections = ["worker", "balance", "zookeeper", "api", "log"];
+        let directories = own_directories.map(|name| format!("definition kind `{name}`"));
+        Self {
+            definition_types: DefinitionTypes::default(),
+            workers: Vec::new(),
+            sections: Vec::new(),
+            flags: Vec::new(),
+            commands: Vec::new(),
+            checker: None,
+            gauges: Vec::new(),
+            api: Router::new(),
+            open: Router::new(),
+            pages: Pages::default(),
+            templates: Vec::new(),
+            extensions: Vec::new(),
+            mistakes: Vec::new(),
+            taken: directories.into_iter().chain(own_sections.map(|name| format!("settings table `{name}`"))).collect(),
+        }
+    }
+
+    /// Adds a worker type, and so a group.
+    pub fn worker<W: Worker>(&mut self, worker: W) -> &mut Self {
+        self.take("group", W::GROUP);
+        let worker = WorkerType::new(worker);
+        self.definition_types.add(worker.definition_type.clone());
+        self.workers.push(worker);
+        self
+    }
+
+    /// Adds a kind of definition.
+    pub fn kind<K: Kind>(&mut self, kind: K) -> &mut Self {
+        self.take("definition kind", K::DIRECTORY);
+        self.definition_types.add(Arc::new(DefinitionType::of_kind(kind)));
+        self
+    }
+
+    /// Adds built-in templates, from the text of a definitions file that holds only `[templates.NAME]` tables.
+    pub fn templates(&mut self, definitions: &str) -> &mut Self {
+        self.templates.push(definitions.to_owned());
+        self
+    }
+
+    /// Adds a table of settings.
+    pub fn settings<S: Section>(&mut self) -> &mut Self {
+        self.take("settings table", S::KEY);
+        self.sections.push(SectionType::of::<S>());
+        self
+    }
+
+    /// Adds flags to `run` and `supervise`. A node reads them with [`Node::flags`].
+    pub fn flags<A: Args>(&mut self) -> &mut Self {
+        self.flags.push(A::augment_args);
+        self
+    }
+
+    /// Adds a subcommand, named by `A`'s `#[command(name = "…")]`. It runs on a single-threaded runtime.
+    pub fn command<A: Parser, F: Future<Output = Result<(), Error>> + 'static>(
+        &mut self,
+        run: impl Fn(A, Cli) -> F + Send + Sync + 'static,
+    ) -> &mut Self {
+        let command = A::command();
+        self.take("command", command.get_name());
+        let handler: Handler = Box::new(move |matches, cli| match A::from_arg_matches(matches) {
+            Ok(arguments) => run(arguments, cli).boxed_local(),
+            Err(error) => std::future::ready(Err(Error::usage(error))).boxed_local(),
+        });
+        self.commands.push((command, handler));
+        self
+    }
+
+    /// Has `hotseat check` call `check` for a file that is neither TOML nor JSON. It returns a line to print.
+    pub fn checker(&mut self, check: impl Fn(&Path) -> Result<String, Error> + Send + Sync + 'static) -> &mut Self {
+        self.take("checker of", "files");
+        self.checker = Some(Box::new(check));
+        self
+    }
+
+    /// Has every scrape call `set`, which sets gauges through the `metrics` macros. They last for that scrape only,
+    /// so the series of something that is gone disappear with it.
+    pub fn gauges(&mut self, set: impl Fn(&Node) + Send + Sync + 'static) -> &mut Self {
+        self.gauges.push(Arc::new(set));
+        self
+    }
+
+    /// Adds routes below `/api`, which need the token. The read-only token is good for `GET` alone.
+    pub fn api(&mut self, routes: Router<Node>) -> &mut Self {
+        self.api = std::mem::take(&mut self.api).merge(routes);
+        self
+    }
+
+    /// Adds routes that need no token, and so must guard themselves.
+    pub fn open(&mut self, routes: Router<Node>) -> &mut Self {
+        self.open = std::mem::take(&mut self.open).merge(routes);
+        self
+    }
+
+    /// The console, to add pages to.
+    pub fn console(&mut self) -> &mut Pages {
+        &mut self.pages
+    }
+
+    pub(crate) fn take(&mut self, what: &str, name: &str) {
+        if let Err(problem) = check_name(name) {
+            self.mistakes.push(format!("the {what} {problem}"));
+        } else if !self.taken.insert(format!("{what} `{name}`")) {
+            self.mistakes.push(format!("the {what} `{name}` is registered twice"));
+        }
+    }
+}

@@ -1,0 +1,76 @@
+use std::{sync::Arc, time::Instant};
+
+use clap::{ArgMatches, FromArgMatches};
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::config::{Error, Settings};
+
+/// The parent process under `hotseat supervise`, as an extension sees it.
+#[derive(Clone)]
+pub struct Supervisor {
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) flags: Arc<ArgMatches>,
+    pub(crate) child: watch::Receiver<Option<ChildStatus>>,
+    pub(crate) orders: mpsc::Sender<(Order, oneshot::Sender<()>)>,
+}
+
+/// The node that a supervisor is running.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ChildStatus {
+    /// Its process id.
+    pub pid: u32,
+    /// Its [owner tag](crate::Node::owner).
+    pub owner: String,
+    /// When it was started.
+    pub since: Instant,
+    /// Whether it has reached the store and started its workers.
+    pub ready: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Order {
+    Start,
+    Stop,
+    Restart,
+}
+
+impl Supervisor {
+    /// The node's settings, as they were when the supervisor started.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// The flags that were [registered](crate::Registry::flags) as `A`.
+    pub fn flags<A: FromArgMatches>(&self) -> Result<A, Error> {
+        A::from_arg_matches(&self.flags).map_err(Error::usage)
+    }
+
+    /// The running node. `None` while it is stopped, or between a crash and its restart.
+    pub fn child(&self) -> Option<ChildStatus> {
+        self.child.borrow().clone()
+    }
+
+    /// Starts the node unless it is running, so it never races the supervisor's own restart.
+    pub async fn start(&self) {
+        self.order(Order::Start).await;
+    }
+
+    /// Stops the node, by force if it does not stop in order, and leaves it stopped.
+    pub async fn stop(&self) {
+        self.order(Order::Stop).await;
+    }
+
+    /// Stops the node, by force if it does not stop in order, and starts a new one.
+    pub async fn restart(&self) {
+        self.order(Order::Restart).await;
+    }
+
+    async fn order(&self, order: Order) {
+        let (done, carried_out) = oneshot::channel();
+        // Both fail only when the supervisor is exiting.
+        if self.orders.send((order, done)).await.is_ok() {
+            let _ = carried_out.await;
+        }
+    }
+}

@@ -1,0 +1,224 @@
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use clap::{ArgMatches, FromArgMatches};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use super::WorkerType;
+use crate::{
+    catalog::{Bundle, Catalog, DefinitionTypes},
+    config::{Error, Secret, Settings, SharedState, host_name},
+    election::{NODES, ProcessInfo},
+    runtime::{Group, status::StatusPoller},
+    store::{Mirror, Store},
+};
+
+/// Everything that is decided before a node starts.
+pub(crate) struct Launch {
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) flags: ArgMatches,
+    pub(crate) definitions: Bundle,
+    /// Names `definitions` in messages. `None` if they are not to be stored.
+    pub(crate) to_apply: Option<PathBuf>,
+    pub(crate) owner: String,
+    pub(crate) supervised: bool,
+    pub(crate) url: String,
+    pub(crate) token: Secret,
+    /// How long the node must have been up before it is handed work.
+    pub(crate) settle_after: Duration,
+}
+
+/// One running hotseat process, as workers, routes and extensions see it. Clones are cheap and share everything.
+#[derive(Clone)]
+pub struct Node(Arc<Shared>);
+
+struct Shared {
+    launch: Launch,
+    process: ProcessInfo,
+    store: Store,
+    catalog: Catalog,
+    peers: Mirror,
+    groups: Vec<Arc<Group>>,
+    status_poller: StatusPoller,
+    state: SharedState,
+    service: Handle,
+    joined: AtomicBool,
+    stopping: CancellationToken,
+    stopped: CancellationToken,
+    failure: Mutex<Option<Error>>,
+}
+
+impl Node {
+    pub(crate) fn new(launch: Launch, store: Store, workers: &[WorkerType], types: DefinitionTypes) -> Self {
+        let settings = &launch.settings;
+        let groups = workers.iter().filter(|kind| settings.runs(kind.group) && (kind.runs_on)(settings));
+        let groups: Vec<_> = groups.map(|kind| Arc::new(Group::new(kind, settings))).collect();
+        let state = SharedState::default();
+        let group_names = groups.iter().map(|group| group.name).collect();
+        Self(Arc::new(Shared {
+            process: ProcessInfo {
+                node: settings.name().to_owned(),
+                host: host_name(),
+                pid: std::process::id(),
+                address: launch.url.clone(),
+            },
+            catalog: Catalog::new(store.clone(), types, settings.clone(), state.clone(), group_names),
+            peers: store.mirror(NODES),
+            groups,
+            status_poller: StatusPoller::default(),
+            state,
+            service: Handle::current(),
+            joined: AtomicBool::new(false),
+            stopping: CancellationToken::new(),
+            stopped: CancellationToken::new(),
+            failure: Mutex::new(None),
+            launch,
+            store,
+        }))
+    }
+
+    /// The node's name, which `runOn` refers to.
+    pub fn name(&self) -> &str {
+        self.settings().name()
+    }
+
+    /// The machine's name.
+    pub fn host(&self) -> &str {
+        &self.0.process.host
+    }
+
+    /// Where others reach the node's API, with no slash at the end.
+    pub fn url(&self) -> &str {
+        &self.0.process.address
+    }
+
+    /// A tag that is unique to this start of this process. Its seats are named by it.
+    pub fn owner(&self) -> &str {
+        &self.0.launch.owner
+    }
+
+    /// Whether the node is the child of `hotseat supervise`.
+    pub fn is_supervised(&self) -> bool {
+        self.0.launch.supervised
+    }
+
+    /// The node's own settings.
+    pub fn settings(&self) -> &Settings {
+        &self.0.launch.settings
+    }
+
+    /// Whether this node takes seats in `group`: its settings allow it, and its worker type [can](crate::Worker::runs_on).
+    pub fn runs(&self, group: &str) -> bool {
+        self.groups().iter().any(|own| own.name == group)
+    }
+
+    /// The flags that were [registered](crate::Registry::flags) as `A`.
+    pub fn flags<A: FromArgMatches>(&self) -> Result<A, Error> {
+        A::from_arg_matches(&self.0.launch.flags).map_err(Error::usage)
+    }
+
+    /// The definitions named on the node's command line, even if this is a restart that did not store them again.
+    pub fn applied(&self) -> &Bundle {
+        &self.0.launch.definitions
+    }
+
+    /// The store.
+    pub fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    /// The cluster's definitions.
+    pub fn catalog(&self) -> &Catalog {
+        &self.0.catalog
+    }
+
+    /// Keeps a value for [`Node::state`]: one of each type.
+    pub fn provide<T: Send + Sync + 'static>(&self, value: T) {
+        self.0.state.insert(value);
+    }
+
+    /// The value of type `T` that an extension has [provided](Node::provide).
+    pub fn state<T: Send + Sync + 'static>(&self) -> Option<Arc<T>> {
+        self.0.state.get()
+    }
+
+    /// Runs `work` beside the API until the node has stopped. It is not elected: every node runs its own.
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.0.service.spawn(self.0.stopped.clone().run_until_cancelled_owned(work));
+    }
+
+    /// Begins an orderly stop, with exit status 0.
+    pub fn stop(&self) {
+        self.0.stopping.cancel();
+    }
+
+    /// Begins an orderly stop that ends in `error`.
+    pub fn fail(&self, error: Error) {
+        self.0.failure.lock().get_or_insert(error);
+        self.stop();
+    }
+
+    /// Resolves when the node begins to stop.
+    pub async fn stopping(&self) {
+        self.0.stopping.cancelled().await;
+    }
+
+    /// Why the node cannot take work, if it cannot.
+    pub(crate) fn unready(&self) -> Option<String> {
+        if self.0.stopping.is_cancelled() {
+            Some("stopping".to_owned())
+        } else if !self.store().is_connected() {
+            Some(format!("cannot reach {}", self.store().address()))
+        } else {
+            (!self.0.joined.load(Ordering::Acquire)).then(|| "starting".to_owned())
+        }
+    }
+
+    pub(crate) fn token(&self) -> &Secret {
+        &self.0.launch.token
+    }
+
+    pub(crate) fn process(&self) -> &ProcessInfo {
+        &self.0.process
+    }
+
+    pub(crate) fn peers(&self) -> &Mirror {
+        &self.0.peers
+    }
+
+    /// The groups that this node runs.
+    pub(crate) fn groups(&self) -> &[Arc<Group>] {
+        &self.0.groups
+    }
+
+    pub(crate) fn status_poller(&self) -> &StatusPoller {
+        &self.0.status_poller
+    }
+
+    pub(crate) fn launch(&self) -> &Launch {
+        &self.0.launch
+    }
+
+    pub(crate) fn mark_joined(&self) {
+        self.0.joined.store(true, Ordering::Release);
+    }
+
+    pub(crate) fn take_failure(&self) -> Option<Error> {
+        self.0.failure.lock().take()
+    }
+
+    /// Ends everything that was spawned, and lets go of whatever may hold a clone of the node.
+    pub(crate) fn shut_down(&self) {
+        self.0.stopped.cancel();
+        self.groups().iter().for_each(|group| group.shut_down());
+        self.0.state.clear();
+    }
+}

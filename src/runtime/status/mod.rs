@@ -1,0 +1,73 @@
+//! What the cluster is doing, read from the store so that any node can answer, and the operations that change it.
+
+mod control;
+mod poller;
+mod task;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+pub use self::task::{ActiveTerm, Role, TaskState, TaskStatus, WorkerStatus};
+pub(crate) use self::{
+    control::{Action, Drain},
+    poller::StatusPoller,
+    task::TaskDetail,
+};
+use crate::{
+    catalog::DefinitionId,
+    election::{NODES, Peer, TASKS, TaskId, tasks_under},
+    runtime::Node,
+    store::{PIPELINE, Session, StoreError},
+};
+
+impl TaskId {
+    pub(crate) fn definition(&self) -> DefinitionId {
+        DefinitionId::task(self.group(), self.name())
+    }
+}
+
+/// A live node.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct NodeStatus {
+    pub(crate) owner: String,
+    #[serde(flatten)]
+    pub(crate) peer: Peer,
+}
+
+impl Node {
+    /// Every task of the cluster, by group and name.
+    pub async fn tasks(&self) -> Result<Vec<TaskStatus>, StoreError> {
+        let session = self.store().session().await?;
+        session.sync().await?;
+        self.statuses(&session, tasks_under(&session, TASKS).await?.into_iter().collect()).await
+    }
+
+    /// One task, if it exists.
+    pub async fn task(&self, group: &str, name: &str) -> Result<Option<TaskStatus>, StoreError> {
+        Ok(self.task_detail(&TaskId::new(group, name)).await?.map(|detail| detail.status))
+    }
+
+    pub(crate) async fn task_detail(&self, task: &TaskId) -> Result<Option<TaskDetail>, StoreError> {
+        let session = self.store().session().await?;
+        // Requests are answered in order, so the reads need not wait for the sync's reply.
+        Ok(tokio::try_join!(biased; session.sync(), TaskDetail::read(self, &session, task))?.1)
+    }
+
+    /// The given tasks, less those that no longer exist.
+    pub(crate) async fn statuses(&self, session: &Session, tasks: Vec<TaskId>) -> Result<Vec<TaskStatus>, StoreError> {
+        let read = async |task: TaskId| {
+            Ok::<_, StoreError>(TaskDetail::read(self, session, &task).await?.map(|detail| detail.status))
+        };
+        let reads = stream::iter(tasks).map(read).buffered(PIPELINE);
+        Ok(reads.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+    }
+
+    pub(crate) async fn nodes(&self) -> Result<Vec<NodeStatus>, StoreError> {
+        self.store().sync().await?;
+        let entries = self.store().list(NODES).await?.into_iter();
+        let mut nodes: Vec<_> =
+            entries.filter_map(|(owner, entry)| Some(NodeStatus { owner, peer: entry.json().ok()? })).collect();
+        nodes.sort_by(|a, b| a.peer.process.node.cmp(&b.peer.process.node));
+        Ok(nodes)
+    }
+}

@@ -1,0 +1,186 @@
+use std::{
+    ops::Deref,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use metrics::counter;
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    catalog::{DefinitionId, Kind},
+    config::Problem,
+    election::{CommitError, Fence, Report, TaskId},
+    runtime::Node,
+    store::{Entry, Op},
+};
+
+const LARGEST_CHECKPOINT: usize = 512 << 10;
+
+/// One unbroken run of a task's active worker. It also has every method of [`TermHandle`].
+pub struct Term<C> {
+    checkpoint: C,
+    handle: TermHandle,
+}
+
+/// The part of a [`Term`] that can be cloned and handed to other tasks and threads.
+#[derive(Clone)]
+pub struct TermHandle(pub(crate) Arc<TermState>);
+
+/// What a term's worker and the runtime share.
+pub(crate) struct TermState {
+    pub(crate) node: Node,
+    pub(crate) task: TaskId,
+    pub(crate) fence: Fence,
+    /// The definitions that the task uses, as they were when the term began.
+    pub(crate) used: Vec<(DefinitionId, Option<Arc<Entry>>)>,
+    pub(crate) stop: CancellationToken,
+    /// Set when the worker is dropped, for whatever it left running.
+    pub(crate) over: AtomicBool,
+    pub(crate) report: Mutex<Option<Report>>,
+    /// Whether the store has yet to see `report`.
+    pub(crate) report_is_new: AtomicBool,
+    pub(crate) reported: Notify,
+}
+
+impl<C> Term<C> {
+    pub(crate) fn new(checkpoint: C, handle: TermHandle) -> Self {
+        Self { checkpoint, handle }
+    }
+
+    /// The last commit, by this term or an earlier one.
+    pub fn checkpoint(&self) -> &C {
+        &self.checkpoint
+    }
+
+    /// A handle for other tasks and threads.
+    pub fn handle(&self) -> TermHandle {
+        self.handle.clone()
+    }
+}
+
+impl<C: Serialize> Term<C> {
+    /// Stores a checkpoint durably. It waits out a lost connection, and is refused once another term has begun.
+    ///
+    /// If this future is dropped, the commit may still happen.
+    pub async fn commit(&mut self, checkpoint: C) -> Result<(), CommitError> {
+        self.commit_with(checkpoint, Vec::new()).await
+    }
+
+    /// Stores a checkpoint and applies `ops` in the same fenced transaction: all of it exactly once, or none of it.
+    pub async fn commit_with(&mut self, checkpoint: C, ops: Vec<Op>) -> Result<(), CommitError> {
+        let json =
+            serde_json::value::to_raw_value(&checkpoint).map_err(|error| CommitError::Checkpoint(error.to_string()))?;
+        if json.get().len() > LARGEST_CHECKPOINT {
+            let size = json.get().len();
+            return Err(CommitError::Checkpoint(format!("{size} bytes is over the limit of {LARGEST_CHECKPOINT}")));
+        }
+        if !self.is_held() {
+            return Err(CommitError::Ended);
+        }
+        // On the coordination threads it runs to its end, whatever becomes of the worker.
+        let state = self.handle.0.clone();
+        let write = self.node().store().threads().spawn(async move {
+            let edit = |record: &mut crate::election::Record| {
+                (record.checkpoint, record.error) = (Some(json), None);
+                state.copy_report_to(&mut record.report);
+            };
+            state.fence.write(edit, ops).await
+        });
+        write.await.unwrap_or(Err(CommitError::Ended))?;
+        counter!("hotseat_commits_total", "group" => self.handle.0.task.group().to_owned()).increment(1);
+        self.checkpoint = checkpoint;
+        Ok(())
+    }
+}
+
+impl<C> Deref for Term<C> {
+    type Target = TermHandle;
+
+    fn deref(&self) -> &TermHandle {
+        &self.handle
+    }
+}
+
+impl TermHandle {
+    /// The task's name within its group.
+    pub fn name(&self) -> &str {
+        self.0.task.name()
+    }
+
+    /// Higher than that of any earlier term of the task, so other systems can use it as a fencing token.
+    pub fn epoch(&self) -> u64 {
+        self.0.fence.epoch()
+    }
+
+    /// The node that this term runs on.
+    pub fn node(&self) -> &Node {
+        &self.0.node
+    }
+
+    /// Runs `work` unless an orderly stop comes first, in which case it is dropped and the result is `None`.
+    pub async fn until_stopped<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.0.stop.run_until_cancelled(work).await
+    }
+
+    /// Resolves when the worker should finish.
+    pub async fn stopped(&self) {
+        self.0.stop.cancelled().await;
+    }
+
+    /// Whether the worker should finish.
+    pub fn is_stopping(&self) -> bool {
+        self.0.stop.is_cancelled()
+    }
+
+    /// Whether the term still stands. The worker's own future is never polled once it does not; what the worker spawns,
+    /// or runs on other threads, should ask before each effect.
+    pub fn is_held(&self) -> bool {
+        self.0.fence.holds() && !self.0.over.load(Ordering::Acquire)
+    }
+
+    /// Another definition. One that the worker [uses](crate::Worker::uses) stays as it was when the term began.
+    pub fn definition<K: Kind>(&self, name: &str) -> Result<Option<K::Definition>, Problem> {
+        let (id, catalog) = (DefinitionId::of::<K>(name), self.node().catalog());
+        let Some((_, entry)) = self.0.used.iter().find(|(used, _)| *used == id) else { return catalog.get::<K>(name) };
+        entry.as_ref().map(|entry| catalog.parse::<K>(entry)).transpose().map_err(|problem| problem.of_other(&id))
+    }
+
+    /// Says how the task is doing. Other nodes see it with the next commit, or within two seconds.
+    pub fn report(&self, report: Report) {
+        let report = Some(report.bounded());
+        let mut current = self.0.report.lock();
+        if *current != report {
+            *current = report;
+            self.0.report_is_new.store(true, Ordering::Release);
+            self.0.reported.notify_one();
+        }
+    }
+}
+
+impl TermState {
+    pub(crate) fn new(node: Node, task: TaskId, fence: Fence, used: Vec<(DefinitionId, Option<Arc<Entry>>)>) -> Self {
+        Self {
+            node,
+            task,
+            fence,
+            used,
+            stop: CancellationToken::new(),
+            over: AtomicBool::new(false),
+            report: Mutex::new(None),
+            report_is_new: AtomicBool::new(false),
+            reported: Notify::new(),
+        }
+    }
+
+    pub(crate) fn copy_report_to(&self, stored: &mut Option<Report>) {
+        if self.report_is_new.swap(false, Ordering::AcqRel) {
+            stored.clone_from(&self.report.lock());
+        }
+    }
+}

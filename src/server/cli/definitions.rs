@@ -1,0 +1,164 @@
+//! `hotseat apply`, `check`, `export`, `history` and `rollback`.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use clap::Parser;
+use serde_json::{Value, json};
+
+use crate::{
+    catalog::{
+        Applied, DefinitionId, Version,
+        history::{diff, to_toml},
+    },
+    config::{Error, Problem},
+    extension::{
+        Registry,
+        cli::{Cli, Connection, print, print_json},
+    },
+};
+
+pub(super) fn register(registry: &mut Registry) {
+    registry.command(apply).command(check).command(export).command(history).command(rollback);
+}
+
+/// Check a definitions file, and store it if all of it is valid
+#[derive(Parser)]
+#[command(name = "apply", after_help = "Example:\n  hotseat apply shop.toml --dry-run")]
+struct Apply {
+    /// A TOML or JSON file. Definitions that it does not mention are left as they are
+    file: PathBuf,
+    /// Show what would change, and store nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+async fn apply(Apply { file, dry_run, connection }: Apply, cli: Cli) -> Result<(), Error> {
+    let document = cli.registry.definition_types.render(&cli.read_bundle(&file)?);
+    let client = connection.client()?;
+    let applied = client.post(&["apply"]).query(&[("dryRun", dry_run)]).json(&document).send().await;
+    let in_file = |error: Error| {
+        let text = error.to_string();
+        let about_a_definition = |line: &str| {
+            cli.registry.definition_types.iter().any(|definition_type| line.starts_with(&definition_type.table))
+        };
+        let locate =
+            |line: &str| if about_a_definition(line) { format!("{}: {line}", file.display()) } else { line.to_owned() };
+        if error.is_usage() { Error::usage(text.lines().map(locate).collect::<Vec<_>>().join("\n")) } else { error }
+    };
+    print_applied(&applied.map_err(in_file)?, dry_run)
+}
+
+/// Prints what an apply did or, with the differences, what a dry run would do.
+pub(crate) fn print_applied(applied: &Applied, dry_run: bool) -> Result<(), Error> {
+    applied.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    let mut text = String::new();
+    for change in &applied.changes {
+        text += &match (dry_run, change.created) {
+            (true, true) => format!("would create {}\n{}\n", change.id, change.diff),
+            (true, false) => format!("would change {}\n{}\n", change.id, change.diff),
+            (false, true) => format!("created {}\n", change.id),
+            (false, false) => format!("changed {}\n", change.id),
+        };
+    }
+    let verb = if dry_run { "to store" } else { "stored" };
+    print(format_args!("{text}{} {verb}, {} unchanged\n", applied.changes.len(), applied.unchanged))
+}
+
+/// Check a definitions file or a morphline, with no node
+#[derive(Parser)]
+#[command(name = "check", after_help = "Example:\n  hotseat check shop.toml")]
+struct Check {
+    /// A file whose name ends in .toml or .json is taken for definitions
+    file: PathBuf,
+}
+
+async fn check(Check { file }: Check, cli: Cli) -> Result<(), Error> {
+    let registry = &cli.registry;
+    let is_definitions =
+        file.extension().is_some_and(|end| end.eq_ignore_ascii_case("toml") || end.eq_ignore_ascii_case("json"));
+    if let Some(check) = registry.checker.as_ref().filter(|_| !is_definitions) {
+        return print(check(&file)? + "\n");
+    }
+    let bundle = cli.read_bundle(&file)?;
+    let warnings =
+        registry.definition_types.check(&bundle, None, &BTreeMap::new()).map_err(|error| error.in_file(&file))?;
+    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    let count = bundle.iter().count();
+    print(format_args!("{}: {count} valid definition{}\n", file.display(), if count == 1 { "" } else { "s" }))
+}
+
+/// Print every definition, as a file that `apply` accepts
+#[derive(Parser)]
+#[command(name = "export", after_help = "Example:\n  hotseat export > backup.toml")]
+struct Export {
+    /// Print JSON rather than TOML
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+async fn export(Export { json, connection }: Export, cli: Cli) -> Result<(), Error> {
+    let document: Value = connection.client()?.get(&["export"]).send().await?;
+    if json { print_json(&document) } else { print(to_toml(&document)) }?;
+    // A node may know kinds that this program does not. Those cannot be judged here.
+    let bundle = cli.registry.definition_types.parse(document).unwrap_or_default();
+    match bundle.iter().find(|(_, table)| !table.is_object()) {
+        Some((id, _)) => {
+            Err(Error::failed(format!("{id} is not a JSON table, so `apply` will refuse this file; mend or remove it")))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Show a definition's last versions, and what each changed
+#[derive(Parser)]
+#[command(name = "history", after_help = "Example:\n  hotseat history tasks/etl/shop")]
+struct History {
+    /// Such as tasks/etl/shop or log-types/shop
+    #[arg(value_parser = parse_id)]
+    definition: DefinitionId,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+async fn history(History { definition, json, connection }: History, _: Cli) -> Result<(), Error> {
+    let id = definition.to_string();
+    let path: Vec<_> = std::iter::once("history").chain(id.split('/')).collect();
+    let versions: Vec<Version> = connection.client()?.get(&path).send().await?;
+    if json {
+        return print_json(&versions);
+    }
+    for (index, version) in versions.iter().enumerate() {
+        let changes = diff(versions.get(index + 1).map(|earlier| &earlier.definition), &version.definition);
+        print(format_args!("revision {}, {:.0}\n{changes}\n", version.revision, version.written_at))?;
+    }
+    Ok(())
+}
+
+/// Store an earlier version of a definition again
+#[derive(Parser)]
+#[command(name = "rollback", after_help = "Example:\n  hotseat rollback log-types/shop 42")]
+struct Rollback {
+    /// Such as tasks/etl/shop or log-types/shop
+    #[arg(value_parser = parse_id)]
+    definition: DefinitionId,
+    /// A revision that `history` lists
+    revision: u64,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+async fn rollback(Rollback { definition, revision, connection }: Rollback, _: Cli) -> Result<(), Error> {
+    let request = json!({ "id": definition, "revision": revision });
+    print_applied(&connection.client()?.post(&["rollback"]).json(&request).send().await?, false)
+}
+
+fn parse_id(text: &str) -> Result<DefinitionId, Problem> {
+    text.to_owned().try_into()
+}

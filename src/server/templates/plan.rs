@@ -1,0 +1,75 @@
+//! From values to what would change, and on to the store.
+
+use serde_json::json;
+
+use super::{Template, Values, merge::Merged, publish::Publication};
+use crate::{
+    catalog::{Applied, Bundle, CatalogError},
+    config::Problem,
+    runtime::Node,
+};
+
+/// A merged and checked result. Carrying it out fails if what it replaces has changed since it was made.
+pub(crate) struct Plan {
+    preview: Applied,
+    /// Of what it replaces.
+    revisions: Vec<u64>,
+    work: Work,
+}
+
+enum Work {
+    Store(Bundle),
+    Publish(Box<Publication>),
+}
+
+impl Plan {
+    pub(crate) async fn new(node: &Node, template: &Template, values: Values) -> Result<Self, CatalogError> {
+        match merge(template, values).await? {
+            Merged::Definitions(document) => {
+                Self::storing(node, node.catalog().definition_types().parse(document)?).await
+            }
+            Merged::Properties(properties) => {
+                let publication = Publication::prepare(node, properties).await?;
+                let (preview, revisions) = (publication.preview(node), vec![publication.replaced_revision()]);
+                Ok(Self { preview, revisions, work: Work::Publish(Box::new(publication)) })
+            }
+        }
+    }
+
+    /// What would change. It holds no secret.
+    pub(crate) fn preview(&self) -> &Applied {
+        &self.preview
+    }
+
+    /// The same for two plans that show the same changes to the same versions. No secret goes into it.
+    pub(crate) fn fingerprint(&self) -> String {
+        let seen = json!([self.preview.changes, self.revisions]).to_string();
+        format!("{:032x}", xxhash_rust::xxh3::xxh3_128(seen.as_bytes()))
+    }
+
+    pub(crate) async fn carry_out(self, node: &Node) -> Result<Applied, CatalogError> {
+        match self.work {
+            Work::Store(bundle) => node.catalog().apply(bundle).await,
+            Work::Publish(publication) => publication.write(node).await.map(|()| self.preview),
+        }
+    }
+
+    async fn storing(node: &Node, mut bundle: Bundle) -> Result<Self, CatalogError> {
+        let ids = bundle.iter().map(|(id, _)| id.clone()).filter(|id| crate::config::check_name(id.name()).is_ok());
+        let mut revisions = Vec::new();
+        node.store().sync().await?;
+        for id in ids.collect::<Vec<_>>() {
+            let revision = node.store().get(&id.path()).await?.map_or(0, |entry| entry.revision);
+            bundle = bundle.expecting(id, revision);
+            revisions.push(revision);
+        }
+        Ok(Self { preview: node.catalog().preview(bundle.clone()).await?, revisions, work: Work::Store(bundle) })
+    }
+}
+
+/// Merges away from the API's threads.
+pub(super) async fn merge(template: &Template, values: Values) -> Result<Merged, CatalogError> {
+    let template = template.clone();
+    let merged = tokio::task::spawn_blocking(move || template.merge(values)).await;
+    merged.map_err(|panic| Problem::new("body", format!("the merge itself failed: {panic}")))?
+}
