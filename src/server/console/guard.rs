@@ -7,7 +7,10 @@ use axum::{
     response::{IntoResponse, Redirect, Response},
 };
 
-use crate::{extension::{ApiError, console::path_with}, server::http::Access};
+use crate::{
+    extension::{ApiError, console::path_with},
+    server::http::Access,
+};
 
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";

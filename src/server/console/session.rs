@@ -9,6 +9,7 @@ use axum::{
     routing::{get, post},
 };
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use cookie::{Cookie, SameSite, time::Duration};
 use jiff::Timestamp;
 use maud::html;
 use serde::Deserialize;
@@ -38,20 +39,20 @@ pub(super) fn access(node: &Node, headers: &HeaderMap) -> Option<Access> {
 }
 
 pub(super) fn cookie<'a>(node: &Node, headers: &'a HeaderMap, purpose: &str) -> Option<&'a str> {
-    let prefix = cookie_prefix(node, purpose);
+    let name = cookie_name(node, purpose);
     let lines = headers.get_all(header::COOKIE).iter().filter_map(|line| str::from_utf8(line.as_bytes()).ok());
-    lines.flat_map(|line| line.split(';')).find_map(|pair| pair.trim().strip_prefix(&prefix))
+    lines.flat_map(Cookie::split_parse).flatten().find(|cookie| cookie.name() == name)?.value_raw()
 }
 
 pub(super) fn set_cookie(node: &Node, purpose: &str, value: &str, seconds: i64) -> [(header::HeaderName, String); 1] {
-    let secure = if node.url().starts_with("https:") { "; Secure" } else { "" };
-    let prefix = cookie_prefix(node, purpose);
-    [(header::SET_COOKIE, format!("{prefix}{value}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Lax{secure}"))]
+    let cookie = Cookie::build((cookie_name(node, purpose), value)).path("/").max_age(Duration::seconds(seconds));
+    let cookie = cookie.http_only(true).same_site(SameSite::Lax).secure(node.url().starts_with("https:"));
+    [(header::SET_COOKIE, cookie.to_string())]
 }
 
 /// Browsers share cookies between the ports of a host, where nodes may have different tokens.
-fn cookie_prefix(node: &Node, purpose: &str) -> String {
-    format!("hotseat-{purpose}-{}=", node.settings().listen().port())
+fn cookie_name(node: &Node, purpose: &str) -> String {
+    format!("hotseat-{purpose}-{}", node.settings().listen().port())
 }
 
 fn key(node: &Node, access: Access) -> Option<hmac::Key> {

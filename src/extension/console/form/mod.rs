@@ -93,7 +93,7 @@ impl Form {
 
     pub(crate) fn suggesting(mut self, node: &Node) -> Self {
         let pages = Pages::of(node);
-let offered = pages.suggestions.iter();
+        let offered = pages.suggestions.iter();
         self.suggestions = offered.map(|(key, values)| ((*key).to_owned(), values(node))).collect();
         self
     }

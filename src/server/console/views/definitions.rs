@@ -109,7 +109,7 @@ fn editor_page(node: &Node, editor: Editor) -> Page {
 
 /// The title and path of the page that lists a definition.
 fn listing(node: &Node, id: &DefinitionId) -> (&'static str, &'static str) {
-    match Pages::of(&node).listing(&id.directory) {
+    match Pages::of(node).listing(&id.directory) {
         Some(link) => (link.title, link.path),
         None if id.group().is_some() => ("Overview", "/"),
         None => ("Definitions", "/definitions"),

@@ -136,7 +136,7 @@ async fn refresh(node: &Node, picture: &mut Picture, visible: &[TaskId]) -> Resu
 }
 
 fn ways_to_begin(node: &Node) -> Markup {
-    let shortcuts = &Pages::of(&node).shortcuts;
+    let shortcuts = &Pages::of(node).shortcuts;
     html! {
         a.button.changes.primary[shortcuts.is_empty()] href="/new" { "New task" }
         @for (title, path) in shortcuts { a.button.changes.primary href=(path) { (title) } }

@@ -24,7 +24,7 @@ pub(super) struct Step {
 /// Buffers that a command may use until it calls the next.
 #[derive(Default)]
 pub(crate) struct Scratch {
-    pub spans: Spans,
+    pub(in crate::workers::logs::parse) spans: Spans,
     pub(super) text: String,
     pub(super) bytes: Vec<u8>,
     pub(super) values: Vec<Value>,

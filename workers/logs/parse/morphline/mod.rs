@@ -69,10 +69,10 @@ pub(super) struct Reader {
 }
 
 pub(crate) struct Morphline {
-    pub names: Names,
+    pub(super) names: Names,
     /// The field that a log's text arrives in.
-    pub input: Name,
-    pub reader: Reader,
+    pub(super) input: Name,
+    pub(super) reader: Reader,
     steps: Vec<Step>,
     labels: Vec<(Cause, String)>,
     outputs: Vec<Name>,
