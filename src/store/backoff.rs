@@ -32,6 +32,15 @@ impl Backoff {
     }
 }
 
+/// The delays, without end. This is how retry crates such as `backon` take a backoff.
+impl Iterator for Backoff {
+    type Item = Duration;
+
+    fn next(&mut self) -> Option<Duration> {
+        Some(self.next_delay())
+    }
+}
+
 impl Default for Backoff {
     /// From 50 ms to 5 s.
     fn default() -> Self {
