@@ -1,17 +1,23 @@
 //! The node's socket, with or without TLS.
 
-use std::{io, net::SocketAddr, sync::Arc};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use axum::{Router, serve::ListenerExt};
 use rustls::{
     ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
-use tls_listener::TlsListener;
-use tokio::net::TcpListener;
-use tokio_rustls::TlsAcceptor;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+    time::timeout,
+};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 use crate::config::{Error, Identity, Settings};
+
+const HANDSHAKE_WITHIN: Duration = Duration::from_secs(10);
+const HANDSHAKES_AT_ONCE: usize = 256;
 
 /// A bound socket that speaks TLS if `api.tls` is set.
 pub struct Listener {
@@ -43,11 +49,7 @@ impl Listener {
         // Serving retries failed accepts, and never returns.
         let _ = match self.tls {
             None => axum::serve(self.socket.tap_io(|stream| drop(stream.set_nodelay(true))), routes).await,
-            Some(tls) => {
-                // Handshakes run side by side, for ten seconds at most, so that a silent client holds up nobody.
-                let secured = TlsListener::new(tls, self.socket);
-                axum::serve(secured.tap_io(|stream| drop(stream.get_ref().0.set_nodelay(true))), routes).await
-            }
+            Some(tls) => axum::serve(Secured { socket: self.socket, tls, handshakes: JoinSet::new() }, routes).await,
         };
     }
 }
@@ -64,4 +66,36 @@ pub(crate) fn acceptor(identity: &Identity) -> Result<TlsAcceptor, Error> {
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
     Ok(Arc::new(config.map_err(|error| Error::usage(format!("api.tls: {error}")))?).into())
+}
+
+/// Handshakes run side by side, so that a silent client holds up nobody.
+struct Secured {
+    socket: TcpListener,
+    tls: TlsAcceptor,
+    handshakes: JoinSet<io::Result<(TlsStream<TcpStream>, SocketAddr)>>,
+}
+
+impl axum::serve::Listener for Secured {
+    type Io = TlsStream<TcpStream>;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
+        loop {
+            tokio::select! {
+                (stream, peer) = axum::serve::Listener::accept(&mut self.socket), if self.handshakes.len() < HANDSHAKES_AT_ONCE => {
+                    let _ = stream.set_nodelay(true);
+                    let handshake = timeout(HANDSHAKE_WITHIN, self.tls.accept(stream));
+                    self.handshakes.spawn(async move { Ok((handshake.await??, peer)) });
+                }
+                Some(Ok(handshake)) = self.handshakes.join_next() => match handshake {
+                    Ok(accepted) => return accepted,
+                    Err(error) => tracing::debug!(%error, "a TLS handshake failed"),
+                },
+            }
+        }
+    }
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.socket.local_addr()
+    }
 }
