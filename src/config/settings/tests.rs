@@ -6,7 +6,7 @@ use crate::config::Secret;
 #[derive(Deserialize, JsonSchema)]
 struct Shop {
     #[serde(default)]
-    definition_types: Vec<String>,
+    shelves: Vec<String>,
     key: Option<Secret>,
 }
 
@@ -44,12 +44,12 @@ fn every_format_and_spelling_gives_the_same_settings() {
     for (name, text) in [
         ("node.toml", "[worker]\nminimumNumPerTask = 3\n[shop]\nshelves = ['a', 'é']"),
         ("NODE.TOML", "\u{feff}\r\n[Worker]\r\nMINIMUMNUMPERTASK = '3'\r\n[SHOP]\r\nShelves = ['a', 'é']"),
-        ("node.json", r#"{"worker": {"minimum_num_per_task": 3}, "shop": {"definition_types": ["a", "é"]}}"#),
-        ("node.properties", "\u{feff}# old\r\nworker.minimumNumPerTask=3 \r\n\r\nshop.definition_types : a, é"),
+        ("node.json", r#"{"worker": {"minimum_num_per_task": 3}, "shop": {"shelves": ["a", "é"]}}"#),
+        ("node.properties", "\u{feff}# old\r\nworker.minimumNumPerTask=3 \r\n\r\nshop.shelves : a, é"),
     ] {
         let settings = load(name, text, &[], Vec::new()).unwrap();
         assert_eq!(settings.node.worker.minimum_num_per_task, 3, "{name}");
-        assert_eq!(settings.get::<Shop>().unwrap().definition_types, ["a", "é"], "{name}");
+        assert_eq!(settings.get::<Shop>().unwrap().shelves, ["a", "é"], "{name}");
     }
 }
 
@@ -93,11 +93,11 @@ fn a_value_that_cannot_work_is_refused_with_its_fix() {
 fn properties_may_hold_any_text_but_no_key_in_two_spellings_and_no_endless_one() {
     let load = |text: &str| load("node.properties", text, &[], Vec::new());
     assert_eq!(
-        load("shop.definition_types=x\nshop.definition_types=🛒,\\u00e9")
+        load("shop.shelves=x\nshop.shelves=🛒,\\u00e9")
             .unwrap()
             .get::<Shop>()
             .unwrap()
-            .definition_types,
+            .shelves,
         ["🛒", "é"]
     );
     assert!(load("name=a\nNAME=b").err().unwrap().contains("given twice"));
