@@ -1,4 +1,4 @@
-//! Reads the files of `hotseat parse`, in batches of whole events.
+//! Reads the files of `hotseat parse`, in chunks of whole events.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -12,37 +12,37 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::Error;
 use crate::workers::logs::frame::{DEFAULT_EVENT_BYTES, Frame, Framer};
 use crate::workers::logs::parse::Compiled;
-use crate::workers::logs::parse::Input;
+use crate::workers::logs::parse::InputFormat;
 
-/// Small enough that a batch and its JSON stay in the processor's cache.
+/// Small enough that a chunk and its JSON stay in the processor's cache.
 const CHUNK_BYTES: usize = 128 << 10;
 
 /// The events that one read completed.
 #[derive(Default)]
-pub(super) struct Batch {
-    /// Its place in the order of batches.
+pub(super) struct Chunk {
+    /// Its place in the order of chunks.
     pub number: u64,
     pub file: PathBuf,
     pub text: Vec<u8>,
-    pub events: Vec<Event>,
+    pub events: Vec<EventSpan>,
     /// What ended the file early.
     pub failure: Option<io::Error>,
 }
 
-pub(super) struct Event {
+pub(super) struct EventSpan {
     pub bytes: Range<usize>,
     pub line: u64,
     pub truncated: bool,
 }
 
 pub(super) struct Reader {
-    pub input: Input,
+    pub input: InputFormat,
     pub progress: ProgressBar,
     log_type: Compiled,
     files: VecDeque<PathBuf>,
     open: Option<(Box<dyn Read + Send>, Framer)>,
-    chunk: Vec<u8>,
-    batches: u64,
+    buffer: Vec<u8>,
+    chunks: u64,
 }
 
 pub(super) fn is_stdin(file: &Path) -> bool {
@@ -51,7 +51,7 @@ pub(super) fn is_stdin(file: &Path) -> bool {
 
 impl Reader {
     /// Refuses a file that is not there before any is read.
-    pub fn new(files: &[PathBuf], log_type: &Compiled, input: Input) -> Result<Self, Error> {
+    pub fn new(files: &[PathBuf], log_type: &Compiled, input: InputFormat) -> Result<Self, Error> {
         let files: VecDeque<_> = if files.is_empty() { ["-".into()].into() } else { files.iter().cloned().collect() };
         let sizes: Vec<_> = files.iter().map(|file| size(file)).collect::<Result<_, _>>()?;
         let progress = progress(sizes.into_iter().sum());
@@ -61,45 +61,45 @@ impl Reader {
             log_type: log_type.clone(),
             files,
             open: None,
-            chunk: vec![0; CHUNK_BYTES],
-            batches: 0,
+            buffer: vec![0; CHUNK_BYTES],
+            chunks: 0,
         })
     }
 
-    /// Fills `batch` from one read, so that lines from a pipe are parsed as they come. False means the end.
-    pub fn fill(&mut self, batch: &mut Batch) -> bool {
+    /// Fills `chunk` from one read, so that lines from a pipe are parsed as they come. False means the end.
+    pub fn fill(&mut self, chunk: &mut Chunk) -> bool {
         let Some(file) = self.files.front() else { return false };
-        file.clone_into(&mut batch.file);
-        batch.number = self.batches;
-        batch.text.clear();
-        batch.events.clear();
-        self.batches += 1;
-        let outcome = self.read(batch);
+        file.clone_into(&mut chunk.file);
+        chunk.number = self.chunks;
+        chunk.text.clear();
+        chunk.events.clear();
+        self.chunks += 1;
+        let outcome = self.read(chunk);
         if !matches!(outcome, Ok(1..)) {
             self.files.pop_front();
             self.open = None;
         }
-        batch.failure = outcome.err();
+        chunk.failure = outcome.err();
         true
     }
 
-    fn read(&mut self, batch: &mut Batch) -> io::Result<usize> {
+    fn read(&mut self, chunk: &mut Chunk) -> io::Result<usize> {
         let (source, framer) = match &mut self.open {
             Some(open) => open,
             closed @ None => {
-                let boundary = self.log_type.boundary().filter(|_| self.input == Input::Text);
+                let boundary = self.log_type.boundary().filter(|_| self.input == InputFormat::Text);
                 let framer = Framer::new(0, DEFAULT_EVENT_BYTES, self.log_type.charset(), boundary);
-                closed.insert((open(&batch.file, &self.progress)?, framer))
+                closed.insert((open(&chunk.file, &self.progress)?, framer))
             }
         };
         let keep = |Frame { raw, line, truncated, .. }: Frame| {
-            batch.events.push(Event { bytes: batch.text.len()..batch.text.len() + raw.len(), line, truncated });
-            batch.text.extend_from_slice(raw);
+            chunk.events.push(EventSpan { bytes: chunk.text.len()..chunk.text.len() + raw.len(), line, truncated });
+            chunk.text.extend_from_slice(raw);
         };
-        let outcome = source.read(&mut self.chunk);
+        let outcome = source.read(&mut self.buffer);
         match outcome {
             Ok(0) => framer.finish(keep),
-            Ok(length) => framer.push(&self.chunk[..length], keep),
+            Ok(length) => framer.push(&self.buffer[..length], keep),
             Err(_) => framer.flush(keep),
         }
         outcome
@@ -108,12 +108,12 @@ impl Reader {
 
 /// The length of a file, unless it is a pipe.
 fn size(file: &Path) -> Result<Option<u64>, Error> {
-    let refusal = |cause: &dyn std::fmt::Display| Error::usage(format!("cannot read {}: {cause}", file.display()));
+    let usage_error = |cause: &dyn std::fmt::Display| Error::usage(format!("cannot read {}: {cause}", file.display()));
     match file.metadata() {
         _ if is_stdin(file) => Ok(None),
-        Ok(metadata) if metadata.is_dir() => Err(refusal(&"it is a directory")),
+        Ok(metadata) if metadata.is_dir() => Err(usage_error(&"it is a directory")),
         Ok(metadata) => Ok(metadata.is_file().then_some(metadata.len())),
-        Err(error) => Err(refusal(&error)),
+        Err(error) => Err(usage_error(&error)),
     }
 }
 

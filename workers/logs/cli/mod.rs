@@ -1,7 +1,7 @@
 //! `hotseat parse`, and `hotseat check` for a morphline file.
 
 mod input;
-mod pump;
+mod parallel;
 mod report;
 
 use std::collections::BTreeMap;
@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use clap::{ArgGroup, Parser};
 use tracing::metadata::LevelFilter;
 
-use super::parse::{Commands, Compiled, Input, Morphline, Purpose, Sources};
+use super::parse::{Commands, Compiled, InputFormat, Morphline, Purpose, Sources};
 use crate::cli::Cli;
 use crate::workers::logs::log_type::LogType;
 use crate::workers::logs::parse::LogTypes;
@@ -27,7 +27,7 @@ pub(super) fn register(registry: &mut Registry, commands: Commands) {
 }
 
 /// Beyond this, one reader and one writer are the limit.
-const DEFAULT_MOST_THREADS: usize = 4;
+const MAX_DEFAULT_THREADS: usize = 4;
 
 const EXAMPLES: &str = "Examples:
   hotseat parse --log-type nginx-access /var/log/nginx/access.log.2.gz
@@ -66,7 +66,7 @@ pub(super) struct Arguments {
     charset: Option<String>,
     /// What each input line is
     #[arg(long, value_enum, default_value = "text")]
-    input: Input,
+    input: InputFormat,
     /// How many threads parse; the order of events is kept [default: one for each CPU, up to 4]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     threads: Option<u16>,
@@ -91,14 +91,14 @@ fn parse(arguments: Arguments, cli: &Cli, commands: &Commands) -> Result<(), Err
     };
     sources.environment = arguments.morphline.is_some();
     let compiled = Compiled::from_sources(&log_type, commands, &mut sources, Purpose::Print)
-        .map_err(|problem| arguments.refusal(problem))?;
+        .map_err(|problem| arguments.usage_error(problem))?;
     // A program that has set a subscriber of its own keeps it.
     let _ =
         tracing_subscriber::fmt().with_max_level(arguments.log_level).with_ansi(false).with_writer(stderr).try_init();
     let cpus = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    let threads = arguments.threads.map_or(cpus.min(DEFAULT_MOST_THREADS), usize::from);
+    let threads = arguments.threads.map_or(cpus.min(MAX_DEFAULT_THREADS), usize::from);
     let reader = input::Reader::new(&arguments.files, &compiled, arguments.input)?;
-    pump::run(reader, &compiled, threads, arguments.explain)
+    parallel::run(reader, &compiled, threads, arguments.explain)
 }
 
 impl Arguments {
@@ -118,13 +118,14 @@ impl Arguments {
         let bundle = self.definitions.as_deref().map(|file| cli.read_bundle(file)).transpose()?.unwrap_or_default();
         let table = bundle.get(&DefinitionId::of::<LogTypes>(name));
         let defined = table.map(serde_path_to_error::deserialize).transpose();
-        let defined = defined.map_err(|error| self.refusal(Problem::new(error.path().to_string(), error.inner())))?;
+        let defined =
+            defined.map_err(|error| self.usage_error(Problem::new(error.path().to_string(), error.inner())))?;
         let ids = bundle.iter().map(|(id, _)| id).filter(|id| **id == DefinitionId::of::<LogTypes>(id.name()));
         LogType::resolve(name, defined, || ids.map(|id| id.name().to_owned()).collect()).map_err(Error::usage)
     }
 
     /// Names the flag, or the file and the key, that is at fault.
-    fn refusal(&self, problem: Problem) -> Error {
+    fn usage_error(&self, problem: Problem) -> Error {
         let index = problem.key.strip_prefix("grok[").and_then(|rest| rest.strip_suffix(']')?.parse::<usize>().ok());
         Error::usage(match (&self.definitions, &self.log_type, index.and_then(|index| self.grok.get(index))) {
             (Some(file), Some(name), _) => {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::input::{Batch, Event, is_stdin};
+use super::input::{Chunk, EventSpan, is_stdin};
 use crate::Error;
 use crate::workers::logs::frame::DEFAULT_EVENT_BYTES;
 use crate::workers::logs::parse::Miss;
@@ -30,7 +30,7 @@ impl Counts {
     }
 
     /// Sums up, unless every event was parsed. `explained` is the most failures that were explained.
-    pub fn conclude(&self, explained: Option<usize>) -> Result<(), Error> {
+    pub fn summarize(&self, explained: Option<usize>) -> Result<(), Error> {
         let Self { parsed, dropped, failed, unreadable } = *self;
         let advice = match explained {
             None if failed > 0 => "; --explain shows where a pattern stops matching".to_owned(),
@@ -45,8 +45,8 @@ impl Counts {
     }
 }
 
-pub(super) fn rejection(batch: &Batch, event: &Event, reject: &Reject) -> String {
-    let file = if is_stdin(&batch.file) { String::new() } else { format!("{}: ", batch.file.display()) };
+pub(super) fn rejection(chunk: &Chunk, event: &EventSpan, reject: &Reject) -> String {
+    let file = if is_stdin(&chunk.file) { String::new() } else { format!("{}: ", chunk.file.display()) };
     let cut = if event.truncated {
         format!("; it was cut at the limit of {} MiB", DEFAULT_EVENT_BYTES >> 20)
     } else {

@@ -2,7 +2,7 @@
 
 /// Whether any byte is `wanted`, which should be a test with no branches.
 #[inline]
-pub(super) fn holds(text: &[u8], wanted: impl Fn(u8) -> bool + Copy) -> bool {
+pub(super) fn any_byte(text: &[u8], wanted: impl Fn(u8) -> bool + Copy) -> bool {
     in_blocks::<16>(text, wanted)
         .or_else(|| in_blocks::<8>(text, wanted))
         .unwrap_or_else(|| text.iter().any(|byte| wanted(*byte)))

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use encoding_rs::{Encoding, UTF_8};
 
 use super::boundary::Boundary;
+use super::charset::charset;
 use super::grok::{Dictionary, Layout, Pattern};
 use super::morphline::{Commands, Morphline};
-use super::parser::Parser;
 use super::regex::Mode;
 use super::sources::Sources;
 use super::typing::Typing;
@@ -112,10 +112,6 @@ impl Compiled {
         Some(patterns.iter().flat_map(|(pattern, _)| pattern.captures()).map(|capture| dotted(capture.field)).collect())
     }
 
-    pub fn parser(&self) -> Parser {
-        Parser::new(self.clone())
-    }
-
     pub(super) fn format(&self) -> &Format {
         &self.0.format
     }
@@ -134,18 +130,6 @@ impl Compiled {
 
     pub(super) fn drop_pattern(&self) -> Option<&Pattern> {
         self.0.drop.as_ref()
-    }
-}
-
-/// The charset of this name, if lines can be found in it before it is decoded.
-pub(super) fn charset(name: &str) -> Result<&'static Encoding, String> {
-    // Java spells some names with underscores.
-    let known =
-        [name.to_owned(), name.replace('_', "-")].iter().find_map(|label| Encoding::for_label(label.as_bytes()));
-    match known {
-        Some(charset) if charset.is_ascii_compatible() => Ok(charset),
-        Some(_) => Err(format!("`{name}` is not supported, as it does not extend ASCII; convert the log to UTF-8")),
-        None => Err(format!("unknown charset `{name}`; write a name such as UTF-8, GBK, Shift_JIS or ISO-8859-1")),
     }
 }
 

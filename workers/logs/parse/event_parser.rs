@@ -13,7 +13,7 @@ pub(crate) struct EventParser {
 
 impl EventParser {
     pub fn new(log_type: &Compiled) -> Self {
-        Self { parser: log_type.parser(), charset: log_type.charset() }
+        Self { parser: Parser::new(log_type), charset: log_type.charset() }
     }
 
     /// Appends the events of `raw` to `out`, and a dead letter for each that does not parse. `then` is called after

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::compiled::{Compiled, Format};
 use super::grok::Miss;
 use super::morphline::Scratch;
-use super::parser::{self, Input};
+use super::parser::{self, InputFormat, Parser};
 use crate::workers::logs::log_type::{FieldType, dotted};
 
 /// What a log type makes of one event.
@@ -42,19 +42,19 @@ pub(crate) struct Captured {
 impl Compiled {
     /// Parses one event, slowly: a pattern that misses is compiled again in pieces.
     pub fn explain(&self, text: &str) -> Explanation {
-        self.explain_input(text, Input::Text)
+        self.explain_input(text, InputFormat::Text)
     }
 
-    pub(crate) fn explain_input(&self, text: &str, input: Input) -> Explanation {
-        let (mut parser, mut out, now) = (self.parser(), Vec::new(), Timestamp::now());
+    pub(crate) fn explain_input(&self, text: &str, input: InputFormat) -> Explanation {
+        let (mut parser, mut out, now) = (Parser::new(self), Vec::new(), Timestamp::now());
         parser.misses = Some(Vec::new());
         let error = parser.print(text, input, false, now, &mut out).err().map(|reject| reject.in_full());
         let events = serde_json::Deserializer::from_slice(&out).into_iter().map_while(Result::ok).collect();
         let mut explanation =
             Explanation { events, captures: Vec::new(), error, misses: parser.misses.unwrap_or_default() };
         match input {
-            Input::Text => self.explain_grok(text, now, &mut explanation),
-            Input::Json => self.explain_grok(&parser::message(text).unwrap_or_default(), now, &mut explanation),
+            InputFormat::Text => self.explain_grok(text, now, &mut explanation),
+            InputFormat::Json => self.explain_grok(&parser::message(text).unwrap_or_default(), now, &mut explanation),
         }
         explanation.misses.retain(|_| explanation.error.is_some());
         explanation.misses.sort_by_key(|miss| std::cmp::Reverse(miss.reached));

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::bytes::holds;
+use super::bytes::any_byte;
 use super::reject::{Cause, Reject};
 
 /// Search back ends and JSON libraries refuse documents that are much deeper.
@@ -20,7 +20,7 @@ pub(super) fn lossy(bytes: &[u8]) -> Cow<'_, str> {
 #[inline]
 pub(crate) fn write_string(out: &mut Vec<u8>, text: &str) {
     out.push(b'"');
-    if holds(text.as_bytes(), is_special) {
+    if any_byte(text.as_bytes(), is_special) {
         write_escaped(out, text.as_bytes());
     } else {
         out.extend_from_slice(text.as_bytes());

@@ -2,12 +2,13 @@
 
 mod boundary;
 mod bytes;
+mod charset;
 mod compiled;
+mod definition;
 mod event_parser;
 mod explain;
 mod grok;
 mod json;
-mod kind;
 mod morphline;
 mod parser;
 mod record;
@@ -20,14 +21,14 @@ mod typing;
 
 pub(crate) use boundary::Boundary;
 pub(crate) use compiled::{Compiled, Purpose};
+pub(crate) use definition::LogTypes;
 pub(crate) use event_parser::EventParser;
 pub(crate) use explain::{Captured, Explanation};
 pub(crate) use grok::Miss;
 pub(crate) use json::write_string as write_json_string;
-pub(crate) use kind::LogTypes;
 pub(crate) use morphline::{Commands, Morphline};
 pub use morphline::{MorphlineCommand, Verdict};
-pub(crate) use parser::{Input, Parser};
+pub(crate) use parser::{InputFormat, Parser};
 pub use record::Record;
 pub(crate) use reject::Reject;
 pub(crate) use sources::Sources;

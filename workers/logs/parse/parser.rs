@@ -17,7 +17,7 @@ const MAX_OUTPUT_BYTES: usize = 64 << 20;
 
 /// What a raw event is.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub(crate) enum Input {
+pub(crate) enum InputFormat {
     /// A log's text
     Text,
     /// A record as a JSON object, of which grok reads `message`
@@ -39,14 +39,14 @@ pub(crate) struct Parser {
 }
 
 impl Parser {
-    pub(super) fn new(log_type: Compiled) -> Self {
+    pub fn new(log_type: &Compiled) -> Self {
         let names = if let Format::Morphline(morphline) = log_type.format() {
             morphline.names.clone()
         } else {
             Names::default()
         };
         Self {
-            log_type,
+            log_type: log_type.clone(),
             record: Record::new(names),
             renderer: Renderer::default(),
             scratch: Scratch::default(),
@@ -73,7 +73,7 @@ impl Parser {
         out: &mut Vec<u8>,
         mut finish: impl FnMut(&mut Vec<u8>, Timestamp),
     ) -> Result<usize, Reject> {
-        self.run(raw, Input::Text, read_at)?;
+        self.run(raw, InputFormat::Text, read_at)?;
         for (fields, time) in self.events() {
             let time = time.unwrap_or(read_at);
             open_object(out, fields, Some(time));
@@ -88,7 +88,7 @@ impl Parser {
     pub(crate) fn print(
         &mut self,
         raw: &str,
-        input: Input,
+        input: InputFormat,
         truncated: bool,
         now: Timestamp,
         out: &mut Vec<u8>,
@@ -109,7 +109,7 @@ impl Parser {
         self.events.iter().scan(0, |start, &(end, time)| Some((&self.fields[std::mem::replace(start, end)..end], time)))
     }
 
-    fn run(&mut self, text: &str, input: Input, now: Timestamp) -> Result<(), Reject> {
+    fn run(&mut self, text: &str, input: InputFormat, now: Timestamp) -> Result<(), Reject> {
         let Self { log_type, record, renderer, scratch, fields, events, .. } = self;
         fields.clear();
         events.clear();
@@ -138,7 +138,7 @@ impl Parser {
         };
         match log_type.format() {
             Format::Grok(patterns) => {
-                let message = if input == Input::Json { message(text)? } else { text.into() };
+                let message = if input == InputFormat::Json { message(text)? } else { text.into() };
                 let (_, layout) = first_match(patterns, &message, scratch)?;
                 let time = layout.write(fields, &message, &scratch.spans, log_type.typing(), now)?;
                 events.push((fields.len(), time));
@@ -150,7 +150,7 @@ impl Parser {
             }
             Format::Morphline(morphline) => {
                 load_for(morphline, record, text, input)?;
-                let first_in_file = self.first_in_file || input == Input::Json;
+                let first_in_file = self.first_in_file || input == InputFormat::Json;
                 let misses = self.misses.as_mut();
                 morphline.run(Run {
                     record,
@@ -221,8 +221,8 @@ fn load_json(record: &mut Record, object: &str, prefix: &str, log_type: &Compile
     Ok(())
 }
 
-fn load_for(morphline: &Morphline, record: &mut Record, text: &str, input: Input) -> Result<(), Reject> {
-    if input == Input::Text {
+fn load_for(morphline: &Morphline, record: &mut Record, text: &str, input: InputFormat) -> Result<(), Reject> {
+    if input == InputFormat::Text {
         record.add_text(morphline.input, text);
         return Ok(());
     }

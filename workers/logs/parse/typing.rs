@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 
 use super::json;
 use super::reject::{Cause, Reject, excerpt};
-use super::time::{self, Format, TimeReader};
+use super::time::{self, TimeFormat, TimeReader};
 use crate::Problem;
 use crate::workers::logs::log_type::{FieldType, LogType, dotted, is_inside};
 
@@ -57,14 +57,14 @@ impl Typing {
         }
         let names = rule.map(|rule| rule.formats.clone()).filter(|names| !names.is_empty());
         let names = names.unwrap_or_else(|| vec!["ISO8601".to_owned()]);
-        let formats: Result<Vec<_>, _> = names.iter().map(|name| Format::new(name)).collect();
+        let formats: Result<Vec<_>, _> = names.iter().map(|name| TimeFormat::new(name)).collect();
         let formats = formats.map_err(|error| Problem::new("timestamp.formats", error))?;
         let zone = rule.and_then(|rule| rule.zone.as_deref()).map_or(Ok(TimeZone::UTC), time::zone);
         let zone = zone.map_err(|error| Problem::new("timestamp.zone", error))?;
         Ok(Self {
             fields: log_type.fields.iter().map(|(name, field_type)| (dotted(name), *field_type)).collect(),
             time_field: rule.map(|rule| dotted(&rule.field)),
-            dates: TimeReader { formats: [&formats[..], &[Format::Iso8601]].concat(), zone: zone.clone() },
+            dates: TimeReader { formats: [&formats[..], &[TimeFormat::Iso8601]].concat(), zone: zone.clone() },
             times: TimeReader { formats, zone },
             formats: names.join("`, `"),
         })

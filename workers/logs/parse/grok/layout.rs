@@ -24,7 +24,7 @@ struct Member {
 }
 
 /// One match, on its way to JSON.
-struct Found<'a> {
+struct Match<'a> {
     text: &'a str,
     spans: &'a Spans,
     typing: &'a Typing,
@@ -65,7 +65,7 @@ impl Layout {
         typing: &Typing,
         now: Timestamp,
     ) -> Result<Option<Timestamp>, Reject> {
-        let found = Found { text, spans, typing, now };
+        let found = Match { text, spans, typing, now };
         found.write_members(out, &self.members)?;
         let time = self.time_groups.iter().find_map(|group| found.group(*group));
         time.map(|time| typing.time(time, now)).transpose()
@@ -91,7 +91,7 @@ impl Member {
     }
 }
 
-impl Found<'_> {
+impl Match<'_> {
     /// Logstash leaves out a capture that is empty.
     fn group(&self, group: usize) -> Option<&str> {
         self.text.get(self.spans.get(group)?).filter(|text| !text.is_empty())

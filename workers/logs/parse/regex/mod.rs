@@ -16,7 +16,7 @@ use std::ops::Range;
 
 use memchr::memmem::Finder;
 
-use super::bytes::holds;
+use super::bytes::any_byte;
 use emit::Target;
 pub(super) use pcre::MatchError;
 use pcre::{Budget, Program};
@@ -64,7 +64,7 @@ pub(super) struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, simple: !holds(text.as_bytes(), |byte| !matches!(byte, b' '..=b'~') & (byte != b'\t')) }
+        Self { text, simple: !any_byte(text.as_bytes(), |byte| !matches!(byte, b' '..=b'~') & (byte != b'\t')) }
     }
 }
 

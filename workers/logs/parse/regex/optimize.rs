@@ -12,10 +12,14 @@ const LONGEST_GUARD: u32 = 32;
 
 pub(super) fn optimize(tree: Node) -> Node {
     if tree.contains(|node| matches!(node, Node::BackReference { .. })) {
-        return tighten(tree, Next::ANY);
+        return prune_backtracking(tree, Next::ANY);
     }
     let start = start_guard(&tree);
-    Node::sequence(start.into_iter().chain([tighten(wildcards::tame(assertions::drop_proven(tree)), Next::ANY)]))
+    Node::sequence(
+        start
+            .into_iter()
+            .chain([prune_backtracking(wildcards::limit_backtracking(assertions::drop_proven(tree)), Next::ANY)]),
+    )
 }
 
 /// The same expression, for text known to be printable ASCII and tabs.
@@ -113,37 +117,37 @@ impl Next {
 }
 
 /// Removes backtracking that cannot help, given what must come `next`.
-fn tighten(node: Node, mut next: Next) -> Node {
+fn prune_backtracking(node: Node, mut next: Next) -> Node {
     match node {
         Node::Sequence(nodes) => {
-            let mut tightened = Vec::new();
+            let mut pruned = Vec::new();
             for node in nodes.into_iter().rev() {
                 let after = next;
                 next = after.before(&node);
-                tightened.push(tighten(node, after));
+                pruned.push(prune_backtracking(node, after));
             }
-            Node::sequence(tightened.into_iter().rev())
+            Node::sequence(pruned.into_iter().rev())
         }
         Node::Repeat { ref body, min, max, greed } if let Node::Class(class) = &**body => {
-            tighten_run(class.clone(), min, max, greed, next)
+            prune_repeat(class.clone(), min, max, greed, next)
         }
         // These keep their first match whatever follows, so what follows must not steer them.
         Node::Atomic(_) | Node::Repeat { greed: Greed::Possessive, .. } | Node::Look { behind: false, .. } => {
-            node.map_children(|body| tighten(body, Next::ANY))
+            node.map_children(|body| prune_backtracking(body, Next::ANY))
         }
         Node::Look { .. } => node,
         Node::Repeat { max, .. } => node.map_children(|body| {
             let again = if max == Some(1) { next } else { next.before(&body).or(next) };
-            tighten(body, again)
+            prune_backtracking(body, again)
         }),
         _ => {
             let guard = choice_guard(&node);
-            Node::sequence(guard.into_iter().chain([node.map_children(|child| tighten(child, next))]))
+            Node::sequence(guard.into_iter().chain([node.map_children(|child| prune_backtracking(child, next))]))
         }
     }
 }
 
-fn tighten_run(class: Class, min: u32, max: Option<u32>, greed: Greed, next: Next) -> Node {
+fn prune_repeat(class: Class, min: u32, max: Option<u32>, greed: Greed, next: Next) -> Node {
     if next.fails_within(&class, min) {
         return Node::Class(class).repeat(min, max, Greed::Possessive);
     }
@@ -164,7 +168,7 @@ fn choice_guard(node: &Node) -> Option<Node> {
         return None;
     }
     let marks = (0..128).map(bit).filter(|mark| mark & PUNCTUATION != 0);
-    let leads = marks.filter_map(|mark| Some((mark, Lead::to(mark, node)?)));
+    let leads = marks.filter_map(|mark| Some((mark, Prefix::to(mark, node)?)));
     let (mark, lead) =
         leads.filter(|(_, lead)| lead.arrives && lead.length <= LONGEST_GUARD).min_by_key(|(_, lead)| lead.length)?;
     let run = Node::Class(Class::ascii(lead.ascii)).repeat(0, Some(lead.length), Greed::Possessive);
@@ -174,14 +178,14 @@ fn choice_guard(node: &Node) -> Option<Node> {
 
 /// What a node can match before the first occurrence of some character.
 #[derive(Clone, Copy, Default)]
-struct Lead {
+struct Prefix {
     ascii: u128,
     length: u32,
     /// Every match of the node holds that character.
     arrives: bool,
 }
 
-impl Lead {
+impl Prefix {
     fn to(mark: u128, node: &Node) -> Option<Self> {
         match node {
             Node::Class(class) if class.has_wide() => None,

@@ -76,23 +76,23 @@ impl Program {
         assert!(text.is_char_boundary(from));
         // Empty text can have the address 1, and the JIT steps back from it before it checks a lookbehind's bounds.
         let text = if text.is_empty() { &" "[..0] } else { text };
-        let (limit, mut meter) = match budget {
-            Budget::PerStart(steps) => (steps, Meter { left: 0, position: from }),
+        let (limit, mut counter) = match budget {
+            Budget::PerStart(steps) => (steps, StepCounter { left: 0, position: from }),
             // PCRE2's own limit stays on, for a pattern that branches without repeating.
-            Budget::Total(steps) => (steps.saturating_mul(8), Meter { left: steps, position: from }),
+            Budget::Total(steps) => (steps.saturating_mul(8), StepCounter { left: steps, position: from }),
         };
         // Hosts that forbid executable memory get the interpreter.
         let run = if self.jit { pcre2_jit_match_8 } else { pcre2_match_8 };
-        // SAFETY: a `str` is the valid UTF-8 that PCRE2 is told to assume. The scratch belongs to this thread and has
-        // room for every group, `meter` outlives the call, and a positive result counts the pairs written.
-        SCRATCH.with_borrow_mut(|scratch| unsafe {
-            pcre2_set_match_limit_8(scratch.context, limit.try_into().unwrap_or(u32::MAX));
-            pcre2_set_callout_8(scratch.context, charge, (&raw mut meter).cast());
+        // SAFETY: a `str` is the valid UTF-8 that PCRE2 is told to assume. The buffers belong to this thread and have
+        // room for every group, `counter` outlives the call, and a positive result counts the pairs written.
+        BUFFERS.with_borrow_mut(|buffers| unsafe {
+            pcre2_set_match_limit_8(buffers.context, limit.try_into().unwrap_or(u32::MAX));
+            pcre2_set_callout_8(buffers.context, count_steps, (&raw mut counter).cast());
             let code = self.code.as_ptr();
-            match run(code, text.as_ptr(), text.len(), from, PCRE2_NO_UTF_CHECK, scratch.data, scratch.context) {
+            match run(code, text.as_ptr(), text.len(), from, PCRE2_NO_UTF_CHECK, buffers.data, buffers.context) {
                 pairs @ 1.. => {
                     offsets.clear();
-                    let found = pcre2_get_ovector_pointer_8(scratch.data);
+                    let found = pcre2_get_ovector_pointer_8(buffers.data);
                     offsets.extend_from_slice(std::slice::from_raw_parts(found, 2 * pairs as usize));
                     Ok(true)
                 }
@@ -118,7 +118,7 @@ fn message(error: c_int) -> String {
     String::from_utf8_lossy(&buffer[..length.max(0) as usize]).into_owned()
 }
 
-struct Meter {
+struct StepCounter {
     left: usize,
     position: usize,
 }
@@ -139,23 +139,23 @@ unsafe extern "C" {
     fn pcre2_set_callout_8(context: *mut pcre2_match_context_8, callout: Callout, data: *mut c_void) -> c_int;
 }
 
-unsafe extern "C" fn charge(block: *const CalloutBlock, meter: *mut c_void) -> c_int {
-    // SAFETY: PCRE2 passes its own block, and the meter that `run` gave it.
-    let (position, meter) = unsafe { ((*block).current_position, &mut *meter.cast::<Meter>()) };
-    meter.left = meter.left.saturating_sub(1 + position.abs_diff(meter.position) / BYTES_PER_STEP);
-    meter.position = position;
-    if meter.left == 0 { PCRE2_ERROR_CALLOUT } else { 0 }
+unsafe extern "C" fn count_steps(block: *const CalloutBlock, counter: *mut c_void) -> c_int {
+    // SAFETY: PCRE2 passes its own block, and the counter that `run` gave it.
+    let (position, counter) = unsafe { ((*block).current_position, &mut *counter.cast::<StepCounter>()) };
+    counter.left = counter.left.saturating_sub(1 + position.abs_diff(counter.position) / BYTES_PER_STEP);
+    counter.position = position;
+    if counter.left == 0 { PCRE2_ERROR_CALLOUT } else { 0 }
 }
 
-struct Scratch {
+struct MatchBuffers {
     data: *mut pcre2_match_data_8,
     context: *mut pcre2_match_context_8,
     stack: *mut pcre2_jit_stack_8,
 }
 
-thread_local!(static SCRATCH: RefCell<Scratch> = RefCell::new(Scratch::new()));
+thread_local!(static BUFFERS: RefCell<MatchBuffers> = RefCell::new(MatchBuffers::new()));
 
-impl Scratch {
+impl MatchBuffers {
     fn new() -> Self {
         // SAFETY: null selects the default allocator. A null stack, where there is no JIT, selects the default too.
         unsafe {
@@ -169,7 +169,7 @@ impl Scratch {
     }
 }
 
-impl Drop for Scratch {
+impl Drop for MatchBuffers {
     fn drop(&mut self) {
         // SAFETY: this value owns all three.
         unsafe {

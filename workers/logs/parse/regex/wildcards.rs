@@ -1,4 +1,4 @@
-//! Tames rows of wildcards, such as `%{DATA},%{DATA},%{GREEDYDATA},…`, in which each one multiplies the backtracking.
+//! Speeds up rows of wildcards, such as `%{DATA},%{DATA},%{GREEDYDATA},…`, in which each one multiplies the backtracking.
 //!
 //! These rewrites hold only for an expression with no back-references.
 
@@ -8,11 +8,11 @@ use super::tree::{Greed, Node};
 /// With fewer greedy wildcards after it, counting separators costs more than it saves.
 const ROW_WORTH_COUNTING: usize = 3;
 
-pub(super) fn tame(node: Node) -> Node {
+pub(super) fn limit_backtracking(node: Node) -> Node {
     match node {
         Node::Look { behind: true, .. } => node,
-        _ => match node.map_children(tame) {
-            Node::Sequence(nodes) => Node::sequence(settle_lazy(count_separators(nodes))),
+        _ => match node.map_children(limit_backtracking) {
+            Node::Sequence(nodes) => Node::sequence(make_lazy_atomic(count_separators(nodes))),
             other => other,
         },
     }
@@ -28,7 +28,7 @@ fn wildcard(node: &Node) -> Option<(&Class, Greed)> {
 }
 
 /// In `.*?,.*`, whatever fails after the first comma fails after any later one: `(?>.*?,).*`.
-fn settle_lazy(nodes: Vec<Node>) -> Vec<Node> {
+fn make_lazy_atomic(nodes: Vec<Node>) -> Vec<Node> {
     let spans_all = |node: &Node| {
         wildcard(node)
             .filter(|(class, greed)| class.is_everything() && *greed != Greed::Possessive)

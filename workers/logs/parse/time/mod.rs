@@ -30,14 +30,14 @@ pub(super) enum TimeError {
 }
 
 #[derive(Clone)]
-pub(super) enum Format {
+pub(super) enum TimeFormat {
     Iso8601,
     /// A count since 1970, of units that are this many nanoseconds long.
     Unix(i64),
     Pattern(DatePattern),
 }
 
-impl Format {
+impl TimeFormat {
     pub fn new(text: &str) -> Result<Self, TimeError> {
         Ok(match text.to_ascii_uppercase().as_str() {
             "ISO8601" => Self::Iso8601,
@@ -56,7 +56,7 @@ impl Format {
 /// Reads a time in the first of some formats that fits the whole of it.
 #[derive(Clone)]
 pub(super) struct TimeReader {
-    pub formats: Vec<Format>,
+    pub formats: Vec<TimeFormat>,
     /// The zone of times that name none.
     pub zone: TimeZone,
 }
@@ -66,11 +66,11 @@ impl TimeReader {
     pub fn read(&self, text: &str, now: Timestamp) -> Option<Timestamp> {
         let text = text.trim_ascii();
         self.formats.iter().find_map(|format| match format {
-            Format::Iso8601 => Scanner::new(text).iso8601()?.resolve(&self.zone, now),
-            Format::Unix(unit) => {
+            TimeFormat::Iso8601 => Scanner::new(text).iso8601()?.resolve(&self.zone, now),
+            TimeFormat::Unix(unit) => {
                 Scanner::new(text).unix(*unit).or_else(|| Scanner::new(&without_exponent(text)?).unix(*unit))
             }
-            Format::Pattern(pattern) => Scanner::new(text).pattern(pattern)?.resolve(&self.zone, now),
+            TimeFormat::Pattern(pattern) => Scanner::new(text).pattern(pattern)?.resolve(&self.zone, now),
         })
     }
 }

@@ -71,7 +71,7 @@ impl DatePattern {
                 _ => tokens.extend(run.iter().copied().map(Token::Literal)),
             }
         }
-        mend_day(&mut tokens);
+        correct_day_letter(&mut tokens);
         if quoted { Err(TimeError::Quote(pattern.to_owned())) } else { Ok(Self { tokens }) }
     }
 
@@ -83,7 +83,7 @@ impl DatePattern {
 }
 
 /// Beside a month that has no other day, `DD` can only have been meant as `dd`.
-fn mend_day(tokens: &mut [Token]) {
+fn correct_day_letter(tokens: &mut [Token]) {
     let is_month = |token: &Token| matches!(token, Token::MonthName { .. } | Token::Number { unit: Unit::Month, .. });
     let is_day = |token: &Token| matches!(token, Token::Number { unit: Unit::Day, .. });
     if tokens.iter().any(is_month) && !tokens.iter().any(is_day) {

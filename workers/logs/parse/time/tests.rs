@@ -6,7 +6,7 @@ use super::*;
 const NOW: &str = "2026-06-15T12:00:00Z";
 
 fn read(format: &str, home: &str, text: &str, now: &str) -> Option<String> {
-    let reader = TimeReader { formats: vec![Format::new(format).unwrap()], zone: zone(home).unwrap() };
+    let reader = TimeReader { formats: vec![TimeFormat::new(format).unwrap()], zone: zone(home).unwrap() };
     let mut out = Vec::new();
     write_rfc3339(&mut out, reader.read(text, now.parse().unwrap())?);
     String::from_utf8(out).ok()
@@ -82,7 +82,7 @@ fn an_abbreviation_means_what_it_does_in_the_configured_zone() {
 fn a_capital_d_beside_a_month_writes_the_day_of_the_month() {
     for (format, expected) in [("YYYY-MM-DD", "2026-06-15"), ("yyyy-DDD", "2026-166"), ("MM-dd D", "06-15 166")] {
         let mut text = Vec::new();
-        Format::new(format).unwrap().write(&mut text, NOW.parse().unwrap(), &TimeZone::UTC);
+        TimeFormat::new(format).unwrap().write(&mut text, NOW.parse().unwrap(), &TimeZone::UTC);
         assert_eq!(text, expected.as_bytes());
     }
 }
@@ -103,7 +103,7 @@ proptest! {
     fn what_is_written_is_read_back(millisecond in 100_000_000_000..4_000_000_000_000_i64) {
         let (time, zone) = (Timestamp::from_millisecond(millisecond).unwrap(), zone("America/St_Johns").unwrap());
         for format in ["ISO8601", "UNIX_MS", "EEEE d MMMM yyyy h:m:s.SSS a XXX", "yyyyDDDkkmmssSSSZ"] {
-            let reader = TimeReader { formats: vec![Format::new(format).unwrap()], zone: zone.clone() };
+            let reader = TimeReader { formats: vec![TimeFormat::new(format).unwrap()], zone: zone.clone() };
             let mut text = Vec::new();
             reader.formats[0].write(&mut text, time, &zone);
             prop_assert_eq!(reader.read(str::from_utf8(&text).unwrap(), time), Some(time), "{}", format);
@@ -112,7 +112,7 @@ proptest! {
 
     #[test]
     fn no_pattern_or_text_panics(format in "[yMdDHhmsSEaZ'é .-]{0,14}", text in "[0-9]{0,12}[0-9aPMJné .:+/-]{0,14}") {
-        for format in [format.as_str(), "ISO8601", "UNIX"].into_iter().filter(|format| Format::new(format).is_ok()) {
+        for format in [format.as_str(), "ISO8601", "UNIX"].into_iter().filter(|format| TimeFormat::new(format).is_ok()) {
             read(format, "Europe/Paris", &text, NOW);
         }
     }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
 
-use super::Format;
+use super::TimeFormat;
 use super::names::{DAYS, MONTHS};
 use super::pattern::{Token, Unit};
 
@@ -29,7 +29,7 @@ pub(crate) fn write_rfc3339(out: &mut Vec<u8>, time: Timestamp) {
     out.push(b'Z');
 }
 
-impl Format {
+impl TimeFormat {
     pub fn write(&self, out: &mut Vec<u8>, time: Timestamp, zone: &TimeZone) {
         let tokens = match self {
             Self::Iso8601 => return write_rfc3339(out, time),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Builder, Built, Fault, Params};
 use crate::workers::logs::parse::boundary::{Boundary, Continuation};
-use crate::workers::logs::parse::compiled::charset;
+use crate::workers::logs::parse::charset::charset;
 use crate::workers::logs::parse::morphline::chain::{Next, Outcome, Run, control};
 use crate::workers::logs::parse::morphline::{BODY, MESSAGE};
 use crate::workers::logs::parse::record::{Name, Value};

@@ -7,7 +7,7 @@ use super::{Builder, Built, Fault, Params};
 use crate::workers::logs::parse::json::lossy;
 use crate::workers::logs::parse::morphline::chain::{Run, filter};
 use crate::workers::logs::parse::record::Value;
-use crate::workers::logs::parse::time::{self, Format, LANGUAGES, TimeReader};
+use crate::workers::logs::parse::time::{self, LANGUAGES, TimeFormat, TimeReader};
 
 const DEFAULT_INPUTS: [&str; 5] = [
     "ISO8601",
@@ -30,7 +30,7 @@ static HOST_ADDRESS: LazyLock<String> = LazyLock::new(|| {
 
 pub(super) fn convert_timestamp(params: Params, builder: &mut Builder) -> Built {
     let field = builder.name(params.text_or("field", "timestamp")?);
-    let format = |key, text| Format::new(text).map_err(|error| params.fault(key, error));
+    let format = |key, text| TimeFormat::new(text).map_err(|error| params.fault(key, error));
     let zone = |key| time::zone(params.text_or(key, "UTC")?).map_err(|error| params.fault(key, error));
     let inputs = if params.has("inputFormats") { params.texts("inputFormats")? } else { DEFAULT_INPUTS.to_vec() };
     let formats = inputs.into_iter().map(|text| format("inputFormats", text)).collect::<Result<_, _>>()?;
@@ -40,7 +40,7 @@ pub(super) fn convert_timestamp(params: Params, builder: &mut Builder) -> Built 
     check_locale(
         params,
         "inputLocale",
-        params.has("inputFormats") && reader.formats.iter().any(Format::has_words),
+        params.has("inputFormats") && reader.formats.iter().any(TimeFormat::has_words),
         &LANGUAGES,
     )?;
     check_locale(params, "outputLocale", output.has_words(), &["en"])?;

@@ -6,7 +6,7 @@ use encoding_rs::UTF_8;
 use percent_encoding::percent_decode_str;
 
 use super::{Builder, Built, Params};
-use crate::workers::logs::parse::compiled::charset;
+use crate::workers::logs::parse::charset::charset;
 use crate::workers::logs::parse::morphline::chain::filter;
 use crate::workers::logs::parse::record::{Name, Record};
 

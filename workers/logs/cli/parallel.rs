@@ -1,4 +1,4 @@
-//! Runs `hotseat parse`. Each thread reads a batch, parses it, and waits for its turn to write it.
+//! Runs `hotseat parse`. Each thread reads a chunk, parses it, and waits for its turn to write it.
 
 use std::io::{self, ErrorKind, Write};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -7,19 +7,19 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use indicatif::ProgressBar;
 use jiff::Timestamp;
 
-use super::input::{Batch, Event, Reader};
+use super::input::{Chunk, EventSpan, Reader};
 use super::report::{self, Counts};
 use crate::Error;
 use crate::workers::logs::event::decode;
-use crate::workers::logs::parse::Input;
+use crate::workers::logs::parse::InputFormat;
 use crate::workers::logs::parse::{Compiled, Parser};
 
 /// Explaining takes milliseconds, and one mistake can fail every line of a file.
-const MOST_EXPLANATIONS: usize = 20;
+const MAX_EXPLANATIONS: usize = 20;
 
-struct Pump<'a> {
+struct ParallelRun<'a> {
     log_type: &'a Compiled,
-    input: Input,
+    input: InputFormat,
     progress: ProgressBar,
     explanations_left: AtomicUsize,
     reader: Mutex<Reader>,
@@ -29,56 +29,56 @@ struct Pump<'a> {
 
 #[derive(Default)]
 struct Writer {
-    /// The batch that is written next.
+    /// The chunk that is written next.
     turn: u64,
     counts: Counts,
     /// How the command ends, once there is nowhere to write.
     early_end: Option<Result<(), Error>>,
 }
 
-/// What a batch came to.
+/// What a chunk came to.
 #[derive(Default)]
 struct Parsed {
     json: Vec<u8>,
     /// The index of each event that failed, and its report.
-    complaints: Vec<(usize, String)>,
+    failures: Vec<(usize, String)>,
     counts: Counts,
 }
 
 pub(super) fn run(reader: Reader, log_type: &Compiled, threads: usize, explain: bool) -> Result<(), Error> {
-    let pump = Pump {
+    let run = ParallelRun {
         log_type,
         input: reader.input,
         progress: reader.progress.clone(),
-        explanations_left: AtomicUsize::new(if explain { MOST_EXPLANATIONS } else { 0 }),
+        explanations_left: AtomicUsize::new(if explain { MAX_EXPLANATIONS } else { 0 }),
         reader: Mutex::new(reader),
         writer: Mutex::default(),
         turn_passed: Condvar::new(),
     };
     std::thread::scope(|scope| {
         for _ in 1..threads {
-            scope.spawn(|| pump.work());
+            scope.spawn(|| run.work());
         }
-        pump.work();
+        run.work();
     });
-    pump.progress.finish_and_clear();
-    let mut writer = lock(&pump.writer);
-    writer.early_end.take().unwrap_or_else(|| writer.counts.conclude(explain.then_some(MOST_EXPLANATIONS)))
+    run.progress.finish_and_clear();
+    let mut writer = lock(&run.writer);
+    writer.early_end.take().unwrap_or_else(|| writer.counts.summarize(explain.then_some(MAX_EXPLANATIONS)))
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Pump<'_> {
+impl ParallelRun<'_> {
     fn work(&self) {
-        let (mut parser, mut batch, mut parsed) = (self.log_type.parser(), Batch::default(), Parsed::default());
-        while lock(&self.reader).fill(&mut batch) {
-            self.parse(&mut parser, &batch, &mut parsed);
-            let waiting = self.turn_passed.wait_while(lock(&self.writer), |writer| writer.turn != batch.number);
+        let (mut parser, mut chunk, mut parsed) = (Parser::new(self.log_type), Chunk::default(), Parsed::default());
+        while lock(&self.reader).fill(&mut chunk) {
+            self.parse(&mut parser, &chunk, &mut parsed);
+            let waiting = self.turn_passed.wait_while(lock(&self.writer), |writer| writer.turn != chunk.number);
             let mut writer = waiting.unwrap_or_else(PoisonError::into_inner);
             if writer.early_end.is_none() {
-                writer.early_end = self.write(&batch, &parsed);
+                writer.early_end = self.write(&chunk, &parsed);
             }
             writer.counts.add(std::mem::take(&mut parsed.counts));
             writer.turn += 1;
@@ -89,42 +89,43 @@ impl Pump<'_> {
         }
     }
 
-    fn parse(&self, parser: &mut Parser, batch: &Batch, parsed: &mut Parsed) {
-        let Parsed { json, complaints, counts } = parsed;
+    fn parse(&self, parser: &mut Parser, chunk: &Chunk, parsed: &mut Parsed) {
+        let Parsed { json, failures, counts } = parsed;
         json.clear();
-        complaints.clear();
+        failures.clear();
         let now = Timestamp::now();
-        for (index, event) in batch.events.iter().enumerate() {
-            let text = decode(self.log_type.charset(), &batch.text[event.bytes.clone()]);
+        for (index, event) in chunk.events.iter().enumerate() {
+            let text = decode(self.log_type.charset(), &chunk.text[event.bytes.clone()]);
             parser.set_first_in_file(event.line == 1);
             match parser.print(&text, self.input, event.truncated, now, json) {
                 Ok(0) => counts.dropped += 1,
                 Ok(_) => counts.parsed += 1,
-                Err(reject) => complaints.push((index, report::rejection(batch, event, &reject))),
+                Err(reject) => failures.push((index, report::rejection(chunk, event, &reject))),
             }
         }
-        counts.failed = complaints.len();
-        counts.unreadable = usize::from(batch.failure.is_some());
+        counts.failed = failures.len();
+        counts.unreadable = usize::from(chunk.failure.is_some());
     }
 
     /// Gives the command's result if it cannot go on.
-    fn write(&self, batch: &Batch, parsed: &Parsed) -> Option<Result<(), Error>> {
+    fn write(&self, chunk: &Chunk, parsed: &Parsed) -> Option<Result<(), Error>> {
         match io::stdout().write_all(&parsed.json) {
             Ok(()) => {}
             Err(error) if error.kind() == ErrorKind::BrokenPipe => return Some(Ok(())),
             Err(error) => return Some(Err(Error::failed(format!("cannot write the events: {error}")))),
         }
         let mut text: String = parsed
-            .complaints
+            .failures
             .iter()
-            .map(|(index, complaint)| complaint.clone() + &self.explanation(batch, &batch.events[*index]))
+            .map(|(index, report)| report.clone() + &self.explanation(chunk, &chunk.events[*index]))
             .collect();
-        text.extend(batch.failure.as_ref().map(|error| format!("cannot read {}: {error}\n", batch.file.display())));
-        let unheard = !text.is_empty() && self.progress.suspend(|| io::stderr().write_all(text.as_bytes())).is_err();
-        unheard.then(|| Err(Error::failed("")))
+        text.extend(chunk.failure.as_ref().map(|error| format!("cannot read {}: {error}\n", chunk.file.display())));
+        let stderr_closed =
+            !text.is_empty() && self.progress.suspend(|| io::stderr().write_all(text.as_bytes())).is_err();
+        stderr_closed.then(|| Err(Error::failed("")))
     }
 
-    fn explanation(&self, batch: &Batch, event: &Event) -> String {
+    fn explanation(&self, chunk: &Chunk, event: &EventSpan) -> String {
         if self
             .explanations_left
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1))
@@ -132,7 +133,7 @@ impl Pump<'_> {
         {
             return String::new();
         }
-        let text = decode(self.log_type.charset(), &batch.text[event.bytes.clone()]);
+        let text = decode(self.log_type.charset(), &chunk.text[event.bytes.clone()]);
         self.log_type.explain_input(&text, self.input).misses.iter().map(report::miss).collect()
     }
 }
