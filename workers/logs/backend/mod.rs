@@ -1,12 +1,12 @@
 //! What the stream and search back ends share.
 
-mod authorities;
+mod ca_certificates;
 mod database;
 mod outage;
 
-pub(super) use self::authorities::Authorities;
+pub(super) use self::ca_certificates::CaCertificates;
 pub(super) use self::database::{Database, DatabaseError};
-pub(super) use self::outage::{Outage, attend, note_hindrance};
+pub(super) use self::outage::{Outage, report_stalls, set_stall_reason};
 
 /// Starts disk or CPU work off the async threads. It runs to its end even if the future is dropped, and its panic
 /// becomes the caller's.

@@ -10,32 +10,32 @@ use tokio::time::{Instant, timeout};
 use crate::Backoff;
 
 /// Past this the task fails, so that another node can get a turn. It then resumes from its checkpoint.
-const PATIENCE: Duration = Duration::from_secs(20);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(20);
 
-/// A write that takes this long counts as held up.
-const HELD_UP: Duration = Duration::from_secs(2);
+/// A write that takes this long counts as stalled.
+const STALL_AFTER: Duration = Duration::from_secs(2);
 
 tokio::task_local! {
-    static HINDRANCE: RefCell<Option<String>>;
+    static STALL_REASON: RefCell<Option<String>>;
 }
 
-/// Runs `work`. While that is held up, `tell` is given the last [hindrance](note_hindrance) every few seconds.
-pub(crate) async fn attend<T>(work: impl Future<Output = T>, mut tell: impl FnMut(Option<String>)) -> T {
+/// Runs `work`. While it is stalled, `tell` is given the last [reason](set_stall_reason) every few seconds.
+pub(crate) async fn report_stalls<T>(work: impl Future<Output = T>, mut tell: impl FnMut(Option<String>)) -> T {
     let watch = async {
         let mut work = pin!(work);
         loop {
-            match timeout(HELD_UP, &mut work).await {
+            match timeout(STALL_AFTER, &mut work).await {
                 Ok(outcome) => return outcome,
-                Err(_) => tell(HINDRANCE.with(|hindrance| hindrance.borrow().clone())),
+                Err(_) => tell(STALL_REASON.with(|reason| reason.borrow().clone())),
             }
         }
     };
-    HINDRANCE.scope(RefCell::default(), watch).await
+    STALL_REASON.scope(RefCell::default(), watch).await
 }
 
-/// Says what the caller is waiting out, to whoever [attends](attend) it.
-pub(crate) fn note_hindrance(what: impl Display) {
-    HINDRANCE.try_with(|hindrance| hindrance.replace(Some(what.to_string()))).ok();
+/// Tells the enclosing [`report_stalls`] what the caller is waiting for.
+pub(crate) fn set_stall_reason(what: impl Display) {
+    STALL_REASON.try_with(|reason| reason.replace(Some(what.to_string()))).ok();
 }
 
 /// A run of failures with no progress between them.
@@ -59,10 +59,10 @@ impl Outage {
         if self.began.is_none() {
             tracing::warn!(server = self.server, %error, "trying again");
         }
-        if self.began.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+        if self.began.get_or_insert_with(Instant::now).elapsed() > GIVE_UP_AFTER {
             return Err(error);
         }
-        note_hindrance(error);
+        set_stall_reason(error);
         metrics::counter!("hotseat_backend_retries_total", "server" => self.server).increment(1);
         self.backoff.wait().await;
         Ok(())

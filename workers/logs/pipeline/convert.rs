@@ -1,7 +1,7 @@
-//! The middle of a flow: from what was read to what is to be written.
+//! The middle of a pipeline: from what was read to what is to be written.
 
 use super::Input;
-use super::meter::Tally;
+use super::task_metrics::Tally;
 use crate::workers::logs::event::Batch;
 use crate::workers::logs::event::RawBatch;
 use crate::workers::logs::parse::EventParser;

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::blocking::Blocking;
 use super::checkpoint::Place;
-use super::{Input, Outlook, Source};
+use super::{Input, ReadPlan, Source};
 use crate::Failure;
 use crate::workers::logs::files::{Findings, Follower};
 
@@ -26,14 +26,14 @@ impl FromFiles {
 
 #[async_trait]
 impl Source for FromFiles {
-    async fn plan(&mut self) -> Outlook {
+    async fn plan(&mut self) -> ReadPlan {
         let ending = self.ending;
         let planned = self.follower.run(move |follower| {
             (follower.plan(Instant::now(), ending), follower.progress(), follower.backlog(), follower.has_work())
         });
         let (Findings { unreadable, remarks, lost, undecided }, progress, lag, has_work) = planned.await;
         (self.has_work, self.undecided) = (has_work, undecided);
-        Outlook { place: progress.map(Place::Files), lag: Some(lag), unreadable, remarks, lost, gap: None }
+        ReadPlan { place: progress.map(Place::Files), lag: Some(lag), unreadable, remarks, lost, gap: None }
     }
 
     async fn read(&mut self) -> Result<Option<Input>, Failure> {

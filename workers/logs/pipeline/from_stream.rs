@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint::Place;
-use super::{Input, Outlook, POLL, Source};
+use super::{Input, POLL, ReadPlan, Source};
 use crate::Failure;
 use crate::workers::logs::event::{Origin, RawBatch, RawEvent, read_time};
 use crate::workers::logs::files::Format;
@@ -21,19 +21,19 @@ pub(crate) struct StreamProgress {
     source: u64,
     next: Position,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    claims: Vec<Claim>,
+    claims: Vec<ReadTime>,
 }
 
 /// The read time of messages that bring none, up to an offset. It is committed before they are passed on.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct Claim {
+struct ReadTime {
     generation: u32,
     end: u64,
     at: Timestamp,
 }
 
 /// What a task makes of its stream's messages.
-pub(crate) enum Expect {
+pub(crate) enum Payload {
     /// Text to parse. A plain message is cut into events as a file would be.
     Text(Format),
     /// What an etl task wrote. Anything else is a dead letter.
@@ -43,7 +43,7 @@ pub(crate) enum Expect {
 pub(crate) struct FromStream {
     reader: Box<dyn StreamReader>,
     progress: StreamProgress,
-    expect: Expect,
+    payload: Payload,
     host: String,
     /// Read, but waiting for the next plan.
     held: Option<Delivery>,
@@ -58,7 +58,7 @@ impl FromStream {
         streams: &dyn Streams,
         name: &str,
         stored: Option<StreamProgress>,
-        expect: Expect,
+        payload: Payload,
         host: String,
     ) -> Self {
         let progress = stored.filter(|progress| progress.name == name).unwrap_or_else(|| StreamProgress {
@@ -68,12 +68,12 @@ impl FromStream {
             claims: Vec::new(),
         });
         let reader = streams.reader(name, progress.next);
-        Self { reader, progress, expect, host, held: None, lag: None, drained: false, gap: None }
+        Self { reader, progress, payload, host, held: None, lag: None, drained: false, gap: None }
     }
 
     /// Where a message that is not one of our batches comes from. `None` until its read time has been claimed.
     fn origin(&self, generation: u32, received: &Received) -> Option<Origin> {
-        let covers = |claim: &&Claim| claim.generation == generation && received.offset < claim.end;
+        let covers = |claim: &&ReadTime| claim.generation == generation && received.offset < claim.end;
         Some(Origin {
             source: self.progress.source.wrapping_add(generation.into()),
             read_at: received.published.or_else(|| Some(self.progress.claims.iter().find(covers)?.at))?,
@@ -83,9 +83,9 @@ impl FromStream {
     }
 
     /// A read time for all that the stream is known to hold, if one of these messages has none.
-    fn claim_for(&self, Delivery { messages, next, lag, .. }: &Delivery) -> Option<Claim> {
+    fn read_time_for(&self, Delivery { messages, next, lag, .. }: &Delivery) -> Option<ReadTime> {
         let needed = messages.iter().any(|received| self.origin(next.generation, received).is_none());
-        needed.then(|| Claim { generation: next.generation, end: next.offset.saturating_add(*lag), at: read_time() })
+        needed.then(|| ReadTime { generation: next.generation, end: next.offset.saturating_add(*lag), at: read_time() })
     }
 
     /// `None` if a claim is needed first.
@@ -96,20 +96,20 @@ impl FromStream {
             // Position zero would mean the first line of a file, which may be a header.
             let first = (received.offset + 1).wrapping_mul(MAX_MESSAGE_BYTES as u64);
             let origin = || self.origin(delivery.next.generation, received);
-            let unpacked = match (&self.expect, kind) {
+            let unpacked = match (&self.payload, kind) {
                 // A broker can be set to take these, and their lines would get the ids of the next message's.
                 _ if body.len() > MAX_MESSAGE_BYTES => {
                     origin().map(|origin| input.refuse(origin, first, body, TOO_LARGE))
                 }
-                (Expect::Text(_), Kind::Raw) => match wire::decode_raw(body) {
+                (Payload::Text(_), Kind::Raw) => match wire::decode_raw(body) {
                     Some(batch) => {
                         input.raw.push(batch);
                         continue;
                     }
                     None => origin().map(|origin| input.refuse(origin, first, body, "the message is damaged")),
                 },
-                (Expect::Text(format), _) => origin().map(|origin| input.frame(origin, first, body, format)),
-                (Expect::Events, _) => input.add_events(origin, first, body, kind),
+                (Payload::Text(format), _) => origin().map(|origin| input.frame(origin, first, body, format)),
+                (Payload::Events, _) => input.add_events(origin, first, body, kind),
             };
             if unpacked.is_none() {
                 return Ok(None);
@@ -160,14 +160,14 @@ impl Input {
 
 #[async_trait]
 impl Source for FromStream {
-    async fn plan(&mut self) -> Outlook {
-        let claim = self.held.as_ref().and_then(|held| self.claim_for(held));
+    async fn plan(&mut self) -> ReadPlan {
+        let claim = self.held.as_ref().and_then(|held| self.read_time_for(held));
         let StreamProgress { next, claims, .. } = &mut self.progress;
         claims.retain(|claim| (claim.generation, claim.end) > (next.generation, next.offset));
         claims.extend(claim);
         self.drained = false;
         let place = Place::Stream(self.progress.clone());
-        Outlook { place: Some(place), lag: self.lag, gap: self.gap.take(), ..Outlook::default() }
+        ReadPlan { place: Some(place), lag: self.lag, gap: self.gap.take(), ..ReadPlan::default() }
     }
 
     async fn read(&mut self) -> Result<Option<Input>, Failure> {

@@ -7,10 +7,10 @@ use parking_lot::{Mutex, MutexGuard};
 /// One task's output may be another's input, so a task is idle only if it found nothing *after* the last time that any
 /// task wrote.
 #[derive(Default)]
-pub(crate) struct IdleWatch(Mutex<Board>);
+pub(crate) struct IdleWatch(Mutex<State>);
 
 #[derive(Default)]
-struct Board {
+struct State {
     /// How many rounds have moved events.
     writes: u64,
     /// For each task whose last round found nothing: `writes` as that round began, and the files that it cannot read.
@@ -27,39 +27,39 @@ pub(super) struct Round<'a> {
 
 impl IdleWatch {
     pub(super) fn begin_round(&self, task: &str) -> Round<'_> {
-        Round { watch: self, task: task.to_owned(), writes: self.board().writes }
+        Round { watch: self, task: task.to_owned(), writes: self.state().writes }
     }
 
     /// Notes that a term of `task` ended in an error.
     pub fn failed(&self, task: &str, reason: String) {
-        self.board().failures.insert(task.to_owned(), reason);
+        self.state().failures.insert(task.to_owned(), reason);
     }
 
     /// `None` while one of `tasks` may have more to do; else what they could not do.
     pub fn outcome(&self, tasks: &[String]) -> Option<Vec<String>> {
-        let (board, mut troubles) = (self.board(), Vec::new());
+        let (state, mut troubles) = (self.state(), Vec::new());
         for task in tasks {
-            let idle = board.idle.get(task).filter(|(writes, _)| *writes == board.writes).map(|(_, files)| &files[..]);
-            let own = board.failures.get(task).map(std::slice::from_ref).or(idle)?;
+            let idle = state.idle.get(task).filter(|(writes, _)| *writes == state.writes).map(|(_, files)| &files[..]);
+            let own = state.failures.get(task).map(std::slice::from_ref).or(idle)?;
             troubles.extend(own.iter().map(|trouble| format!("{task}: {trouble}")));
         }
         Some(troubles)
     }
 
-    fn board(&self) -> MutexGuard<'_, Board> {
+    fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock()
     }
 }
 
 impl Round<'_> {
     pub fn end(self, moved: bool, drained: bool, unreadable: &[String]) {
-        let mut board = self.watch.board();
-        board.failures.remove(&self.task);
-        board.writes += u64::from(moved);
+        let mut state = self.watch.state();
+        state.failures.remove(&self.task);
+        state.writes += u64::from(moved);
         if drained && !moved {
-            board.idle.insert(self.task, (self.writes, unreadable.to_vec()));
+            state.idle.insert(self.task, (self.writes, unreadable.to_vec()));
         } else {
-            board.idle.remove(&self.task);
+            state.idle.remove(&self.task);
         }
     }
 }

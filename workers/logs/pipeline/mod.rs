@@ -9,9 +9,9 @@ mod convert;
 mod from_files;
 mod from_stream;
 mod idle;
-mod meter;
 mod output_file;
 mod sink;
+mod task_metrics;
 #[cfg(test)]
 mod tests;
 
@@ -25,17 +25,17 @@ use tokio::time::{Instant, sleep_until};
 use self::blocking::Blocking;
 use self::checkpoint::Place;
 use self::convert::{Converter, Output};
-use self::meter::{Meter, Tally};
 use self::sink::Sink;
+use self::task_metrics::{Tally, TaskMetrics};
 pub(super) use self::{
     checkpoint::Checkpoint,
     from_files::FromFiles,
-    from_stream::{Expect, FromStream},
+    from_stream::{FromStream, Payload},
     idle::IdleWatch,
-    meter::describe_metrics,
     sink::Destination,
+    task_metrics::describe_metrics,
 };
-use super::backend::attend;
+use super::backend::report_stalls;
 use super::event::Batch;
 use super::event::RawBatch;
 use super::parse::Compiled;
@@ -56,9 +56,9 @@ const ROUND_GROWTH: usize = 8;
 /// Where a task's events come from.
 #[async_trait]
 pub(crate) trait Source: Send {
-    /// Decides what to read next. Nothing of that is read until the outlook's place is committed, and that happens
+    /// Decides what to read next. Nothing of that is read until the plan's place is committed, and that happens
     /// only once all that was read before is delivered.
-    async fn plan(&mut self) -> Outlook;
+    async fn plan(&mut self) -> ReadPlan;
 
     /// The next of what was planned, or `None` when it is time to plan again.
     async fn read(&mut self) -> Result<Option<Input>, Failure>;
@@ -69,7 +69,7 @@ pub(crate) trait Source: Send {
 
 /// A source's position and state.
 #[derive(Default)]
-pub(crate) struct Outlook {
+pub(crate) struct ReadPlan {
     place: Option<Place>,
     /// Bytes of files, or messages of a stream. `None` until it is known.
     lag: Option<u64>,
@@ -88,17 +88,17 @@ pub(crate) struct Input {
 }
 
 /// One term of a log task.
-pub(crate) struct Flow {
+pub(crate) struct Pipeline {
     term: Term<Checkpoint>,
     source: Box<dyn Source>,
     converters: Vec<Blocking<Converter>>,
     sink: Sink,
-    meter: Meter,
+    metrics: TaskMetrics,
     /// How many reads the next round may take.
     most_reads: usize,
 }
 
-impl Flow {
+impl Pipeline {
     pub async fn new(
         term: Term<Checkpoint>,
         group: &'static str,
@@ -110,18 +110,18 @@ impl Flow {
         let converter = |_| Blocking::new(Converter::new(EventParser::new(log_type), destination.form()));
         let converters = (0..threads).map(converter).collect();
         let sink = Sink::open(term.handle(), destination, name, log_type).await?;
-        let meter = Meter::new(group, term.name(), term.checkpoint());
-        Ok(Self { term, source, converters, sink, meter, most_reads: 1 })
+        let metrics = TaskMetrics::new(group, term.name(), term.checkpoint());
+        Ok(Self { term, source, converters, sink, metrics, most_reads: 1 })
     }
 
     /// Runs until the term is asked to stop, and tells `idle` of each round.
     pub async fn run(mut self, idle: Option<&IdleWatch>) -> Result<(), Failure> {
         loop {
-            let (began, round) = (Instant::now(), idle.map(|watch| watch.begin_round(self.meter.task())));
-            let outlook = self.source.plan().await;
+            let (began, round) = (Instant::now(), idle.map(|watch| watch.begin_round(self.metrics.task())));
+            let plan = self.source.plan().await;
             let looked = began.elapsed();
-            self.term.report(self.meter.report(&outlook));
-            let checkpoint = self.meter.checkpoint(outlook.place);
+            self.term.report(self.metrics.report(&plan));
+            let checkpoint = self.metrics.checkpoint(plan.place);
             if checkpoint != *self.term.checkpoint() {
                 self.term.commit(checkpoint).await?;
             }
@@ -129,7 +129,7 @@ impl Flow {
                 return Ok(());
             }
             let (moved, drained) = (self.round().await?, self.source.is_drained());
-            round.into_iter().for_each(|round| round.end(moved, drained, &outlook.unreadable));
+            round.into_iter().for_each(|round| round.end(moved, drained, &plan.unreadable));
             if drained || !moved {
                 // Looking at very many files is spaced out, to a tenth of the time.
                 self.term.until_stopped(sleep_until(began + (10 * looked).clamp(POLL, ROUND))).await;
@@ -156,7 +156,7 @@ impl Flow {
             self.deliver(output.await).await?;
         }
         if reads > 0 {
-            attend(self.sink.flush(), |why| self.term.report(self.meter.held_up(why))).await?;
+            report_stalls(self.sink.flush(), |why| self.term.report(self.metrics.stalled(why))).await?;
             self.most_reads = self.most_reads.saturating_mul(ROUND_GROWTH);
         }
         Ok(reads > 0)
@@ -164,8 +164,9 @@ impl Flow {
 
     async fn deliver(&mut self, output: Output) -> Result<(), Failure> {
         let tally = output.tally;
-        let rejected = attend(self.sink.write(output), |why| self.term.report(self.meter.held_up(why))).await?;
-        self.meter.count(Tally {
+        let rejected =
+            report_stalls(self.sink.write(output), |why| self.term.report(self.metrics.stalled(why))).await?;
+        self.metrics.count(Tally {
             events: tally.events - rejected,
             dead_letters: tally.dead_letters + rejected,
             ..tally

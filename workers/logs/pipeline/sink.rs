@@ -1,4 +1,4 @@
-//! The end of a flow.
+//! The end of a pipeline.
 
 use std::path::PathBuf;
 

@@ -40,7 +40,7 @@ impl StreamReader for OneMessage {
 /// Commits to `checkpoint` until the message is passed on, and not after.
 async fn first_input(stream: OneMessage, checkpoint: &mut Checkpoint) -> Input {
     let format = Format { charset: encoding_rs::UTF_8, boundary: None, timeout: Duration::ZERO, event_bytes: 64 };
-    let mut source = FromStream::new(&stream, "lines", checkpoint.stream(), Expect::Text(format), "web1".into());
+    let mut source = FromStream::new(&stream, "lines", checkpoint.stream(), Payload::Text(format), "web1".into());
     loop {
         *checkpoint = Checkpoint::new(0, None, source.plan().await.place);
         if let Some(input) = source.read().await.unwrap() {

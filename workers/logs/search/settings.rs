@@ -13,7 +13,7 @@ use serde_json::json;
 use url::Url;
 
 use super::opensearch::{Client, Cluster};
-use crate::workers::logs::backend::Authorities;
+use crate::workers::logs::backend::CaCertificates;
 use crate::{Period, Problem, Secret, Section, with_causes};
 
 const LONGEST_PREFIX: usize = 30;
@@ -50,7 +50,7 @@ pub(super) struct OpenSearchSettings {
     /// An API key in its encoded form.
     api_key: Option<Secret>,
     /// PEM certificates to trust besides the system's.
-    ca_file: Option<Authorities>,
+    ca_file: Option<CaCertificates>,
     /// Begins the name of every index and template, to keep two installations apart.
     #[serde(default = "default_prefix")]
     prefix: String,

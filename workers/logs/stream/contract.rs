@@ -18,7 +18,7 @@ const DEADLINE: Duration = Duration::from_secs(90);
 const RETAINED: i64 = 4 << 20;
 
 /// A back end, and the name of a stream that no other test uses.
-struct Bench {
+struct Fixture {
     streams: Arc<dyn Streams>,
     name: String,
     directory: TempDir,
@@ -26,7 +26,7 @@ struct Bench {
 
 fn broker() -> Broker {
     let uri = std::env::var("TEST_RABBITMQ").expect("TEST_RABBITMQ").parse().unwrap();
-    Broker { uri, authorities: None, prefix: String::new(), max_bytes: RETAINED }
+    Broker { uri, ca_certificates: None, prefix: String::new(), max_bytes: RETAINED }
 }
 
 async fn channel() -> Channel {
@@ -90,7 +90,7 @@ async fn first_error(reader: &mut dyn StreamReader) -> StreamError {
     timeout(DEADLINE, read).await.expect("the reader gives up")
 }
 
-impl Bench {
+impl Fixture {
     fn embedded() -> Self {
         let directory = tempfile::tempdir().unwrap();
         let streams = Arc::new(EmbeddedStreams::open(&directory.path().join("streams.db"), RETAINED).unwrap());
@@ -124,58 +124,58 @@ impl Bench {
     }
 }
 
-async fn messages_come_back_in_order_from_any_checkpoint(bench: Bench) {
-    bench.publish(&numbered(0..50, 0)).await;
-    let first = bench.drain(Position::default()).await;
+async fn messages_come_back_in_order_from_any_checkpoint(fixture: Fixture) {
+    fixture.publish(&numbered(0..50, 0)).await;
+    let first = fixture.drain(Position::default()).await;
     assert_eq!(first.messages, numbered(0..50, 0));
 
-    bench.publish(&numbered(50..60, 0)).await;
+    fixture.publish(&numbered(50..60, 0)).await;
     let checkpoint = serde_json::from_value(serde_json::to_value(first.next).unwrap()).unwrap();
     for _ in 0..2 {
-        let rest = bench.drain(checkpoint).await;
+        let rest = fixture.drain(checkpoint).await;
         assert_eq!((rest.messages, rest.gaps, rest.next.offset), (numbered(50..60, 0), vec![], 60));
     }
 }
 
-async fn a_reader_of_a_new_stream_waits_for_its_first_message(bench: Bench) {
-    let mut reader = bench.reader(Position::default());
+async fn a_reader_of_a_new_stream_waits_for_its_first_message(fixture: Fixture) {
+    let mut reader = fixture.reader(Position::default());
     assert_eq!(drain(&mut *reader).await.messages, []);
     let messages = numbered(0..1, 0);
-    let (delivery, ()) = tokio::join!(first_messages(&mut *reader), bench.publish(&messages));
+    let (delivery, ()) = tokio::join!(first_messages(&mut *reader), fixture.publish(&messages));
     assert_eq!((delivery.gap, &delivery.messages[0].message), (None, &messages[0]));
 
-    let again = first_messages(&mut *bench.reader(Position::default())).await;
+    let again = first_messages(&mut *fixture.reader(Position::default())).await;
     assert!(delivery.messages[0].published.is_some());
     assert_eq!(again.messages[0].published, delivery.messages[0].published);
 }
 
-async fn a_read_is_bounded_and_tells_the_lag(bench: Bench) {
+async fn a_read_is_bounded_and_tells_the_lag(fixture: Fixture) {
     for message in numbered(0..10, 300 << 10) {
-        bench.publish(&[message]).await;
+        fixture.publish(&[message]).await;
     }
-    let delivery = first_messages(&mut *bench.reader(Position::default())).await;
+    let delivery = first_messages(&mut *fixture.reader(Position::default())).await;
     assert!(delivery.messages.len() <= 4);
     assert!((6..20).contains(&delivery.lag), "{}", delivery.lag);
 
-    let whole = bench.drain(Position::default()).await;
+    let whole = fixture.drain(Position::default()).await;
     assert_eq!((whole.messages.len(), whole.gaps), (10, vec![]));
 }
 
-async fn a_reader_that_falls_behind_again_says_so(bench: Bench) {
-    bench.publish(&numbered(0..1, 0)).await;
-    let mut reader = bench.reader(Position::default());
+async fn a_reader_that_falls_behind_again_says_so(fixture: Fixture) {
+    fixture.publish(&numbered(0..1, 0)).await;
+    let mut reader = fixture.reader(Position::default());
     drain(&mut *reader).await;
-    bench.publish(&numbered(1..3, READ_BYTES)).await;
+    fixture.publish(&numbered(1..3, READ_BYTES)).await;
     assert!(first_messages(&mut *reader).await.lag > 0);
     assert_eq!(drain(&mut *reader).await.messages.len(), 1);
 }
 
-async fn what_trickles_in_while_a_reader_rests_is_not_handed_over_in_drops(bench: Bench) {
-    bench.publish(&numbered(0..1, 0)).await;
-    let mut reader = bench.reader(Position::default());
+async fn what_trickles_in_while_a_reader_rests_is_not_handed_over_in_drops(fixture: Fixture) {
+    fixture.publish(&numbered(0..1, 0)).await;
+    let mut reader = fixture.reader(Position::default());
     drain(&mut *reader).await;
     for message in numbered(1..11, 0) {
-        bench.publish(&[message]).await;
+        fixture.publish(&[message]).await;
     }
     let first = first_messages(&mut *reader).await;
     if first.messages.len() == 1 {
@@ -184,20 +184,20 @@ async fn what_trickles_in_while_a_reader_rests_is_not_handed_over_in_drops(bench
     }
 }
 
-async fn a_read_holds_a_bounded_number_of_small_messages(bench: Bench) {
-    bench.publish(&numbered(0..READ_MESSAGES + 1, 0)).await;
-    assert!(first_messages(&mut *bench.reader(Position::default())).await.messages.len() <= READ_MESSAGES);
+async fn a_read_holds_a_bounded_number_of_small_messages(fixture: Fixture) {
+    fixture.publish(&numbered(0..READ_MESSAGES + 1, 0)).await;
+    assert!(first_messages(&mut *fixture.reader(Position::default())).await.messages.len() <= READ_MESSAGES);
 }
 
-async fn what_retention_removed_unread_is_counted(bench: Bench) {
-    bench.publish(&numbered(0..2, 0)).await;
-    let checkpoint = bench.drain(Position::default()).await.next;
+async fn what_retention_removed_unread_is_counted(fixture: Fixture) {
+    fixture.publish(&numbered(0..2, 0)).await;
+    let checkpoint = fixture.drain(Position::default()).await.next;
     let mut end = 2;
     // RabbitMQ applies retention in the background.
     let drained = loop {
-        bench.publish(&numbered(end..end + 2, 1 << 20)).await;
+        fixture.publish(&numbered(end..end + 2, 1 << 20)).await;
         end += 2;
-        let drained = bench.drain(checkpoint).await;
+        let drained = fixture.drain(checkpoint).await;
         if drained.messages.len() < end - 2 {
             break drained;
         }
@@ -208,31 +208,31 @@ async fn what_retention_removed_unread_is_counted(bench: Bench) {
     assert!(drained.messages == numbered(first..end, 1 << 20));
 }
 
-async fn a_stream_made_again_is_reported_and_read_from_its_start(bench: Bench) {
-    bench.publish(&numbered(0..5, 0)).await;
-    let mut checkpoint = bench.drain(Position::default()).await.next;
+async fn a_stream_made_again_is_reported_and_read_from_its_start(fixture: Fixture) {
+    fixture.publish(&numbered(0..5, 0)).await;
+    let mut checkpoint = fixture.drain(Position::default()).await.next;
     for (generation, longer_then_shorter) in [(1, 100..108), (2, 200..202)] {
-        bench.delete().await;
-        bench.publish(&numbered(longer_then_shorter.clone(), 0)).await;
-        let drained = bench.drain(checkpoint).await;
+        fixture.delete().await;
+        fixture.publish(&numbered(longer_then_shorter.clone(), 0)).await;
+        let drained = fixture.drain(checkpoint).await;
         assert_eq!((drained.gaps, drained.messages), (vec![Gap::Recreated], numbered(longer_then_shorter, 0)));
         assert_eq!(drained.next.generation, generation);
         checkpoint = drained.next;
     }
 }
 
-async fn a_reader_outlives_the_deletion_of_its_stream(bench: Bench) {
-    bench.publish(&numbered(0..1, 0)).await;
-    let mut reader = bench.reader(Position::default());
+async fn a_reader_outlives_the_deletion_of_its_stream(fixture: Fixture) {
+    fixture.publish(&numbered(0..1, 0)).await;
+    let mut reader = fixture.reader(Position::default());
     drain(&mut *reader).await;
-    bench.delete().await;
-    bench.publish(&numbered(7..9, 0)).await;
+    fixture.delete().await;
+    fixture.publish(&numbered(7..9, 0)).await;
     let delivery = first_messages(&mut *reader).await;
     assert_eq!((delivery.next.generation, &delivery.messages[0].message), (1, &numbered(7..8, 0)[0]));
 }
 
-async fn a_message_over_the_limit_is_refused(bench: Bench) {
-    let outcome = bench.streams.writer(&bench.name).publish(numbered(0..1, MAX_MESSAGE_BYTES + 1)).await;
+async fn a_message_over_the_limit_is_refused(fixture: Fixture) {
+    let outcome = fixture.streams.writer(&fixture.name).publish(numbered(0..1, MAX_MESSAGE_BYTES + 1)).await;
     assert!(matches!(outcome, Err(StreamError::TooLarge(_))));
 }
 
@@ -241,14 +241,14 @@ macro_rules! contract {
         mod embedded {
             $(#[tokio::test]
             async fn $promise() {
-                super::$promise(super::Bench::embedded()).await;
+                super::$promise(super::Fixture::embedded()).await;
             })*
         }
         mod rabbitmq {
             $(#[tokio::test]
             #[ignore = "needs RabbitMQ: run tests/run"]
             async fn $promise() {
-                super::$promise(super::Bench::rabbitmq()).await;
+                super::$promise(super::Fixture::rabbitmq()).await;
             })*
         }
     };
@@ -270,27 +270,27 @@ contract!(
 #[tokio::test]
 #[ignore = "needs RabbitMQ: run tests/run"]
 async fn rabbitmq_gives_other_producers_lines_as_they_were_sent() {
-    let bench = Bench::rabbitmq();
-    bench.publish(&[]).await;
+    let fixture = Fixture::rabbitmq();
+    fixture.publish(&[]).await;
     let lines: Vec<_> = (0..3000).map(|n| Message { content_type: None, body: format!("line {n}").into() }).collect();
     let channel = channel().await;
     channel.confirm_select(Default::default()).await.unwrap();
     for line in &lines {
-        let (queue, options) = (bench.name.as_str().into(), BasicPublishOptions::default());
+        let (queue, options) = (fixture.name.as_str().into(), BasicPublishOptions::default());
         channel.basic_publish("".into(), queue, options, &line.body, BasicProperties::default()).await.unwrap();
     }
     channel.wait_for_confirms().await.unwrap();
-    let drained = bench.drain(Position::default()).await;
+    let drained = fixture.drain(Position::default()).await;
     assert!(drained.gaps.is_empty() && drained.messages == lines);
 }
 
 #[tokio::test]
 #[ignore = "needs RabbitMQ: run tests/run"]
 async fn rabbitmq_queue_that_is_no_stream_is_named_as_the_cause() {
-    let bench = Bench::rabbitmq();
+    let fixture = Fixture::rabbitmq();
     let options = QueueDeclareOptions { durable: true, ..QueueDeclareOptions::default() };
-    channel().await.queue_declare(bench.name.as_str().into(), options, FieldTable::default()).await.unwrap();
-    let error = first_error(&mut *bench.reader(Position::default())).await;
+    channel().await.queue_declare(fixture.name.as_str().into(), options, FieldTable::default()).await.unwrap();
+    let error = first_error(&mut *fixture.reader(Position::default())).await;
     assert!(error.to_string().contains("is not a stream"), "{error}");
 }
 
@@ -316,14 +316,14 @@ async fn spoiling_broker() -> Broker {
 #[tokio::test]
 #[ignore = "needs RabbitMQ: run tests/run"]
 async fn rabbitmq_message_that_breaks_every_connection_is_named_as_the_cause() {
-    let bench = Bench::rabbitmq();
-    bench.publish(&numbered(0..1, 0)).await;
+    let fixture = Fixture::rabbitmq();
+    fixture.publish(&numbered(0..1, 0)).await;
     let channel = spoiling_broker().await.connect().await.unwrap().create_channel().await.unwrap();
     channel.confirm_select(Default::default()).await.unwrap();
-    let (queue, properties) = (bench.name.as_str().into(), BasicProperties::default().with_message_id("~~~~".into()));
+    let (queue, properties) = (fixture.name.as_str().into(), BasicProperties::default().with_message_id("~~~~".into()));
     channel.basic_publish("".into(), queue, Default::default(), b"line", properties).await.unwrap().await.unwrap();
-    bench.publish(&numbered(2..3, 0)).await;
-    let error = first_error(&mut *bench.reader(Position::default())).await;
+    fixture.publish(&numbered(2..3, 0)).await;
+    let error = first_error(&mut *fixture.reader(Position::default())).await;
     assert!(error.to_string().contains("not UTF-8"), "{error}");
 }
 

@@ -94,14 +94,14 @@ impl StreamReader for Reader {
 }
 
 /// A stream's row in `streams`.
-struct Head {
+struct StreamRow {
     /// Drawn at random, so that a stream made again under the same name can be told from the first.
     witness: u32,
     end: i64,
     bytes: i64,
 }
 
-impl Head {
+impl StreamRow {
     fn load(transaction: &Transaction, stream: &str) -> rusqlite::Result<Self> {
         let mut select = transaction.prepare_cached("SELECT witness, end, bytes FROM streams WHERE name = ?")?;
         let head =
@@ -111,7 +111,7 @@ impl Head {
 }
 
 fn append(transaction: &Transaction, stream: &str, messages: &[Message], max_bytes: i64) -> rusqlite::Result<()> {
-    let mut head = Head::load(transaction, stream)?;
+    let mut head = StreamRow::load(transaction, stream)?;
     head.bytes += messages.iter().map(|message| message.body.len() as i64).sum::<i64>();
 
     // Room is made first, so that what is being published is always kept.
@@ -136,7 +136,7 @@ fn append(transaction: &Transaction, stream: &str, messages: &[Message], max_byt
 }
 
 fn read(transaction: &Transaction, stream: &str, position: Position) -> rusqlite::Result<Delivery> {
-    let head = Head::load(transaction, stream)?;
+    let head = StreamRow::load(transaction, stream)?;
     let end = head.end.cast_unsigned();
     if position.witness.is_some_and(|witness| witness != head.witness) || position.offset > end {
         return Ok(Delivery::recreated(position));

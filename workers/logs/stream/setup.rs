@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::embedded::EmbeddedStreams;
 use super::rabbitmq::{Broker, RabbitMqStreams};
 use super::{Streams, check_name, declare_metrics};
-use crate::workers::logs::backend::{Authorities, Outage};
+use crate::workers::logs::backend::{CaCertificates, Outage};
 use crate::{Error, Finding, Node, Problem, Registry, Secret, Section, Settings};
 
 const LEAST_MEGABYTES: u32 = 20;
@@ -51,7 +51,7 @@ struct RabbitMqSettings {
     /// Replaces the password in the URL.
     password: Option<Secret>,
     /// PEM certificates to trust besides the system's.
-    ca_file: Option<Authorities>,
+    ca_file: Option<CaCertificates>,
     /// Goes before every stream's name, to keep two installations apart.
     #[serde(default)]
     prefix: String,
@@ -100,7 +100,7 @@ fn broker(settings: &Settings) -> Option<Broker> {
     let rabbitmq = settings.get::<RabbitMqSettings>()?;
     Some(Broker {
         uri: rabbitmq.uri().expect("the URL was checked with the settings"),
-        authorities: rabbitmq.ca_file.clone().map(|authorities| authorities.pem),
+        ca_certificates: rabbitmq.ca_file.clone().map(|ca_certificates| ca_certificates.pem),
         prefix: rabbitmq.prefix.clone(),
         max_bytes: max_bytes(settings),
     })
@@ -138,7 +138,7 @@ pub(crate) async fn diagnose(settings: &Settings) -> Vec<Finding> {
     vec![match broker.connect().await {
         Ok(_) => Finding::ok(format!("RabbitMQ at {} accepts this node", broker.address())),
         Err(error) => Finding::problem(
-            broker.blame(error).to_string(),
+            broker.error(error).to_string(),
             "start that broker, or mend url, user, password and caFile under [rabbitmq]",
         ),
     }]

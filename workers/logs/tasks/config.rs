@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::route::{Route, Supply};
+use super::route::{InputSpec, Route};
 use crate::Problem;
 use crate::workers::logs::files::{Exclude, Glob, Patterns};
 use crate::workers::logs::frame::DEFAULT_EVENT_BYTES;
@@ -145,7 +145,7 @@ impl Table for Index {
     }
 
     fn route(&self) -> Result<Route, Problem> {
-        let from = Supply::Events(self.from.stream.clone());
+        let from = InputSpec::Events(self.from.stream.clone());
         Ok(Route { from, to: Destination::Index, event_bytes: DEFAULT_EVENT_BYTES, threads: 1 })
     }
 }
@@ -158,8 +158,10 @@ impl Input {
             return Err(Problem::new("from.maxEventBytes", format!("must be from {least} to {most}")));
         }
         let from = match (&self.stream, self.files.is_empty()) {
-            (None, false) => Supply::Files { patterns: self.patterns()?, start_at_end: self.start == Some(Start::End) },
-            (Some(name), true) if self.exclude.is_empty() && self.start.is_none() => Supply::Text(name.clone()),
+            (None, false) => {
+                InputSpec::Files { patterns: self.patterns()?, start_at_end: self.start == Some(Start::End) }
+            }
+            (Some(name), true) if self.exclude.is_empty() && self.start.is_none() => InputSpec::Text(name.clone()),
             (Some(_), true) => return Err(Problem::new("from", "`exclude` and `start` go with `files`, not `stream`")),
             _ => return Err(Problem::new("from", "give exactly one of `from.files` and `from.stream`")),
         };

@@ -13,13 +13,13 @@ use serde_json::Value;
 
 use self::config::{Collect, Etl, Index, Table};
 pub(super) use self::flags::Flags;
-use self::route::{Route, Supply};
+use self::route::{InputSpec, Route};
 use super::files::{Access, FileSettings};
 use super::files::{Follower, Format, Glob, Options};
 use super::log_type::LogType;
 use super::parse::LogTypes;
 use super::parse::{Boundary, Commands, Compiled};
-use super::pipeline::{Checkpoint, Expect, Flow, FromFiles, FromStream, IdleWatch, Source, describe_metrics};
+use super::pipeline::{Checkpoint, FromFiles, FromStream, IdleWatch, Payload, Pipeline, Source, describe_metrics};
 use super::stream;
 use crate::{DefinitionId, Error, Failure, Node, Problem, Registry, Term, ValidationContext, Worker};
 
@@ -70,13 +70,13 @@ impl<T: Table> Stage<T> {
         Self { commands: commands.clone(), table: PhantomData }
     }
 
-    async fn flow(&self, table: T, term: Term<Checkpoint>, idle: Option<&IdleWatch>) -> Result<(), Failure> {
+    async fn run_pipeline(&self, table: T, term: Term<Checkpoint>, idle: Option<&IdleWatch>) -> Result<(), Failure> {
         let name = table.log_type();
         let log_type = LogType::resolve(name, term.definition::<LogTypes>(name)?, Vec::new)?;
         let compiled = Compiled::new(&log_type, &self.commands).map_err(Failure::permanent)?;
         let Route { from, to, event_bytes, threads } = table.route()?;
         let source = source(from, format(&compiled, event_bytes), &term, idle.is_some());
-        Flow::new(term, T::GROUP, source, (name, &compiled), to, threads).await?.run(idle).await
+        Pipeline::new(term, T::GROUP, source, (name, &compiled), to, threads).await?.run(idle).await
     }
 }
 
@@ -87,7 +87,7 @@ impl<T: Table> Worker for Stage<T> {
 
     async fn run(&self, table: T, term: Term<Checkpoint>) -> Result<(), Failure> {
         let (task, idle) = (format!("{}/{}", T::GROUP, term.name()), term.node().state::<IdleWatch>());
-        let ended = self.flow(table, term, idle.as_deref()).await;
+        let ended = self.run_pipeline(table, term, idle.as_deref()).await;
         ended.inspect_err(|failure| idle.into_iter().for_each(|watch| watch.failed(&task, failure.to_string())))
     }
 
@@ -114,16 +114,16 @@ fn format(log_type: &Compiled, event_bytes: usize) -> Format {
     Format { charset: log_type.charset(), boundary, timeout, event_bytes }
 }
 
-fn source(from: Supply, format: Format, term: &Term<Checkpoint>, ending: bool) -> Box<dyn Source> {
+fn source(from: InputSpec, format: Format, term: &Term<Checkpoint>, ending: bool) -> Box<dyn Source> {
     let (node, checkpoint) = (term.node(), term.checkpoint());
     let host = node.host().to_owned();
-    let (name, expect) = match from {
-        Supply::Files { patterns, start_at_end } => {
+    let (name, payload) = match from {
+        InputSpec::Files { patterns, start_at_end } => {
             let options = Options { patterns, access: Access::of(node), format, start_at_end, host };
             return Box::new(FromFiles::new(Follower::new(options, checkpoint.files()), ending));
         }
-        Supply::Text(name) => (name, Expect::Text(format)),
-        Supply::Events(name) => (name, Expect::Events),
+        InputSpec::Text(name) => (name, Payload::Text(format)),
+        InputSpec::Events(name) => (name, Payload::Events),
     };
-    Box::new(FromStream::new(&*stream::of(node), &name, checkpoint.stream(), expect, host))
+    Box::new(FromStream::new(&*stream::of(node), &name, checkpoint.stream(), payload, host))
 }

@@ -11,14 +11,14 @@ use crate::{Problem, Settings, ValidationContext};
 
 /// A task's table, in the terms that all three groups share.
 pub(crate) struct Route {
-    pub from: Supply,
+    pub from: InputSpec,
     pub to: Destination,
     pub event_bytes: usize,
     pub threads: usize,
 }
 
 /// What a task reads.
-pub(crate) enum Supply {
+pub(crate) enum InputSpec {
     Files {
         patterns: Patterns,
         start_at_end: bool,
@@ -45,8 +45,8 @@ impl Route {
     /// Each stream, with the key that names it.
     fn streams(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let from = match &self.from {
-            Supply::Text(name) | Supply::Events(name) => Some(("from.stream", name.as_str())),
-            Supply::Files { .. } => None,
+            InputSpec::Text(name) | InputSpec::Events(name) => Some(("from.stream", name.as_str())),
+            InputSpec::Files { .. } => None,
         };
         let to = match &self.to {
             Destination::RawStream(name) | Destination::Stream(name) => Some(("to.stream", name.as_str())),
@@ -63,10 +63,10 @@ impl Route {
             {
                 Err(Problem::new("to.file", "must be an absolute path without `..`"))
             }
-            (Supply::Files { patterns, .. }, Destination::File(path)) if patterns.names(path) => {
+            (InputSpec::Files { patterns, .. }, Destination::File(path)) if patterns.names(path) => {
                 Err(Problem::new("to.file", format!("{CIRCLE}; write elsewhere, or add the file to `from.exclude`")))
             }
-            (Supply::Text(from), Destination::Stream(to)) if from == to => {
+            (InputSpec::Text(from), Destination::Stream(to)) if from == to => {
                 Err(Problem::new("to.stream", format!("{CIRCLE}; name another stream")))
             }
             _ => Ok(()),
@@ -74,7 +74,7 @@ impl Route {
     }
 
     fn check_access(&self, access: &Access) -> Result<(), Problem> {
-        if let Supply::Files { patterns, .. } = &self.from {
+        if let InputSpec::Files { patterns, .. } = &self.from {
             let checked = patterns.globs.iter().try_for_each(|glob| access.check_input(glob));
             checked.map_err(|denied| Problem::new("from.files", denied.to_string()))?;
         }
@@ -127,7 +127,7 @@ impl Route {
             }
             context.warn(message);
         }
-        let uses_files = matches!(self.from, Supply::Files { .. }) || matches!(self.to, Destination::File(_));
+        let uses_files = matches!(self.from, InputSpec::Files { .. }) || matches!(self.to, Destination::File(_));
         if uses_files && context.run_on().is_empty() {
             context.warn("it has no `runOn`, so any node may run it, and they must all see the same files");
         }

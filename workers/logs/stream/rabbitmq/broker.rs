@@ -35,14 +35,14 @@ pub(crate) enum BrokerError {
 pub(crate) struct Broker {
     pub uri: AMQPUri,
     /// PEM certificates to trust besides the system's.
-    pub authorities: Option<String>,
+    pub ca_certificates: Option<String>,
     /// Goes before every stream's name.
     pub prefix: String,
     pub max_bytes: i64,
 }
 
 /// A connection that serves one stream, so that a blocked publisher holds up no reader. Dropping it closes it.
-pub(super) struct Link {
+pub(super) struct StreamConnection {
     connection: Connection,
     pub channel: Channel,
     pub queue: ShortString,
@@ -54,7 +54,7 @@ impl Broker {
         format!("{}:{}", self.uri.authority.host, self.uri.authority.port)
     }
 
-    pub fn blame(&self, source: BrokerError) -> StreamError {
+    pub fn error(&self, source: BrokerError) -> StreamError {
         StreamError::RabbitMq { address: self.address(), source }
     }
 
@@ -62,15 +62,16 @@ impl Broker {
         let mut uri = self.uri.clone();
         uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
         let properties = ConnectionProperties::default().with_connection_name(super::APP_ID.into());
-        let tls = OwnedTLSConfig { identity: None, cert_chain: self.authorities.clone() };
-        promptly(Connection::connect_uri_with_config(uri, properties, tls, lapin::runtime::default_runtime()?)).await
+        let tls = OwnedTLSConfig { identity: None, cert_chain: self.ca_certificates.clone() };
+        with_timeout(Connection::connect_uri_with_config(uri, properties, tls, lapin::runtime::default_runtime()?))
+            .await
     }
 
     /// Connects, and makes the stream if it is missing. One that exists keeps the retention that it was given.
-    pub(super) async fn open(&self, stream: &str) -> Result<Link, BrokerError> {
+    pub(super) async fn open(&self, stream: &str) -> Result<StreamConnection, BrokerError> {
         let connection = self.connect().await?;
-        let channel = promptly(connection.create_channel()).await?;
-        let mut link = Link { connection, channel, queue: format!("{}{stream}", self.prefix).into() };
+        let channel = with_timeout(connection.create_channel()).await?;
+        let mut link = StreamConnection { connection, channel, queue: format!("{}{stream}", self.prefix).into() };
         match link.confirm_exists().await {
             Err(BrokerError::Amqp(error)) if is_soft(&error, AMQPSoftError::NOTFOUND) => {}
             outcome => return outcome.map(|()| link),
@@ -78,7 +79,7 @@ impl Broker {
         // The refusal closed the channel.
         link.channel = link.new_channel().await?;
         let options = QueueDeclareOptions { durable: true, ..QueueDeclareOptions::default() };
-        promptly(link.channel.queue_declare(link.queue.clone(), options, self.stream_arguments())).await?;
+        with_timeout(link.channel.queue_declare(link.queue.clone(), options, self.stream_arguments())).await?;
         Ok(link)
     }
 
@@ -92,22 +93,22 @@ impl Broker {
     }
 }
 
-impl Link {
+impl StreamConnection {
     pub fn is_blocked(&self) -> bool {
         self.connection.status().blocked()
     }
 
     pub async fn new_channel(&self) -> Result<Channel, BrokerError> {
-        promptly(self.connection.create_channel()).await
+        with_timeout(self.connection.create_channel()).await
     }
 
     pub async fn confirm_exists(&self) -> Result<(), BrokerError> {
         let options = QueueDeclareOptions { passive: true, ..QueueDeclareOptions::default() };
-        promptly(self.channel.queue_declare(self.queue.clone(), options, FieldTable::default())).await.map(drop)
+        with_timeout(self.channel.queue_declare(self.queue.clone(), options, FieldTable::default())).await.map(drop)
     }
 }
 
-pub(super) async fn promptly<T>(call: impl Future<Output = lapin::Result<T>>) -> Result<T, BrokerError> {
+pub(super) async fn with_timeout<T>(call: impl Future<Output = lapin::Result<T>>) -> Result<T, BrokerError> {
     Ok(timeout(CONNECT_TIMEOUT, call).await.map_err(|_| BrokerError::Silent(CONNECT_TIMEOUT))??)
 }
 

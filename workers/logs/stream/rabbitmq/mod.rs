@@ -15,9 +15,9 @@ use tokio::time::timeout;
 
 pub(super) use self::broker::Broker;
 pub(crate) use self::broker::BrokerError;
-use self::broker::{Link, promptly};
+use self::broker::{StreamConnection, with_timeout};
 use super::{Message, Position, StreamError, StreamReader, StreamWriter, Streams, check_sizes};
-use crate::workers::logs::backend::{Outage, note_hindrance};
+use crate::workers::logs::backend::{Outage, set_stall_reason};
 
 /// The `app-id` of hotseat's own messages.
 const APP_ID: &str = "hotseat";
@@ -51,7 +51,7 @@ struct Writer {
     broker: Arc<Broker>,
     stream: String,
     /// Taken out while it is in use, so a failure or a dropped future leaves none in doubt.
-    link: Option<Link>,
+    link: Option<StreamConnection>,
 }
 
 impl Writer {
@@ -60,7 +60,7 @@ impl Writer {
             Some(link) => link,
             None => {
                 let link = self.broker.open(&self.stream).await?;
-                promptly(link.channel.confirm_select(ConfirmSelectOptions::default())).await?;
+                with_timeout(link.channel.confirm_select(ConfirmSelectOptions::default())).await?;
                 link
             }
         };
@@ -76,13 +76,13 @@ impl StreamWriter for Writer {
         check_sizes(&messages)?;
         let mut outage = Outage::new("rabbitmq");
         while let Err(error) = self.publish_once(&messages).await {
-            outage.wait(self.broker.blame(error)).await?;
+            outage.wait(self.broker.error(error)).await?;
         }
         Ok(())
     }
 }
 
-async fn send(link: &Link, messages: &[Message]) -> Result<(), BrokerError> {
+async fn send(link: &StreamConnection, messages: &[Message]) -> Result<(), BrokerError> {
     // Without `mandatory`, the broker confirms a message for a deleted stream, and drops it.
     let options = BasicPublishOptions { mandatory: true, ..BasicPublishOptions::default() };
     let mut confirms = Vec::with_capacity(messages.len());
@@ -111,14 +111,17 @@ fn properties(message: &Message) -> BasicProperties {
 }
 
 /// Waits without limit for a broker that is short of memory or disk, since sending again would only add to its load.
-async fn unless_stalled(link: &Link, work: impl Future<Output = Result<(), BrokerError>>) -> Result<(), BrokerError> {
+async fn unless_stalled(
+    link: &StreamConnection,
+    work: impl Future<Output = Result<(), BrokerError>>,
+) -> Result<(), BrokerError> {
     let mut work = std::pin::pin!(work);
     loop {
         match timeout(CONFIRM_TIMEOUT, &mut work).await {
             Ok(outcome) => return outcome,
             Err(_) if link.is_blocked() => {
                 tracing::warn!(stream = %link.queue, "{BLOCKED}");
-                note_hindrance(BLOCKED);
+                set_stall_reason(BLOCKED);
             }
             Err(_) => return Err(BrokerError::Silent(CONFIRM_TIMEOUT)),
         }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::broker::{Broker, BrokerError, Link};
+use super::broker::{Broker, BrokerError, StreamConnection};
 use super::subscription::{Entry, Subscription, find_end, find_start};
 use crate::workers::logs::backend::Outage;
 use crate::workers::logs::stream::{Delivery, Position, READ_BYTES, READ_MESSAGES, StreamError, StreamReader};
@@ -25,23 +25,23 @@ const LINGER: Duration = Duration::from_millis(5);
 const QUIET: Duration = Duration::from_millis(500);
 const LAG_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Hands on what a [`Follower`] reads. That is a task of its own, so that a dropped read interrupts nothing.
+/// Hands on what a [`ReadLoop`] reads. That is a task of its own, so that a dropped read interrupts nothing.
 pub(super) struct Reader {
     stream: String,
     deliveries: mpsc::Receiver<Result<Delivery, StreamError>>,
     position: Position,
     lag: u64,
-    _follower: AbortOnDropHandle<()>,
+    _read_loop: AbortOnDropHandle<()>,
 }
 
 impl Reader {
     pub fn start(broker: Arc<Broker>, stream: &str, position: Position) -> Self {
         let (sender, deliveries) = mpsc::channel(1);
         let outage = Outage::new("rabbitmq");
-        let follower =
-            Follower { broker, stream: stream.to_owned(), position, traffic: Traffic::Unknown, outage, sender };
-        let _follower = AbortOnDropHandle::new(tokio::spawn(follower.run().in_current_span()));
-        Self { stream: stream.to_owned(), deliveries, position, lag: 1, _follower }
+        let read_loop =
+            ReadLoop { broker, stream: stream.to_owned(), position, traffic: Traffic::Unknown, outage, sender };
+        let _read_loop = AbortOnDropHandle::new(tokio::spawn(read_loop.run().in_current_span()));
+        Self { stream: stream.to_owned(), deliveries, position, lag: 1, _read_loop }
     }
 }
 
@@ -51,16 +51,16 @@ impl StreamReader for Reader {
         let Ok(delivery) = timeout(wait, self.deliveries.recv()).await else {
             return Ok(Delivery::empty(self.position, self.lag));
         };
-        let delivery = delivery.expect("the follower runs for as long as its reader lives")?;
+        let delivery = delivery.expect("the read loop runs for as long as its reader lives")?;
         delivery.report_gap(&self.stream);
         self.position = delivery.next;
-        // Only the follower can tell a pause from the end, which it announces by a delivery without messages.
+        // Only the read loop can tell a pause from the end, which it announces by a delivery without messages.
         self.lag = delivery.lag.max(u64::from(!delivery.messages.is_empty()));
         Ok(delivery)
     }
 }
 
-struct Follower {
+struct ReadLoop {
     broker: Arc<Broker>,
     stream: String,
     position: Position,
@@ -69,13 +69,13 @@ struct Follower {
     sender: mpsc::Sender<Result<Delivery, StreamError>>,
 }
 
-impl Follower {
+impl ReadLoop {
     async fn run(mut self) {
         while !self.sender.is_closed() {
             let Err(error) = self.follow().await else { continue };
             self.deliver(Delivery::empty(self.position, 1)).await;
             let is_lasting = matches!(error, BrokerError::NotAStream | BrokerError::Unreadable);
-            let error = self.broker.blame(error);
+            let error = self.broker.error(error);
             if let Err(error) = if is_lasting { Err(error) } else { self.outage.wait(error).await } {
                 self.outage.end();
                 self.sender.send(Err(error)).await.ok();
@@ -101,7 +101,7 @@ impl Follower {
 
     async fn pass_on(
         &mut self,
-        link: &Link,
+        link: &StreamConnection,
         subscription: &mut Subscription,
         mut end: u64,
     ) -> Result<Stop, BrokerError> {
@@ -168,7 +168,7 @@ impl Follower {
             self.outage.end();
         }
         self.position = delivery.next;
-        // This fails only when the reader is gone, which ends the follower too.
+        // This fails only when the reader is gone, which ends the read loop too.
         self.sender.send(Ok(delivery)).await.ok();
     }
 }

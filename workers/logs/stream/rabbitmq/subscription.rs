@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::APP_ID;
-use super::broker::{BrokerError, Link, is_soft, promptly};
+use super::broker::{BrokerError, StreamConnection, is_soft, with_timeout};
 use crate::workers::logs::stream::{Message, Received};
 
 const OFFSET: &str = "x-stream-offset";
@@ -37,17 +37,22 @@ pub(super) struct Subscription {
 
 impl Subscription {
     /// Begins at `offset`, or at the oldest message if that one is gone. The broker sends up to `prefetch` ahead.
-    pub async fn at(link: &Link, offset: u64, prefetch: u16) -> Result<Self, BrokerError> {
+    pub async fn at(link: &StreamConnection, offset: u64, prefetch: u16) -> Result<Self, BrokerError> {
         Self::open(link, AMQPValue::LongLongInt(offset.cast_signed()), prefetch).await
     }
 
-    async fn open(link: &Link, start: AMQPValue, prefetch: u16) -> Result<Self, BrokerError> {
+    async fn open(link: &StreamConnection, start: AMQPValue, prefetch: u16) -> Result<Self, BrokerError> {
         let channel = link.new_channel().await?;
-        promptly(channel.basic_qos(prefetch, BasicQosOptions::default())).await?;
+        with_timeout(channel.basic_qos(prefetch, BasicQosOptions::default())).await?;
         let mut arguments = FieldTable::default();
         arguments.insert(OFFSET.into(), start);
-        match promptly(channel.basic_consume(link.queue.clone(), "".into(), BasicConsumeOptions::default(), arguments))
-            .await
+        match with_timeout(channel.basic_consume(
+            link.queue.clone(),
+            "".into(),
+            BasicConsumeOptions::default(),
+            arguments,
+        ))
+        .await
         {
             Ok(consumer) => Ok(Self { channel, consumer, prefetch, unacknowledged: 0 }),
             Err(BrokerError::Amqp(error)) if is_soft(&error, AMQPSoftError::PRECONDITIONFAILED) => {
@@ -69,7 +74,7 @@ impl Subscription {
         // On a stream an acknowledgement removes nothing: it only asks for more.
         self.unacknowledged += 1;
         if self.unacknowledged >= self.prefetch / 2 {
-            promptly(self.channel.basic_ack(tag, BasicAckOptions { multiple: true })).await?;
+            with_timeout(self.channel.basic_ack(tag, BasicAckOptions { multiple: true })).await?;
             self.unacknowledged = 0;
         }
         Ok(Some(entry))
@@ -77,7 +82,7 @@ impl Subscription {
 }
 
 /// The offset of the oldest message.
-pub(super) async fn find_start(link: &Link) -> Result<Option<u64>, BrokerError> {
+pub(super) async fn find_start(link: &StreamConnection) -> Result<Option<u64>, BrokerError> {
     let mut head = Subscription::open(link, AMQPValue::LongString("first".into()), 1).await?;
     Ok(head.next(SILENCE).await?.map(|entry| entry.received.offset))
 }
@@ -85,7 +90,7 @@ pub(super) async fn find_start(link: &Link) -> Result<Option<u64>, BrokerError> 
 /// An offset that the stream reaches: within a chunk of its end, and exactly its end if that is short of `wanted`.
 ///
 /// AMQP cannot ask for the end, and a subscription beyond it just stays silent, so this reads the last chunk.
-pub(super) async fn find_end(link: &Link, wanted: u64) -> Result<u64, BrokerError> {
+pub(super) async fn find_end(link: &StreamConnection, wanted: u64) -> Result<u64, BrokerError> {
     let mut tail = Subscription::open(link, AMQPValue::LongString("last".into()), 2).await?;
     let mut end = 0;
     while end < wanted.max(1) {

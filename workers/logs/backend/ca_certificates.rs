@@ -13,11 +13,11 @@ use crate::read_text;
 /// A PEM file of certificates to trust besides the system's. It is read and checked with the settings.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "PathBuf")]
-pub(crate) struct Authorities {
+pub(crate) struct CaCertificates {
     pub pem: String,
 }
 
-impl TryFrom<PathBuf> for Authorities {
+impl TryFrom<PathBuf> for CaCertificates {
     type Error = String;
 
     fn try_from(path: PathBuf) -> Result<Self, String> {

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use metrics::{Counter, Gauge, Unit, counter, describe_counter, describe_gauge, gauge};
 use tokio::time::Instant;
 
-use super::Outlook;
+use super::ReadPlan;
 use super::checkpoint::{Checkpoint, Loss, Place};
 use crate::Report;
 
@@ -41,7 +41,7 @@ pub(super) struct Tally {
     pub dropped: usize,
 }
 
-pub(super) struct Meter {
+pub(super) struct TaskMetrics {
     task: String,
     events: u64,
     dead_letters: u64,
@@ -55,7 +55,7 @@ pub(super) struct Meter {
     unreadable: (Gauge, f64),
 }
 
-impl Meter {
+impl TaskMetrics {
     pub fn new(group: &'static str, name: &str, checkpoint: &Checkpoint) -> Self {
         let labels = [("group", group)];
         Self {
@@ -88,11 +88,11 @@ impl Meter {
         }
     }
 
-    /// Logs and counts what is new in `outlook`, and sums the task up.
-    pub fn report(&mut self, outlook: &Outlook) -> Report {
+    /// Logs and counts what is new in `plan`, and sums the task up.
+    pub fn report(&mut self, plan: &ReadPlan) -> Report {
         let ([.., lost], now) = (&self.counters, Timestamp::now());
-        let mut loss = outlook.gap.map(|gap| gap.to_string());
-        for (file, bytes) in &outlook.lost {
+        let mut loss = plan.gap.map(|gap| gap.to_string());
+        for (file, bytes) in &plan.lost {
             tracing::error!(file, bytes, "a file was truncated or removed before it was read, and no copy was found");
             lost.increment(*bytes);
             loss = Some(format!("lost {bytes} bytes of {file}: it was truncated or removed before they were read"));
@@ -100,24 +100,24 @@ impl Meter {
         let earlier = self.last_loss.take().filter(|loss| now.duration_since(loss.at) < LOSS_SHOWN_FOR);
         self.last_loss = loss.map(|what| Loss { at: now, what }).or(earlier);
 
-        let troubles = outlook.unreadable.iter().chain(&outlook.remarks);
+        let troubles = plan.unreadable.iter().chain(&plan.remarks);
         for trouble in troubles.clone().filter(|trouble| !self.logged.contains(*trouble)) {
             tracing::warn!("{trouble}");
         }
         self.logged = troubles.clone().cloned().collect();
-        self.count_unreadable(outlook.unreadable.len());
+        self.count_unreadable(plan.unreadable.len());
 
         let loss = self.last_loss.iter().map(|Loss { at, what }| format!("at {at:.0}, {what}"));
         let notes = loss.chain(troubles.cloned()).collect();
         let mut report = Report::default();
-        (report.rate, report.lag) = (Some(self.rate()), outlook.lag);
+        (report.rate, report.lag) = (Some(self.rate()), plan.lag);
         (report.dead_letters, report.notes) = (Some(self.dead_letters), notes);
         self.last_report.clone_from(&report);
         report
     }
 
     /// Sums the task up in the middle of a round, while its output does not take what it is given.
-    pub fn held_up(&mut self, why: Option<String>) -> Report {
+    pub fn stalled(&mut self, why: Option<String>) -> Report {
         let mut report = self.last_report.clone();
         (report.rate, report.lag) = (Some(self.rate()), report.lag.max(Some(1)));
         report.notes.insert(0, format!("it waits for its output: {}", why.as_deref().unwrap_or("no answer yet")));
@@ -141,7 +141,7 @@ impl Meter {
     }
 }
 
-impl Drop for Meter {
+impl Drop for TaskMetrics {
     fn drop(&mut self) {
         self.count_unreadable(0);
     }
