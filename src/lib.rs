@@ -31,6 +31,9 @@ pub use crate::{
     config::{Error, Period, Problem, Secret, Section, Settings, check_name, read_text, with_causes},
     election::{CommitError, Report},
     extension::{ApiError, ChildStatus, Extension, Finding, Listener, Registry, Supervisor, cli, console},
-    runtime::{ActiveTerm, Failure, Node, Role, TaskState, TaskStatus, Term, TermHandle, Worker, WorkerStatus},
+    runtime::{
+        ActiveTerm, Cluster, Failure, Node, NodeInfo, Role, TaskState, TaskStatus, Term, TermHandle, Worker,
+        WorkerStatus,
+    },
     store::Backoff,
 };

@@ -7,13 +7,12 @@ use tokio::{task::JoinHandle, time::timeout};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
-    catalog::CatalogError,
     config::Error,
     election::{self, Peer, ProcessInfo},
     extension::Registry,
-    runtime::{Launch, Node, Threads, reconcile, status::StatusPoller},
+    runtime::{Cluster, Launch, Node, Threads, reconcile, status::StatusPoller},
     server::templates::BuiltInTemplates,
-    store::{Backend, Backoff, Store},
+    store::{Backend, Store, patiently},
 };
 
 /// What each step of a stop may take, beyond the workers' own grace.
@@ -46,8 +45,11 @@ impl RunningNode {
 
     /// Waits for the store, however long it takes, and sets the workers going.
     pub(crate) async fn join(&mut self) -> Result<(), Error> {
+        patiently(self.take_part()).await
+    }
+
+    async fn take_part(&mut self) -> Result<(), Error> {
         let node = &self.node;
-        node.store().reached().await;
         let peer = self.peer().await?;
         node.catalog().loaded().await;
         self.apply().await?;
@@ -90,6 +92,7 @@ impl RunningNode {
             process: node.process().clone(),
             home: format!("{:016x}", xxh3_64(home.as_os_str().as_encoded_bytes())),
             version: env!("CARGO_PKG_VERSION").to_owned(),
+            protocol: Cluster::PROTOCOL,
             groups: node.groups().iter().map(|group| group.name.to_owned()).collect(),
             ..Peer::default()
         };
@@ -103,13 +106,8 @@ impl RunningNode {
 
     async fn apply(&self) -> Result<(), Error> {
         let Some(source) = &self.node.launch().to_apply else { return Ok(()) };
-        let mut backoff = Backoff::default();
-        let applied = loop {
-            match self.node.catalog().apply(self.node.applied().clone()).await {
-                Err(CatalogError::Store(error)) if error.is_passing() => backoff.wait().await,
-                applied => break applied.map_err(|error| error.in_file(source))?,
-            }
-        };
+        let applied = self.node.catalog().apply(self.node.applied().clone()).await;
+        let applied = applied.map_err(|error| error.in_file(source))?;
         applied.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!(changed = applied.changes.len(), unchanged = applied.unchanged, "applied {}", source.display());
         Ok(())

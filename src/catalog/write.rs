@@ -55,15 +55,24 @@ impl Catalog {
     /// Up to [`LARGEST_TRANSACTION`] bytes are stored at once. A larger bundle is stored in several steps, tasks last,
     /// and applying it again completes one that was interrupted.
     pub async fn apply(&self, bundle: Bundle) -> Result<Applied, CatalogError> {
-        let mut backoff = Backoff::default();
-        let mut attempts = 1..ATTEMPTS;
+        let (mut backoff, mut attempts) = (Backoff::default(), 1..ATTEMPTS);
+        // The first write whose reply was lost, and the error that said so. Planning again reads back what it stored.
+        let mut unconfirmed: Option<(Applied, StoreError)> = None;
         loop {
-            let (applied, steps) = self.plan(bundle.clone()).await?;
-            match self.write(&applied, steps).await {
-                Err(StoreError::Refused { .. }) if attempts.next().is_some() => backoff.wait().await,
-                Err(error) => return Err(error.into()),
-                Ok(()) => return Ok(applied),
+            let written = match self.plan(bundle.clone()).await {
+                Ok((applied, steps)) => (self.write(&applied, steps).await, applied),
+                Err(CatalogError::Store(error)) => return Err(unconfirmed.map_or(error, |(_, lost)| lost).into()),
+                Err(error) => return Err(error),
+            };
+            match written {
+                (Ok(()), applied) => return Ok(unconfirmed.map_or(applied, |(first, _)| first)),
+                (Err(lost @ (StoreError::OutcomeUnknown(_) | StoreError::SessionEnded)), applied) => {
+                    unconfirmed.get_or_insert((applied, lost));
+                }
+                (Err(StoreError::Refused { .. }), _) if attempts.next().is_some() => {}
+                (Err(error), _) => return Err(unconfirmed.map_or(error, |(_, lost)| lost).into()),
             }
+            backoff.wait().await;
         }
     }
 

@@ -21,6 +21,8 @@ pub(crate) struct Peer {
     /// Tells its data directory from others on the same host.
     pub(crate) home: String,
     pub(crate) version: String,
+    /// See `Cluster::PROTOCOL`. The first release wrote none.
+    pub(crate) protocol: u32,
     pub(crate) groups: Vec<String>,
     /// It has been up long enough to be handed work. It says so itself, so no clocks are compared.
     pub(crate) settled: bool,

@@ -1,5 +1,6 @@
 //! Turns definitions into running workers: one reconciler for each group, and one contender for each task.
 
+mod cluster;
 mod contender;
 mod desired_state;
 mod ending;
@@ -12,11 +13,12 @@ mod threads;
 mod worker;
 mod worker_type;
 
-pub(crate) use self::{
-    ending::ENDING_LABELS, group::Group, node::Launch, reconciler::reconcile, threads::Threads, worker_type::WorkerType,
-};
 pub use self::{
+    cluster::{Cluster, NodeInfo},
     node::Node,
     status::{ActiveTerm, Role, TaskState, TaskStatus, WorkerStatus},
     worker::{Failure, Term, TermHandle, Worker},
+};
+pub(crate) use self::{
+    ending::ENDING_LABELS, group::Group, node::Launch, reconciler::reconcile, threads::Threads, worker_type::WorkerType,
 };

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use super::WorkerType;
+use super::{Cluster, WorkerType};
 use crate::{
     catalog::{Bundle, Catalog, DefinitionTypes},
     config::{Error, Secret, Settings, SharedState, host_name},
@@ -138,6 +138,24 @@ impl Node {
     /// The cluster's definitions.
     pub fn catalog(&self) -> &Catalog {
         &self.0.catalog
+    }
+
+    /// The live nodes: their versions, and whether they are draining.
+    pub fn cluster(&self) -> Cluster {
+        Cluster(self.0.peers.clone())
+    }
+
+    /// Whether an operator has asked this node to give up its work. Work that is not elected should then take nothing new.
+    pub fn is_draining(&self) -> bool {
+        self.cluster().node(self.owner()).is_some_and(|own| own.draining)
+    }
+
+    /// Waits until [`Node::is_draining`] returns `draining`. An operator can end a drain as well as begin one.
+    pub async fn until_draining_is(&self, draining: bool) {
+        let mut cluster = self.cluster();
+        while self.is_draining() != draining {
+            cluster.changed().await;
+        }
     }
 
     /// Keeps a value for [`Node::state`]: one of each type.

@@ -57,6 +57,10 @@ impl Mirror {
         }
     }
 
+    pub(crate) fn is_loaded(&self) -> bool {
+        self.0.borrow().loaded
+    }
+
     /// Waits for a change that this clone has not yet seen through `loaded` or `changed`.
     pub async fn changed(&mut self) {
         if self.0.changed().await.is_err() {

@@ -9,6 +9,7 @@ mod lease;
 mod mirror;
 mod op;
 mod pool;
+mod retry;
 mod session;
 mod zookeeper;
 
@@ -22,6 +23,7 @@ pub(crate) use self::{
     backend::{Backend, Change},
     embedded::Embedded,
     pool::SessionSlot,
+    retry::patiently,
     session::Session,
     zookeeper::ZooKeeper,
 };
@@ -31,9 +33,6 @@ pub use self::{
     op::{Entry, LARGEST_TRANSACTION, Mode, Op, Outcome, Refusal, StoreError},
 };
 use crate::config::{Error, Settings};
-
-/// How long a request waits for a connection before it fails as [`StoreError::Unreachable`].
-const PATIENCE: Duration = Duration::from_secs(5);
 
 /// How many requests a bulk operation keeps in flight.
 pub(crate) const PIPELINE: usize = 128;
@@ -49,7 +48,9 @@ pub(crate) fn open_backend(settings: &Settings) -> Result<Arc<dyn Backend>, Erro
     })
 }
 
-/// A node's way into the store. It replaces expired sessions by itself; clones share them.
+/// A node's connection to the store. It replaces expired sessions by itself, and clones share them.
+///
+/// Reads and [`Store::ensure`] are retried through a short loss of the store, as [`Store::retry`] describes.
 ///
 /// Writes made here are not fenced. A worker that must not write after its term has ended uses
 /// [`Term::commit_with`](crate::Term::commit_with).
@@ -69,12 +70,12 @@ impl Store {
 
     /// A znode, if it exists.
     pub async fn get(&self, path: &str) -> Result<Option<Entry>, StoreError> {
-        self.session().await?.get(path).await
+        self.retry(|| async { self.session().await?.get(path).await }).await
     }
 
     /// The names of a znode's children, sorted. Empty if it does not exist.
     pub async fn children(&self, path: &str) -> Result<Vec<String>, StoreError> {
-        let mut names = self.session().await?.children(path).await?;
+        let mut names = self.retry(|| async { self.session().await?.children(path).await }).await?;
         names.sort_unstable();
         Ok(names)
     }
@@ -88,38 +89,39 @@ impl Store {
         Ok(reads.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
     }
 
-    /// Applies every step or none.
+    /// Applies every step or none. It waits for a connection, but is sent only once: if the reply is lost, the error is
+    /// [`StoreError::OutcomeUnknown`]. Wrap a write that is safe to repeat in [`Store::retry`].
     pub async fn transact(&self, ops: &[Op]) -> Result<Vec<Outcome>, StoreError> {
         self.session().await?.transact(ops).await
     }
 
     /// Creates `path` and its missing ancestors, with empty values.
     pub async fn ensure(&self, path: &str) -> Result<(), StoreError> {
-        self.session().await?.ensure(path).await
+        self.retry(|| async { self.session().await?.ensure(path).await }).await
     }
 
     /// Makes later reads see every write that any node had completed before. Without it, a ZooKeeper follower may lag.
     pub async fn sync(&self) -> Result<(), StoreError> {
-        self.session().await?.sync().await
+        self.retry(|| async { self.session().await?.sync().await }).await
     }
 
     /// A znode, if it exists, and a watch for its next write or its deletion.
     pub async fn watch(&self, path: &str) -> Result<Option<(Entry, Watch)>, StoreError> {
         let slot = self.reserve(1, path.len());
-        let read = self.connected(&slot).await?.watch(path).await?;
+        let read = self.retry(|| async { self.connected(&slot).await?.watch(path).await }).await?;
         Ok(read.map(|(entry, change)| (entry, change.map(|()| drop(slot)).boxed())))
     }
 
     /// The names of a znode's children, sorted, and a watch for the next to come or go. Creates the znode if need be.
     pub async fn watch_children(&self, path: &str) -> Result<(Vec<String>, Watch), StoreError> {
         let slot = self.reserve(1, path.len());
-        let session = self.connected(&slot).await?;
         loop {
-            if let Some((mut names, change)) = session.watch_children(path).await? {
+            let read = self.retry(|| async { self.connected(&slot).await?.watch_children(path).await });
+            if let Some((mut names, change)) = read.await? {
                 names.sort_unstable();
                 return Ok((names, change.map(|()| drop(slot)).boxed()));
             }
-            session.ensure(path).await?;
+            self.ensure(path).await?;
         }
     }
 
@@ -140,13 +142,13 @@ impl Store {
 
     /// Whether every session is connected and certain to be alive.
     pub fn is_connected(&self) -> bool {
-        let (sessions, sound) = self.worker_counts();
+        let (sessions, sound) = self.session_counts();
         sessions == sound
     }
 
     /// How many sessions there should be, and how many of them are connected and hold their lease.
-    pub(crate) fn worker_counts(&self) -> (usize, usize) {
-        self.pool.worker_counts()
+    pub(crate) fn session_counts(&self) -> (usize, usize) {
+        self.pool.session_counts()
     }
 
     pub(crate) fn address(&self) -> String {
@@ -161,11 +163,6 @@ impl Store {
     /// Finds a session with room to watch `count` paths of `length` bytes.
     pub(crate) fn reserve(&self, count: usize, length: usize) -> SessionSlot {
         self.pool.reserve(count, length)
-    }
-
-    /// Waits for a session, however long it takes.
-    pub(crate) async fn reached(&self) {
-        self.main.session().await;
     }
 
     /// Resolves if the store turns out to be one that this node can never use.
@@ -185,7 +182,11 @@ impl Store {
     }
 
     async fn connected(&self, slot: &SessionSlot) -> Result<Arc<Session>, StoreError> {
-        tokio::time::timeout(PATIENCE, slot.session()).await.map_err(|_| StoreError::Unreachable(self.address()))
+        tokio::select! {
+            biased;
+            session = slot.session() => Ok(session),
+            () = self.patience_ends() => Err(StoreError::Unreachable(self.address())),
+        }
     }
 }
 

@@ -187,9 +187,14 @@ impl StoreError {
         }
     }
 
+    /// Whether the store was out of reach. Unless this is [`StoreError::Unreachable`], a write may have happened.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::OutcomeUnknown(_) | Self::SessionEnded)
+    }
+
     /// Whether reading again and retrying can help: the store was out of reach, or someone else wrote first.
     pub fn is_passing(&self) -> bool {
-        matches!(self, Self::Refused { .. } | Self::Unreachable(_) | Self::OutcomeUnknown(_) | Self::SessionEnded)
+        self.is_outage() || self.refusal().is_some()
     }
 
     /// Logs an error that will be retried. An outage is logged once for the session, so not again for each request.

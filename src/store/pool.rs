@@ -77,7 +77,7 @@ impl Pool {
     }
 
     /// How many sessions there should be, and how many of them are connected and hold their lease.
-    pub(super) fn worker_counts(&self) -> (usize, usize) {
+    pub(super) fn session_counts(&self) -> (usize, usize) {
         let sessions = self.sessions.lock();
         let is_sound = |session: &Arc<Session>| session.lease().holds() && session.is_connected();
         (

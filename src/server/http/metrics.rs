@@ -87,7 +87,7 @@ fn process() {
 
 fn store(node: &Node) {
     describe_gauge!("hotseat_store_sessions", "This node's sessions with the store, by state.");
-    let (sessions, sound) = node.store().worker_counts();
+    let (sessions, sound) = node.store().session_counts();
     gauge!("hotseat_store_sessions", "state" => "connected").set(sound as f64);
     gauge!("hotseat_store_sessions", "state" => "disconnected").set((sessions - sound) as f64);
 }
