@@ -92,14 +92,7 @@ fn a_value_that_cannot_work_is_refused_with_its_fix() {
 #[test]
 fn properties_may_hold_any_text_but_no_key_in_two_spellings_and_no_endless_one() {
     let load = |text: &str| load("node.properties", text, &[], Vec::new());
-    assert_eq!(
-        load("shop.shelves=x\nshop.shelves=🛒,\\u00e9")
-            .unwrap()
-            .get::<Shop>()
-            .unwrap()
-            .shelves,
-        ["🛒", "é"]
-    );
+    assert_eq!(load("shop.shelves=x\nshop.shelves=🛒,\\u00e9").unwrap().get::<Shop>().unwrap().shelves, ["🛒", "é"]);
     assert!(load("name=a\nNAME=b").err().unwrap().contains("given twice"));
     assert!(load(&"a.".repeat(20_000)).err().unwrap().ends_with("at most 16 parts"));
 }

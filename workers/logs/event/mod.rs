@@ -2,6 +2,8 @@
 
 mod parsed;
 mod raw;
+mod zone;
 
 pub(crate) use self::parsed::{Batch, DeadLetter, Event, EventId};
-pub(crate) use self::raw::{Origin, RawBatch, RawEvent, decode, read_time};
+pub(crate) use self::raw::{AddedFields, Origin, RawBatch, RawEvent, decode, read_time};
+pub(crate) use self::zone::Zone;

@@ -7,6 +7,8 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::{AddedFields, Zone};
+
 /// Names an event within its log type. It is fixed where the event is first read, so a repeat has the same id.
 ///
 /// The embedded index is fastest when many events share a `source` and their positions rise.
@@ -90,6 +92,9 @@ pub(crate) struct DeadLetter {
     pub host: String,
     /// The file or stream that it came from.
     pub file: String,
+    /// The zone of the host that read it.
+    pub zone: Zone,
+    pub added: AddedFields,
     /// A fixed phrase, by which dead letters are grouped, then perhaps a colon and the details.
     pub reason: String,
 }

@@ -1,13 +1,14 @@
 //! Events as they are read, before they are parsed.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use encoding_rs::Encoding;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{DeadLetter, EventId};
+use super::{DeadLetter, EventId, Zone};
 
 /// The time now, as precisely as checkpoints and messages keep it, so that a replay sees the same value.
 pub(crate) fn read_time() -> Timestamp {
@@ -15,8 +16,11 @@ pub(crate) fn read_time() -> Timestamp {
     Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
 }
 
+/// Fields that an event gets from where it was read, and not from its text.
+pub(crate) type AddedFields = BTreeMap<String, String>;
+
 /// Where and when a run of events was first read.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Origin {
     /// The part of their ids that they share.
@@ -25,6 +29,10 @@ pub(crate) struct Origin {
     pub host: String,
     /// The file, or the stream for a line that another program published.
     pub file: String,
+    #[serde(default, skip_serializing_if = "Zone::is_utc")]
+    pub zone: Zone,
+    #[serde(default, skip_serializing_if = "AddedFields::is_empty")]
+    pub added: AddedFields,
 }
 
 /// One event's text, in its log's charset.
@@ -76,7 +84,7 @@ impl RawBatch {
 
     /// Keeps one of its events as a dead letter.
     pub fn dead_letter(&self, event: RawEvent, reason: String) -> DeadLetter {
-        let Origin { source, read_at, host, file } = self.origin.clone();
+        let Origin { source, read_at, host, file, zone, added } = self.origin.clone();
         let id = EventId { source, position: event.position, ordinal: 0 };
         DeadLetter {
             id,
@@ -86,6 +94,8 @@ impl RawBatch {
             truncated: event.truncated,
             host,
             file,
+            zone,
+            added,
             reason,
         }
     }

@@ -11,6 +11,7 @@ use super::fingerprint::{Fingerprint, WINDOW};
 use super::names::file_name;
 use super::patterns::Interest;
 use super::progress::{Claim, Cut, Entry};
+use crate::workers::logs::event::Zone;
 use crate::workers::logs::frame::{Frame, Framer, StartsEvent};
 
 /// How long a rotated file must be quiet before its unfinished last line counts as a line.
@@ -94,7 +95,7 @@ impl<B: StartsEvent + Clone> Log<B> {
     /// Carries on in `content`, which holds the same log as far as it goes.
     pub fn move_to(&mut self, content: Content, seen: Fingerprint, now: Instant) {
         self.entry = Entry { seen, truncated: false, forget: None, ..self.entry.clone() };
-        self.entry.claim = self.entry.claim.map(|claim| Claim { end: claim.end.min(seen.length), ..claim });
+        self.entry.claim = self.entry.claim.take().map(|claim| Claim { end: claim.end.min(seen.length), ..claim });
         self.examined = self.examined.min(seen.length);
         self.content = Some(content);
         self.grew = now;
@@ -154,7 +155,7 @@ impl<B: StartsEvent + Clone> Log<B> {
         } else {
             return;
         };
-        self.entry.claim = Some(Claim { end, at, cut });
+        self.entry.claim = Some(Claim { end, at, zone: Zone::of_host(), cut });
     }
 
     /// Stops looking for the file, and returns how many bytes were never read. What is in memory is still delivered.
@@ -162,7 +163,8 @@ impl<B: StartsEvent + Clone> Log<B> {
         let (end, length) = (self.position(), self.entry.seen.length);
         if end > self.entry.done {
             let cut = Some(if end == length { Cut::All } else { Cut::Event });
-            self.entry.claim = Some(Claim { end, at: self.entry.claim.map_or(at, |claim| claim.at), cut });
+            let (at, zone) = self.entry.claim.take().map_or_else(|| (at, Zone::of_host()), |old| (old.at, old.zone));
+            self.entry.claim = Some(Claim { end, at, zone, cut });
         }
         self.content = None;
         self.entry.forget = Some(at.as_second().saturating_add_unsigned(remember.as_secs()));
@@ -171,11 +173,11 @@ impl<B: StartsEvent + Clone> Log<B> {
 
     /// The claim, if it can be read now.
     pub fn readable_claim(&self) -> Option<Claim> {
-        self.entry.claim.filter(|claim| self.content.is_some() || self.position() >= claim.end)
+        self.entry.claim.clone().filter(|claim| self.content.is_some() || self.position() >= claim.end)
     }
 
     /// Frames as much of `claim` as fits in `buffer`, and returns how many bytes that was.
-    pub fn read(&mut self, claim: Claim, format: &Format<B>, buffer: &mut [u8], mut emit: impl FnMut(Frame)) -> usize {
+    pub fn read(&mut self, claim: &Claim, format: &Format<B>, buffer: &mut [u8], mut emit: impl FnMut(Frame)) -> usize {
         let position = self.position();
         let size = claim.end.saturating_sub(position).min(buffer.len() as u64) as usize;
         let chunk = &mut buffer[..size];

@@ -125,7 +125,7 @@ impl<B: StartsEvent + Clone> Follower<B> {
         }
         // Rotated files come before their successors, and no file waits for ever behind a busier one.
         self.logs.sort_by_key(|Log { entry, .. }| {
-            (!entry.rotated, entry.claim.filter(|_| !entry.rotated).map(|claim| claim.at), entry.seen.modified)
+            (!entry.rotated, entry.claim.as_ref().filter(|_| !entry.rotated).map(|claim| claim.at), entry.seen.modified)
         });
         findings
     }
@@ -153,9 +153,16 @@ impl<B: StartsEvent + Clone> Follower<B> {
         for log in &mut self.logs {
             let Some(claim) = log.readable_claim() else { continue };
             let (host, file) = (self.options.host.clone(), log.entry.path.clone());
-            let mut batch = RawBatch::new(Origin { source: log.entry.id, read_at: claim.at, host, file });
+            let mut batch = RawBatch::new(Origin {
+                source: log.entry.id,
+                read_at: claim.at,
+                host,
+                file,
+                zone: claim.zone.clone(),
+                ..Origin::default()
+            });
             batch.reserve(claim.end.saturating_sub(log.position()).min(room as u64) as usize);
-            room -= log.read(claim, &self.options.format, &mut self.buffer[..room], |frame| {
+            room -= log.read(&claim, &self.options.format, &mut self.buffer[..room], |frame| {
                 batch.push(frame.offset, frame.raw, frame.truncated);
             });
             batches.extend((!batch.is_empty()).then_some(batch));

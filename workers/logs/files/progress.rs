@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint::Fingerprint;
+use crate::workers::logs::event::Zone;
 
 /// How much of a checkpoint's 512 KB the entries may take.
 pub(super) const ROOM: usize = 490_000;
@@ -46,12 +47,14 @@ pub(super) struct Entry {
 }
 
 /// The decision to read up to an offset. It is committed first, so a replay makes the very same events.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Claim {
     pub end: u64,
     /// The read time of its events.
     #[serde(with = "jiff::fmt::serde::timestamp::millisecond::required")]
     pub at: Timestamp,
+    #[serde(default, skip_serializing_if = "Zone::is_utc")]
+    pub zone: Zone,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cut: Option<Cut>,
 }

@@ -26,8 +26,8 @@ impl EventParser {
 
     /// Tries a dead letter again. It is appended as its events, or as itself with its new reason.
     pub fn reparse(&mut self, letter: &DeadLetter, out: &mut Batch) {
-        let DeadLetter { id, read_at, host, file, .. } = letter.clone();
-        let mut raw = RawBatch::new(Origin { source: id.source, read_at, host, file });
+        let DeadLetter { id, read_at, host, file, zone, added, .. } = letter.clone();
+        let mut raw = RawBatch::new(Origin { source: id.source, read_at, host, file, zone, added });
         raw.push(id.position, &letter.raw, letter.truncated);
         let before = out.dead_letters.len();
         self.parse_as(if letter.decoded { UTF_8 } else { self.charset }, &raw, out, |_, _| {});

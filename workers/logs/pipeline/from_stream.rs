@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::checkpoint::Place;
 use super::{Input, POLL, ReadPlan, Source};
 use crate::Failure;
-use crate::workers::logs::event::{Origin, RawBatch, RawEvent, read_time};
+use crate::workers::logs::event::{Origin, RawBatch, RawEvent, Zone, read_time};
 use crate::workers::logs::files::Format;
 use crate::workers::logs::frame::Frame;
 use crate::workers::logs::stream::wire::{self, Kind};
@@ -22,6 +22,9 @@ pub(crate) struct StreamProgress {
     next: Position,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     claims: Vec<ReadTime>,
+    /// The zone of the host that first ran the task, for lines that other programs publish.
+    #[serde(default, skip_serializing_if = "Zone::is_utc")]
+    zone: Zone,
 }
 
 /// The read time of messages that bring none, up to an offset. It is committed before they are passed on.
@@ -66,6 +69,7 @@ impl FromStream {
             source: fastrand::u64(..),
             next: Position::default(),
             claims: Vec::new(),
+            zone: Zone::of_host(),
         });
         let reader = streams.reader(name, progress.next);
         Self { reader, progress, payload, host, held: None, lag: None, drained: false, gap: None }
@@ -79,6 +83,8 @@ impl FromStream {
             read_at: received.published.or_else(|| Some(self.progress.claims.iter().find(covers)?.at))?,
             host: self.host.clone(),
             file: self.progress.name.clone(),
+            zone: self.progress.zone.clone(),
+            ..Origin::default()
         })
     }
 

@@ -68,7 +68,13 @@ async fn a_message_past_the_limit_is_kept_whole_as_a_dead_letter() {
 #[test]
 fn an_event_that_outgrows_a_message_once_parsed_is_a_dead_letter() {
     let log_type = Compiled::new(&LogType { grok: vec!["^".into()], ..LogType::default() }, &Commands::default());
-    let mut raw = RawBatch::new(Origin { source: 7, read_at: read_time(), host: "web1".into(), file: "a.log".into() });
+    let mut raw = RawBatch::new(Origin {
+        source: 7,
+        read_at: read_time(),
+        host: "web1".into(),
+        file: "a.log".into(),
+        ..Origin::default()
+    });
     // JSON spells each of these in six bytes.
     raw.push(0, &vec![1; 3 << 20], false);
     raw.push(4 << 20, b"small", false);

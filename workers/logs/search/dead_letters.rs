@@ -65,7 +65,18 @@ impl DeadLetter {
         let Origin { raw, host, file, truncated } = serde_json::from_slice(json).unwrap_or_default();
         let raw = raw.map_or_else(|| json.to_vec(), String::into_bytes);
         let reason = format!("rejected by the index: {reason}");
-        Self { id: event.id, read_at: event.timestamp, raw, decoded: true, truncated, host, file, reason }
+        Self {
+            id: event.id,
+            read_at: event.timestamp,
+            raw,
+            decoded: true,
+            truncated,
+            host,
+            file,
+            zone: Default::default(),
+            added: Default::default(),
+            reason,
+        }
     }
 
     /// Text that sorts as letters do: by time, then by their place in the source.

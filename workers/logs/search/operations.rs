@@ -153,7 +153,7 @@ pub(super) fn bad_request(message: impl std::fmt::Display) -> ApiError {
 
 impl Letter {
     fn new(letter: DeadLetter, charset: &'static Encoding) -> Self {
-        let DeadLetter { id, read_at, raw: bytes, decoded, truncated, host, file, reason } = letter;
+        let DeadLetter { id, read_at, raw: bytes, decoded, truncated, host, file, reason, .. } = letter;
         let raw = if decoded { UTF_8 } else { charset }.decode_without_bom_handling(&bytes).0.into_owned();
         let raw_base64 = (raw.as_bytes() != bytes).then(|| BASE64_STANDARD.encode(&bytes));
         Self { id, time: read_at, reason, host, file, truncated, raw, raw_base64 }

@@ -150,7 +150,13 @@ mod tests {
 
     fn batch() -> RawBatch {
         let read_at = "2026-01-31T12:00:00.5Z".parse().unwrap();
-        RawBatch::new(Origin { source: 7, read_at, host: "web1".into(), file: "/var/log/a\n.log".into() })
+        RawBatch::new(Origin {
+            source: 7,
+            read_at,
+            host: "web1".into(),
+            file: "/var/log/a\n.log".into(),
+            ..Origin::default()
+        })
     }
 
     #[test]

@@ -18,6 +18,8 @@ contract!(
 
 fn letter(position: u64, raw: &[u8], reason: &str) -> DeadLetter {
     DeadLetter {
+        zone: Default::default(),
+        added: Default::default(),
         id: id(position),
         read_at: "2026-03-01T12:00:00Z".parse().unwrap(),
         raw: raw.to_vec(),

@@ -111,6 +111,8 @@ fn letter(row: &Row) -> rusqlite::Result<DeadLetter> {
         truncated: row.get("truncated")?,
         host: row.get("host")?,
         file: row.get("file")?,
+        zone: Default::default(),
+        added: Default::default(),
         reason: row.get("reason")?,
     })
 }

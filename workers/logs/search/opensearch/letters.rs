@@ -149,7 +149,18 @@ impl Cluster {
                 BASE64_STANDARD.decode_vec(part, &mut raw).map_err(damaged)?;
             }
         }
-        Ok(DeadLetter { id, read_at, raw, decoded, truncated, host, file, reason })
+        Ok(DeadLetter {
+            id,
+            read_at,
+            raw,
+            decoded,
+            truncated,
+            host,
+            file,
+            zone: Default::default(),
+            added: Default::default(),
+            reason,
+        })
     }
 
     pub(super) async fn reasons(&self, log_type: &str) -> Result<(Vec<Reason>, u64), ServerError> {
