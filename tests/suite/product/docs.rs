@@ -9,7 +9,7 @@ fn pages() -> Vec<(PathBuf, String)> {
     let docs = fs::read_dir(project("docs")).unwrap().map(|entry| entry.unwrap().path());
     let paths = docs.filter(|path| path.extension().is_some_and(|end| end == "md"));
     paths
-        .chain(["README.md", "ARCHITECTURE.md"].map(project))
+        .chain(["README.md", "ARCHITECTURE.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(project))
         .map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
         .collect()
 }

@@ -2,6 +2,7 @@
 
 mod docs;
 mod formats;
+mod getting_started;
 mod install;
 mod monitoring;
 
