@@ -37,8 +37,14 @@ impl Catalog {
         Ok(std::iter::once(present).chain(versions(earlier.as_ref())).collect())
     }
 
-    /// Stores an earlier version again, checked like any other edit. A paused task stays paused.
-    pub(crate) async fn roll_back(&self, id: &DefinitionId, revision: u64) -> Result<Applied, CatalogError> {
+    /// Stores an earlier version again, checked like any other edit. A paused task stays paused. It is a conflict if
+    /// `replacing` is given and is no longer the present revision.
+    pub(crate) async fn roll_back(
+        &self,
+        id: &DefinitionId,
+        revision: u64,
+        replacing: Option<u64>,
+    ) -> Result<Applied, CatalogError> {
         let history = self.history(id).await?;
         let missing = || CatalogError::NotFound(format!("the history of {id} has no revision {revision}"));
         let version = history.iter().find(|version| version.revision == revision).ok_or_else(missing)?;
@@ -46,7 +52,10 @@ impl Catalog {
         if let (Some(keys), Some(_)) = (table.as_object_mut(), id.group()) {
             keys.shift_remove("paused");
         }
-        self.apply(Bundle::default().with(id.clone(), table).expecting(id.clone(), history[0].revision)).await
+        self.apply(
+            Bundle::default().with(id.clone(), table).expecting(id.clone(), replacing.unwrap_or(history[0].revision)),
+        )
+        .await
     }
 }
 

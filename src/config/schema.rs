@@ -16,8 +16,25 @@ pub(crate) fn of<T: JsonSchema>() -> Value {
 pub(crate) fn parse<'de, T: Deserialize<'de>>(source: impl Deserializer<'de>) -> Result<T, Problem> {
     serde_path_to_error::deserialize(source).map_err(|error| {
         let key = error.path().to_string();
-        Problem::new(if key == "." { String::new() } else { key }, error.inner())
+        Problem::new(if key == "." { String::new() } else { key }, in_plain_words(&error.inner().to_string()))
     })
+}
+
+/// Rewords serde's refusal of a value, which names Rust's types.
+fn in_plain_words(message: &str) -> String {
+    let Some((_, expected)) = message.split_once(", expected ") else { return message.to_owned() };
+    let (least, number) = expected.strip_prefix("a nonzero ").map_or((0, expected), |number| (1, number));
+    match number {
+        "u8" => format!("must be a whole number from {least} to {}", u8::MAX),
+        "u16" => format!("must be a whole number from {least} to {}", u16::MAX),
+        "u32" => format!("must be a whole number from {least} to {}", u32::MAX),
+        "u64" | "usize" => format!("must be a whole number, {least} or more"),
+        "i8" | "i16" | "i32" | "i64" | "isize" if message.starts_with("invalid type") => {
+            "must be a whole number".to_owned()
+        }
+        "f32" | "f64" => "must be a number".to_owned(),
+        _ => message.to_owned(),
+    }
 }
 
 /// Respells keys and choices as the schema has them, and refuses a key that it does not know.
@@ -147,6 +164,13 @@ mod tests {
     fn an_unknown_key_is_named_with_its_path_and_the_nearest_one() {
         let problem = read(json!({"logType": "a", "from": [{"files": "x"}, {"file": "x"}]})).unwrap_err();
         assert_eq!(problem, "from[1].file: unknown key; did you mean `files`?");
+    }
+
+    #[test]
+    fn a_number_out_of_range_is_refused_in_plain_words() {
+        assert_eq!(parse::<std::num::NonZeroU8>(json!(0)).unwrap_err().message, "must be a whole number from 1 to 255");
+        assert_eq!(parse::<u64>(json!(-1)).unwrap_err().message, "must be a whole number, 0 or more");
+        assert_eq!(parse::<f64>(json!("x")).unwrap_err().message, "must be a number");
     }
 
     #[test]

@@ -31,6 +31,7 @@ pub struct Editor {
     node: Node,
     definition_type: Arc<DefinitionType>,
     name: String,
+    name_problem: Option<Problem>,
     /// The revision that the edit began from, or 0 for a new definition.
     revision: u64,
     form: Form,
@@ -58,9 +59,12 @@ impl Editor {
     /// The form as it was sent.
     pub fn posted(node: &Node, posted: &Posted) -> Result<Self, ApiError> {
         let text = |name| posted.get(name).unwrap_or_default();
-        let revision = posted.get("@overwrite").unwrap_or(text("@revision")).parse();
+        let name = text("@name").trim();
+        // The offer to replace another's version holds only for the name that it was made for.
+        let overwrite = text("@overwrite").split_once('/').filter(|(offered_for, _)| *offered_for == name);
+        let revision = overwrite.map_or(text("@revision"), |(_, revision)| revision).parse();
         let revision = revision.map_err(|_| ApiError::new(StatusCode::BAD_REQUEST, "the form names no revision"))?;
-        let blank = Self::blank(node, text("@directory"), text("@name").trim(), revision)?;
+        let blank = Self::blank(node, text("@directory"), name, revision)?;
         Ok(Self {
             form: blank.form.with(posted),
             text: posted.get("@text").map(str::to_owned),
@@ -91,6 +95,10 @@ impl Editor {
         if self.wants_other_view {
             self.switch_view();
             return page(self).into_response();
+        }
+        self.name_problem = check_name(&self.name).err();
+        if self.name_problem.is_some() {
+            return page(self).status(StatusCode::UNPROCESSABLE_ENTITY).into_response();
         }
         let (status, problems) = match self.save().await {
             Ok(response) => return response,
@@ -133,7 +141,17 @@ impl Editor {
             form = form.without("paused").featuring(&["runOn"]);
         }
         let (node, name) = (node.clone(), name.to_owned());
-        Ok(Self { node, definition_type, name, revision, form, text: None, wants_other_view: false, theirs: None })
+        Ok(Self {
+            node,
+            definition_type,
+            name,
+            name_problem: None,
+            revision,
+            form,
+            text: None,
+            wants_other_view: false,
+            theirs: None,
+        })
     }
 
     fn show(&mut self, mut table: Value) {
@@ -151,7 +169,7 @@ impl Editor {
 
     fn switch_view(&mut self) {
         if self.text.is_none() {
-            self.text = Some(history::to_toml(&self.form.draft()));
+            self.text = (!self.form.mark_unreadable()).then(|| history::to_toml(&self.form.draft()));
             return;
         }
         match self.table() {
@@ -162,7 +180,6 @@ impl Editor {
     }
 
     async fn save(&self) -> Result<Response, CatalogError> {
-        check_name(&self.name)?;
         let (id, table) = (self.id(), self.table().map_err(CatalogError::Invalid)?);
         let bundle = Bundle::default().with(id.clone(), table).expecting(id.clone(), self.revision);
         let applied = self.node.catalog().apply(bundle).await?;
@@ -186,8 +203,8 @@ impl Render for Editor {
             @for problem in self.form.problems() { p.verbatim { (prose(&problem.to_string())) } }
         };
         html! {
-            form #definition.card.form.unsaved[self.wants_other_view || !self.form.problems().is_empty()] method="post" {
-                @if self.text.is_none() { (self.form.verdict()) }
+            form #definition.card.form.unsaved[self.wants_other_view || self.name_problem.is_some() || !self.form.problems().is_empty()] method="post" {
+                @if self.text.is_none() { (self.form.refusal()) }
                 @else if !self.form.problems().is_empty() { (notice(Tone::Bad, problems)) }
                 @if let Some(theirs) = &self.theirs { (self.conflict(theirs)) }
                 input type="hidden" name="@directory" value=(self.definition_type.directory);
@@ -197,7 +214,9 @@ impl Render for Editor {
                 } @else {
                     .field {
                         label for="name" { "Name" }
-                        input #name name="@name" value=(self.name) required autofocus[self.name.is_empty()] autocomplete="off";
+                        input #name name="@name" value=(self.name) required autofocus[self.name.is_empty()] autocomplete="off"
+                            aria-invalid=[self.name_problem.as_ref().map(|_| "true")] aria-describedby="name-notes";
+                        #name-notes { @if let Some(problem) = &self.name_problem { p.problem role="alert" { (prose(&problem.message)) } } }
                     }
                 }
                 @if let Some(text) = &self.text {
@@ -211,7 +230,7 @@ impl Render for Editor {
                 .actions.changes {
                     button.primary { "Save" }
                     @if let Some(theirs) = &self.theirs {
-                        button name="@overwrite" value=(theirs.revision)
+                        button name="@overwrite" value={ (self.name) "/" (theirs.revision) }
                             data-confirm="Replace their version with yours? Theirs stays in the history." { "Replace theirs" }
                     }
                     button.link name="@switch" formnovalidate { @if self.text.is_some() { "Edit in a form" } @else { "Edit as TOML" } }

@@ -2,7 +2,7 @@
 
 use aws_lc_rs::hmac;
 use axum::{
-    Router,
+    Json, Router,
     extract::{Form, Query, State},
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Redirect, Response},
@@ -26,7 +26,10 @@ const COOKIE: &str = "session";
 const LIFETIME_SECONDS: i64 = 12 * 3600;
 
 pub(super) fn routes() -> Router<Node> {
-    Router::new().route("/sign-in", get(arrive).post(sign_in)).route("/sign-out", post(sign_out))
+    Router::new()
+        .route("/sign-in", get(arrive).post(sign_in))
+        .route("/sign-out", post(sign_out))
+        .route("/session", get(is_signed_in))
 }
 
 /// What the request's cookie allows, if it has one that is still good.
@@ -89,6 +92,10 @@ async fn sign_in(State(node): State<Node>, Form(visit): Form<Visit>) -> Response
         Some(access) => admit(&node, access, &visit.next),
         None => form(&visit.next, Some("That is not this node's token.")).into_response(),
     }
+}
+
+async fn is_signed_in(State(node): State<Node>, headers: HeaderMap) -> Json<bool> {
+    Json(access(&node, &headers).is_some())
 }
 
 async fn sign_out(State(node): State<Node>) -> impl IntoResponse {

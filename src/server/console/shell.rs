@@ -107,6 +107,7 @@ impl Frame {
                     main #main tabindex="-1" { (self.content(page)) }
                     p #trouble role="alert" hidden {}
                     (confirmation())
+                    @if access.is_some() { (sign_in_again()) }
                 }
             }
         }
@@ -168,6 +169,23 @@ fn confirmation() -> Markup {
             form method="dialog" {
                 p #question {}
                 .actions { button value="no" autofocus { "Cancel" } button #proceed.danger value="yes" {} }
+            }
+        }
+    }
+}
+
+/// The script shows it when a form is sent after the session has ended, so that what was typed is kept.
+fn sign_in_again() -> Markup {
+    html! {
+        dialog #sign-in-again aria-labelledby="signed-out" {
+            form.form method="dialog" {
+                p #signed-out { "Your session has ended. Sign in to go on; what you typed is kept." }
+                .field {
+                    label for="token-again" { "Token" }
+                    input #token-again type="password" autocomplete="current-password" required;
+                    p #wrong-token.problem role="alert" hidden { "That is not this node's token." }
+                }
+                .actions { button.primary value="yes" { "Sign in" } button value="no" formnovalidate { "Cancel" } }
             }
         }
     }

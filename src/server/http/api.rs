@@ -113,7 +113,7 @@ struct Rollback {
 
 async fn roll_back(State(node): State<Node>, body: Bytes) -> Reply<Applied> {
     let Rollback { id, revision } = parse(&body)?;
-    Ok(Json(node.catalog().roll_back(&id, revision).await?))
+    Ok(Json(node.catalog().roll_back(&id, revision, None).await?))
 }
 
 async fn list_nodes(State(node): State<Node>) -> Reply<Vec<NodeStatus>> {

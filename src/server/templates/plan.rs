@@ -1,5 +1,7 @@
 //! From values to what would change, and on to the store.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::{Template, Values, merge::Merged, publish::Publication};
@@ -24,9 +26,13 @@ enum Work {
 
 impl Plan {
     pub(crate) async fn new(node: &Node, template: &Template, values: Values) -> Result<Self, CatalogError> {
-        match merge(template, values).await? {
+        match merge(template, values.clone()).await? {
             Merged::Definitions(document) => {
-                Self::storing(node, node.catalog().definition_types().parse(document)?).await
+                let bundle = node.catalog().definition_types().parse(document)?;
+                let warnings = left_behind(node, template, &values, &bundle).await;
+                let mut plan = Self::storing(node, bundle).await?;
+                plan.preview.warnings.extend(warnings);
+                Ok(plan)
             }
             Merged::Properties(properties) => {
                 let publication = Publication::prepare(node, properties).await?;
@@ -65,6 +71,21 @@ impl Plan {
         }
         Ok(Self { preview: node.catalog().preview(bundle.clone()).await?, revisions, work: Work::Store(bundle) })
     }
+}
+
+/// A warning for each stored definition that the template makes with one of its options set otherwise, but not now.
+async fn left_behind(node: &Node, template: &Template, values: &Values, made: &Bundle) -> Vec<String> {
+    let mut stored = BTreeSet::new();
+    for other_values in template.variations(values) {
+        // A variation that does not merge was never stored.
+        let Ok(Merged::Definitions(document)) = merge(template, other_values).await else { continue };
+        let other = node.catalog().definition_types().parse(document).unwrap_or_default();
+        let ids = other.iter().map(|(id, _)| id);
+        stored.extend(ids.filter(|id| made.get(id).is_none() && node.catalog().copy_of(id).is_some()).cloned());
+    }
+    let warning =
+        |id| format!("{id} is no longer part of this result, but stays as it is; remove it if it is not wanted");
+    stored.into_iter().map(warning).collect()
 }
 
 /// Merges away from the API's threads.

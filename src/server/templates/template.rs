@@ -15,6 +15,7 @@ use crate::{
 };
 
 const MOST_PARAMETERS: usize = 64;
+const MOST_VARIATIONS: usize = 2 * MOST_PARAMETERS;
 
 /// A configuration's fixed part, and the parameters that vary.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -75,6 +76,21 @@ impl Template {
     /// A value for each required parameter: its example, or else a made-up one.
     pub(super) fn samples(&self) -> Values {
         self.parameters.iter().filter(|one| one.is_required()).map(|one| (one.name.clone(), one.sample())).collect()
+    }
+
+    /// `values` with one option changed at a time: each switch, each choice, and each optional parameter filled in.
+    pub(super) fn variations(&self, values: &Values) -> Vec<Values> {
+        let alternatives = |one: &Parameter| match one.kind {
+            Type::Boolean => vec![true.into(), false.into()],
+            _ if !one.choices.is_empty() => one.choices.iter().map(|choice| choice.as_str().into()).collect(),
+            _ if one.optional => vec![one.sample()],
+            _ => Vec::new(),
+        };
+        let values = self.accept(values.clone()).unwrap_or_default();
+        let with = |name: &String, value| values.clone().into_iter().chain([(name.clone(), value)]).collect();
+        let changes =
+            self.parameters.iter().flat_map(|one| alternatives(one).into_iter().map(|value| (&one.name, value)));
+        changes.take(MOST_VARIATIONS).map(|(name, value)| with(name, value)).collect()
     }
 
     pub(super) fn check_parameters(&self) -> Result<(), Problem> {

@@ -67,6 +67,10 @@ impl Browser {
         self.post("/url", json!({ "url": url })).await;
     }
 
+    pub async fn end_session(&self) {
+        self.ask(Method::DELETE, "/cookie", json!({})).await.unwrap();
+    }
+
     /// Clicks the link or button that reads `text`.
     pub async fn click(&self, text: &str) {
         let path = format!("//*[self::a or self::button][normalize-space() = '{text}'][not(ancestor::dialog)]");

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Visitor, probe_node};
-use crate::support::{Fault, Proxy, Scratch, shared_zookeeper};
+use crate::support::{Fault, Node, Proxy, Scratch, shared_zookeeper};
 
 const EDIT: &str = "/edit/tasks/probe/t";
 
@@ -131,7 +131,49 @@ async fn a_rejected_form_keeps_what_was_typed_and_so_does_a_switch_to_toml() {
         .is(200, &["label = &quot;kept&quot;", "unsaved"]);
     visitor.post(new, &form("0", &[("@text", "label = 'kept'"), ("@switch", "")])).await.is(200, &[r#"value="kept""#]);
     visitor.post(new, &form("0", &[("@text", "lable = 'kept'")])).await.is(422, &["did you mean", "lable = 'kept'"]);
+    let unreadable = form("0", &[("workers", "many"), ("@switch", "")]);
+    visitor.post(new, &unreadable).await.is(200, &["is not a number", r#"value="many""#]).lacks("as TOML</label>");
     assert_eq!(node.get("/api/tasks").await, json!([]));
+}
+
+#[tokio::test]
+async fn a_bad_name_or_number_is_marked_at_its_field_and_stray_spaces_are_dropped() {
+    let scratch = Scratch::new();
+    let node = probe_node(&scratch, "a").start().await;
+    let (mut visitor, new) = (Visitor::signed_in(&node).await, "/new/tasks/probe");
+    let badly_named = [("@directory", "tasks/probe"), ("@name", "a b"), ("@revision", "0")];
+    visitor
+        .post(new, &badly_named)
+        .await
+        .is(422, &[r#"aria-invalid="true" aria-describedby="name-notes""#, "not a valid name"]);
+    visitor.post(new, &form("0", &[("workers", "-1")])).await.is(422, &["aria-invalid", "must be a whole number"]);
+    visitor.submit(new, &form("0", &[("label", " mine "), ("runOn", "a \r\n")])).await.is(200, &["Saved"]);
+    assert_eq!(node.get("/api/tasks/probe/t").await["definition"], json!({ "label": "mine", "runOn": ["a"] }));
+}
+
+#[tokio::test]
+async fn replacing_theirs_under_a_new_name_creates_it_and_leaves_theirs() {
+    let scratch = Scratch::new();
+    let node = probe_node(&scratch, "a").start().await;
+    node.put("tasks/probe/t", json!({ "label": "theirs" })).await;
+    let (mut visitor, new) = (Visitor::signed_in(&node).await, "/new/tasks/probe");
+    let offer = visitor.post(new, &form("0", &[])).await.values_after(r#"name="@overwrite" value=""#).remove(0);
+    let renamed = [("@directory", "tasks/probe"), ("@name", "u"), ("@revision", "0"), ("@overwrite", &offer)];
+    visitor.submit(new, &renamed).await.is(200, &["Saved tasks/probe/u"]);
+    assert_eq!(node.get("/api/tasks/probe/t").await["definition"]["label"], "theirs");
+}
+
+#[tokio::test]
+async fn a_template_that_is_stored_again_with_fewer_parts_names_the_task_that_stays() {
+    let scratch = Scratch::new();
+    let node = Node::builder(&scratch, "a").start().await;
+    let (mut visitor, page) = (Visitor::signed_in(&node).await, "/templates/background-task");
+    let (fewer, apart) = ([("name", "shop"), ("logType", "java")], ("indexApart", "true"));
+    visitor.post(page, &fewer).await.is(200, &["tasks/etl/shop"]).lacks("no longer part");
+    let seen = visitor.post(page, &[fewer[0], fewer[1], apart]).await.values_after(r#"name="@seen" value=""#);
+    visitor.submit(page, &[fewer[0], fewer[1], apart, ("@seen", &seen[0])]).await.is(200, &["Stored"]);
+    visitor.page_with("/definitions", "/tasks/index/shop").await;
+    visitor.post(page, &fewer).await.is(200, &["tasks/index/shop is no longer part of this result"]);
 }
 
 #[tokio::test]
@@ -144,9 +186,16 @@ async fn the_history_shows_each_change_and_rolls_back_and_the_export_can_be_appl
     let first = revision_in_form(&mut visitor).await;
     visitor.submit(EDIT, &form(&first, &[("label", "second")])).await;
 
-    let roll_back = format!("/history/tasks/probe/t?revision={first}");
-    visitor.get("/history/tasks/probe/t").await.is(200, &["<ins>+label = &quot;second", &roll_back, "data-confirm"]);
-    visitor.submit(&roll_back, &[]).await.is(200, &["Rolled"]);
+    let roll_back = async |visitor: &mut Visitor| {
+        let history = visitor.get("/history/tasks/probe/t").await;
+        let actions = history.is(200, &["<ins>+label = &quot;second", "data-confirm"]).values_after("action=\"");
+        actions.into_iter().find(|action| action.contains(&format!("?revision={first}&"))).unwrap()
+    };
+    let outdated = roll_back(&mut visitor).await;
+    node.put("tasks/probe/t", json!({ "label": "third" })).await;
+    visitor.post(&outdated, &[]).await.is(409, &["changed by someone else"]);
+    let current = roll_back(&mut visitor).await;
+    visitor.submit(&current, &[]).await.is(200, &["Rolled"]);
 
     let export = scratch.write("export.toml", visitor.get("/export").await.body);
     visitor.submit("/remove/tasks/probe/t", &[]).await.is(200, &["Removed"]);

@@ -198,3 +198,29 @@ async fn a_template_stores_only_what_was_previewed_and_its_secrets_are_typed_onc
     }
     browser.assert_no_errors().await;
 }
+
+#[tokio::test]
+#[ignore = "needs Chromium: run tests/run"]
+async fn an_edit_outlives_the_end_of_the_session_and_an_export_asks_to_sign_in() {
+    let scratch = Scratch::new();
+    let node = probe_node(&scratch, "a").start().await;
+    node.put("tasks/probe/t", json!({ "label": "first" })).await;
+    let browser = Browser::signed_in(&scratch, &node).await;
+    browser.open(&format!("{}/edit/tasks/probe/t", node.url)).await;
+    browser.fill("label", "typed at length").await;
+    browser.end_session().await;
+    browser.click("Save").await;
+    browser.sees("#signed-out", "Your session has ended").await;
+    browser.press(&format!("wrong{ENTER}")).await;
+    browser.sees("#wrong-token", "not this node's token").await;
+    browser.press(&format!("{TOKEN}{ENTER}")).await;
+    browser.sees(".notice", "Saved tasks/probe/t").await;
+    assert_eq!(node.get("/api/tasks/probe/t").await["definition"]["label"], "typed at length");
+
+    browser.click("Definitions").await;
+    browser.sees("h1", "Definitions").await;
+    browser.end_session().await;
+    browser.click("Export all").await;
+    browser.sees("h1", "Sign in").await;
+    browser.assert_no_errors().await;
+}

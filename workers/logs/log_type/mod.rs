@@ -22,6 +22,7 @@ pub(crate) struct LogType {
     pub extends: Option<String>,
     /// Grok patterns, tried in order: the first match wins.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("format" = "regex"))]
     pub grok: Vec<String>,
     /// A Kite morphline file.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -43,6 +44,7 @@ pub(crate) struct LogType {
     pub pattern_definitions: BTreeMap<String, String>,
     /// A grok pattern for events to drop unparsed, such as banners.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("format" = "regex"))]
     pub drop: Option<String>,
     /// Where an event's time comes from. The default is the time it was read.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -82,9 +84,11 @@ pub(crate) struct TimestampRule {
 pub(crate) struct Multiline {
     /// A grok pattern for the first line of an event. Other lines join the event before them.
     #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(extend("format" = "regex"))]
     pub start: String,
     /// A grok pattern for a first line that always keeps the next line with it, even if that matches `start`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("format" = "regex"))]
     pub header: Option<String>,
     /// How long a file may be quiet before its last event counts as complete. The default is 1s.
     #[serde(default, skip_serializing_if = "Option::is_none")]

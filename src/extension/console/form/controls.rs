@@ -17,20 +17,20 @@ const SHORT_TABLE: usize = 6;
 
 impl Render for Form {
     fn render(&self) -> Markup {
-        html! { (self.verdict()) (self.controls()) }
+        html! { (self.refusal()) (self.controls()) }
     }
 }
 
 impl Form {
     /// Says that the form was turned down, with the problems that no field shows.
-    pub(in crate::extension::console) fn verdict(&self) -> Markup {
+    pub(in crate::extension::console) fn refusal(&self) -> Markup {
         let unplaced = self.problems_of(&self.root);
         let content = html! {
             strong { "Nothing was stored." }
             @if unplaced.len() < self.problems.len() { " See the marked fields." }
             @for problem in unplaced { p { (prose(&problem.to_string())) } }
         };
-        html! { #verdict { @if !self.problems.is_empty() { (notice(Tone::Bad, content)) } } }
+        html! { #form-refusal { @if !self.problems.is_empty() { (notice(Tone::Bad, content)) } } }
     }
 
     pub(in crate::extension::console) fn controls(&self) -> Markup {
@@ -91,7 +91,7 @@ impl Form {
             @for (key, value) in field.pairs(&self.entries).into_iter().chain([("", "")]) {
                 .pair {
                     input name=(keys) value=(key) aria-label="Name" placeholder="name" spellcheck="false" autocomplete="off";
-                    (control.showing(if *scalar == Scalar::Text { &Scalar::Paragraph } else { scalar }, value, &[]))
+                    (control.showing(scalar, value, &[]))
                 }
             }
         }

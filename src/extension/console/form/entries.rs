@@ -5,6 +5,8 @@ use serde_json::{Map, Value, json};
 use super::field::{Field, Scalar, Shape};
 use crate::config::Problem;
 
+pub(super) const REQUIRED: &str = "this is required";
+
 /// What is in a form's controls, in order.
 #[derive(Clone, Default)]
 pub(in crate::extension::console) struct Entries(Vec<(String, String)>);
@@ -56,7 +58,7 @@ impl Field {
         }
         let text = entries.get(&self.path).unwrap_or_default();
         let value = match &self.shape {
-            Shape::One(_) if text.is_empty() => Err("this is required".to_owned()),
+            Shape::One(_) if !self.is_filled(entries) => Err(REQUIRED.to_owned()),
             Shape::One(scalar) => scalar.read(text),
             Shape::Flag => Ok(Value::Bool(!text.is_empty())),
             Shape::Lines(scalar) => lines(text).map(|line| scalar.read(line)).collect(),
@@ -72,6 +74,7 @@ impl Field {
     pub(super) fn is_filled(&self, entries: &Entries) -> bool {
         let text = entries.get(&self.path).unwrap_or_default();
         match &self.shape {
+            Shape::One(Scalar::Text) => !text.trim().is_empty(),
             Shape::One(_) => !text.is_empty(),
             Shape::Flag => text.is_empty() == self.is_on_by_default(),
             Shape::Lines(_) => lines(text).next().is_some(),
@@ -140,7 +143,8 @@ impl Scalar {
 
     fn read(&self, text: &str) -> Result<Value, String> {
         match self {
-            Self::Text | Self::Paragraph | Self::Secret => Ok(text.into()),
+            Self::Text => Ok(text.trim().into()),
+            Self::Pattern | Self::Paragraph | Self::Secret => Ok(text.into()),
             Self::Number => text.trim().parse().map(Value::Number).map_err(|_| format!("`{text}` is not a number")),
             Self::Json => serde_json::from_str(text).map_err(|error| format!("this is not JSON: {error}")),
             Self::Choice(listed) => {

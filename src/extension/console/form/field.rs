@@ -30,7 +30,10 @@ pub(super) enum Shape {
 /// How one value is typed.
 #[derive(PartialEq)]
 pub(super) enum Scalar {
+    /// One line. Spaces around it are dropped.
     Text,
+    /// One line in which every space counts.
+    Pattern,
     Paragraph,
     Secret,
     Number,
@@ -76,13 +79,18 @@ impl Shape {
         match types(schema).as_slice() {
             ["boolean"] if !required && !allows(schema, "null") => Self::Flag,
             ["array"] => match part("items").map(Scalar::of) {
+                Some(Scalar::Text) if part("format").is_some_and(|format| format == "regex") => {
+                    Self::Lines(Scalar::Pattern)
+                }
                 Some(item @ (Scalar::Text | Scalar::Number | Scalar::Choice(_))) => Self::Lines(item),
                 _ => Self::One(Scalar::Json),
             },
             ["object"] if properties(schema).next().is_some() => Self::Table(fields(path, schema)),
-            ["object"] => {
-                part("additionalProperties").map_or(Self::One(Scalar::Json), |of| Self::Pairs(Scalar::of(of)))
-            }
+            ["object"] => match part("additionalProperties").map(Scalar::of) {
+                Some(Scalar::Text) => Self::Pairs(Scalar::Paragraph),
+                Some(value) => Self::Pairs(value),
+                None => Self::One(Scalar::Json),
+            },
             _ => Self::One(Scalar::of(schema)),
         }
     }
@@ -95,6 +103,7 @@ impl Scalar {
         match (types(schema).as_slice(), choices(&schemas).as_slice()) {
             (["string"], []) if has("writeOnly", true.into()) => Self::Secret,
             (["string"], []) if has("format", "multiline".into()) => Self::Paragraph,
+            (["string"], []) if has("format", "regex".into()) => Self::Pattern,
             (["string"], []) => Self::Text,
             (["string"], listed) => Self::Choice(listed.iter().copied().map(Value::from).collect()),
             (["integer" | "number"], _) => Self::Number,

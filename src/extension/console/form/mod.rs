@@ -52,7 +52,8 @@ pub struct Form {
 }
 
 impl Form {
-    /// A blank form for a `T`. Doc comments become hints.
+    /// A blank form for a `T`. Doc comments become hints. Spaces around a line of text are dropped, unless the field
+    /// has `#[schemars(extend("format" = "regex"))]`, or `"multiline"` for a text area.
     pub fn of<T: JsonSchema>(node: &Node) -> Self {
         Self::from_schema(&schema::of::<T>()).suggesting(node)
     }
@@ -114,6 +115,13 @@ impl Form {
     pub(super) fn value(&self) -> Result<Value, Vec<Problem>> {
         let mut problems = Vec::new();
         self.root.read(&self.entries, &mut problems).filter(|_| problems.is_empty()).ok_or(problems)
+    }
+
+    /// Marks the fields whose text a [`draft`](Self::draft) would lose, and tells whether there are any.
+    pub(super) fn mark_unreadable(&mut self) -> bool {
+        self.problems = self.value().err().unwrap_or_default();
+        self.problems.retain(|problem| problem.message != entries::REQUIRED);
+        !self.problems.is_empty()
     }
 
     /// The table, less the fields that are at fault.

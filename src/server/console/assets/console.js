@@ -32,19 +32,26 @@ async function fetchPage(address, form) {
 
 /**
  * @param {string} address
+ * @param {URLSearchParams} [form] Makes it a POST.
+ */
+async function request(address, form) {
+  const options = { method: form ? "POST" : "GET", body: form, headers: { "x-in-place": "1" } };
+  try {
+    return await fetch(address, { ...options, signal: AbortSignal.timeout(PATIENCE_MS) });
+  } catch (cause) {
+    throw new Error("This node does not answer. What you see may be out of date.", { cause });
+  }
+}
+
+/**
+ * @param {string} address
  * @param {URLSearchParams | undefined} form
  * @param {number[]} tolerated The statuses of refusals that still bring the page.
  */
 async function exchange(address, form, tolerated) {
-  const request = { method: form ? "POST" : "GET", body: form, headers: { "x-in-place": "1" } };
-  let response, page;
-  try {
-    response = await fetch(address, { ...request, signal: AbortSignal.timeout(PATIENCE_MS) });
-    page = new DOMParser().parseFromString(await response.text(), "text/html");
-  } catch (cause) {
-    throw new Error("This node does not answer. What you see may be out of date.", { cause });
-  }
-  if (page.body.classList.contains("outside")) throw new Error("You are signed out. Reload the page to sign in.");
+  const response = await request(address, form);
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (page.body.classList.contains("outside")) throw new Error("You are signed out. Send a form or reload to sign in.");
   if (response.ok || tolerated.includes(response.status)) return { page, response };
   throw new Error(page.getElementById("refusal")?.textContent ?? `Error ${response.status}`);
 }
@@ -176,44 +183,63 @@ async function sendInPlace(form, button) {
 }
 
 /**
- * @param {HTMLButtonElement} button
+ * Shows a dialog, and tells whether it was closed with its main button.
+ * @param {HTMLDialogElement} question
  * @returns {Promise<boolean>}
  */
-function confirmed(button) {
-  byId("question").textContent = button.dataset.confirm ?? "";
-  byId("proceed").textContent = button.textContent;
-  dialog.returnValue = "";
-  dialog.showModal();
+function agreed(question) {
+  question.returnValue = "";
+  question.showModal();
   return new Promise((resolve) => {
-    dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true });
+    question.addEventListener("close", () => resolve(question.returnValue === "yes"), { once: true });
   });
 }
 
-/** @type {HTMLButtonElement | null} */
-let approved = null;
+/** @param {HTMLButtonElement | null} button */
+async function confirmed(button) {
+  if (!button?.dataset.confirm) return true;
+  byId("question").textContent = button.dataset.confirm;
+  byId("proceed").textContent = button.textContent;
+  return agreed(dialog);
+}
+
+/** Asks for the token if the session has ended. It throws if the node does not answer, so the page stays as typed. */
+async function signedIn() {
+  const token = /** @type {HTMLInputElement} */ (byId("token-again"));
+  for (let tries = 0; !(await (await request("/session")).json()); tries++) {
+    byId("wrong-token").hidden = tries === 0;
+    if (!(await agreed(/** @type {HTMLDialogElement} */ (byId("sign-in-again"))))) return false;
+    await request("/sign-in", new URLSearchParams({ token: token.value, next: "/session" }));
+    token.value = "";
+  }
+  return true;
+}
+
+/** The form that has passed the checks below, and is now left to the browser. @type {HTMLFormElement | null} */
+let released = null;
+
+/**
+ * @param {HTMLFormElement} form
+ * @param {HTMLButtonElement | null} button
+ */
+async function send(form, button) {
+  if (!(await confirmed(button)) || !(await signedIn())) return;
+  if (form.hasAttribute("data-in-place")) return sendInPlace(form, button);
+  released = form;
+  form.requestSubmit(button?.isConnected ? button : null);
+  released = null;
+  // Against a double click. It wears off, since the user may stop the page from loading.
+  await sleep(REFRESH_MS);
+}
 
 document.addEventListener("submit", async (event) => {
   const form = /** @type {HTMLFormElement} */ (event.target);
-  const button = /** @type {HTMLButtonElement | null} */ (event.submitter);
-  if (form.getAttribute("method") !== "post") return;
-  if (form.ariaBusy) {
-    event.preventDefault();
-  } else if (button?.dataset.confirm && button !== approved) {
-    event.preventDefault();
-    approved = (await confirmed(button)) ? button : null;
-    if (approved) form.requestSubmit(approved);
-    approved = null;
-  } else if (form.hasAttribute("data-in-place")) {
-    event.preventDefault();
-    form.ariaBusy = "true";
-    await attempt(() => sendInPlace(form, button));
-    form.ariaBusy = null;
-  } else {
-    // Against a double click. It wears off, since the user may stop the page from loading.
-    form.ariaBusy = "true";
-    await sleep(REFRESH_MS);
-    form.ariaBusy = null;
-  }
+  if (form.getAttribute("method") !== "post" || form === released || form.matches(".outside form, .account")) return;
+  event.preventDefault();
+  if (form.ariaBusy) return;
+  form.ariaBusy = "true";
+  await attempt(() => send(form, /** @type {HTMLButtonElement | null} */ (event.submitter)));
+  form.ariaBusy = null;
 });
 
 document.addEventListener("click", (event) => {

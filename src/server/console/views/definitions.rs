@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::{
-    catalog::{DefinitionId, DefinitionType, Version, history},
+    catalog::{DefinitionId, DefinitionType, history},
     config::schema::properties,
     extension::{
         ApiError,
@@ -39,7 +39,7 @@ pub(super) async fn list(State(node): State<Node>) -> Page {
             }
         }
     };
-    Page::new("Definitions", body).actions(html! { a.button href="/export" download { "Export all" } })
+    Page::new("Definitions", body).actions(html! { a.button href="/export" { "Export all" } })
 }
 
 fn definition_type_row(node: &Node, definition_type: &DefinitionType) -> Markup {
@@ -129,7 +129,7 @@ pub(super) async fn history(State(node): State<Node>, Path(id): Path<DefinitionI
                 header {
                     h2 { "Revision " (version.revision) }
                     span.hint.grow { (ago(version.written_at)) }
-                    @if index == 0 { (badge(Tone::Good, "current")) } @else { (roll_back_button(&id, version)) }
+                    @if index == 0 { (badge(Tone::Good, "current")) } @else { (roll_back_button(&id, version.revision, versions[0].revision)) }
                 }
                 (diff(&history::diff(versions.get(index + 1).map(|earlier| &earlier.definition), &version.definition)))
             }
@@ -138,22 +138,25 @@ pub(super) async fn history(State(node): State<Node>, Path(id): Path<DefinitionI
     Ok(Page::new("History", body).below(id.to_string(), Pages::of(&node).home(&id)))
 }
 
-fn roll_back_button(id: &DefinitionId, Version { revision, .. }: &Version) -> Button {
-    Button::new("Roll back", path_with(&format!("/history/{id}"), &[("revision", &revision.to_string())]))
+fn roll_back_button(id: &DefinitionId, revision: u64, present: u64) -> Button {
+    let (wanted, present) = (revision.to_string(), present.to_string());
+    Button::new("Roll back", path_with(&format!("/history/{id}"), &[("revision", &wanted), ("replacing", &present)]))
         .confirm(format!("Store revision {revision} of {id} again? The present version stays in the history."))
 }
 
 #[derive(Deserialize)]
 pub(super) struct Rollback {
     revision: u64,
+    /// The revision that was current on the page that asks.
+    replacing: u64,
 }
 
 pub(super) async fn roll_back(
     State(node): State<Node>,
     Path(id): Path<DefinitionId>,
-    Query(Rollback { revision }): Query<Rollback>,
+    Query(Rollback { revision, replacing }): Query<Rollback>,
 ) -> Result<Response, ApiError> {
-    let applied = node.catalog().roll_back(&id, revision).await?;
+    let applied = node.catalog().roll_back(&id, revision, Some(replacing)).await?;
     let message = with_warnings(format!("Rolled {id} back to revision {revision}."), &applied.warnings);
     Ok(done(&path_to("/history", &id), message))
 }
