@@ -6,8 +6,9 @@ use encoding_rs::{Encoding, UTF_8};
 
 use super::boundary::Boundary;
 use super::charset::charset;
+use super::engine::Commands;
 use super::grok::{Dictionary, Layout, Pattern};
-use super::morphline::{Commands, Morphline};
+use super::morphline::Morphline;
 use super::regex::Mode;
 use super::sources::Sources;
 use super::typing::Typing;
@@ -77,7 +78,7 @@ impl Compiled {
             ([], None, true) => (Format::Json, open_schema(&typing, [])?),
             _ => return Err(Problem::new("", "give exactly one of `grok`, `morphline` and `json = true`")),
         };
-        let reader = if let Format::Morphline(morphline) = &format { Some(&morphline.reader) } else { None };
+        let reader = if let Format::Morphline(morphline) = &format { Some(&morphline.input_options) } else { None };
         let boundary = match &log_type.multiline {
             Some(multiline) => {
                 let header =

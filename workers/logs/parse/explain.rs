@@ -7,8 +7,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::compiled::{Compiled, Format};
+use super::engine::Scratch;
 use super::grok::Miss;
-use super::morphline::Scratch;
 use super::parser::{self, InputFormat, Parser};
 use crate::workers::logs::log_type::{FieldType, dotted};
 

@@ -3,9 +3,10 @@
 use jiff::Timestamp;
 
 use super::compiled::{Compiled, Format};
+use super::engine::{Context, Scratch};
 use super::grok::{Layout, Miss, Pattern};
 use super::json;
-use super::morphline::{Morphline, Run, Scratch};
+use super::morphline::Morphline;
 use super::record::{Names, Record};
 use super::regex::Subject;
 use super::reject::{Cause, Reject};
@@ -152,14 +153,14 @@ impl Parser {
                 load_for(morphline, record, text, input)?;
                 let first_in_file = self.first_in_file || input == InputFormat::Json;
                 let misses = self.misses.as_mut();
-                morphline.run(Run {
+                morphline.run(Context {
                     record,
                     scratch,
                     now,
                     first_in_file,
                     emit: &mut emit,
                     misses,
-                    blame: None,
+                    failed_step: None,
                     attempts: 0,
                 })
             }

@@ -54,7 +54,7 @@ impl Value {
 }
 
 /// A state that a record can go back to.
-pub(super) struct Saved {
+pub(super) struct Snapshot {
     entries: usize,
     text: usize,
 }
@@ -158,13 +158,13 @@ impl Record {
     }
 
     /// Stands in for Kite's copy of a record. States are restored in the reverse order of saving.
-    pub(super) fn save(&mut self) -> Saved {
-        let saved = Saved { entries: self.saved.len(), text: self.text.len() };
+    pub(super) fn save(&mut self) -> Snapshot {
+        let saved = Snapshot { entries: self.saved.len(), text: self.text.len() };
         self.saved.extend_from_slice(&self.entries);
         saved
     }
 
-    pub(super) fn restore(&mut self, saved: Saved) {
+    pub(super) fn restore(&mut self, saved: Snapshot) {
         self.entries.clear();
         self.entries.extend(self.saved.drain(saved.entries..));
         self.text.truncate(saved.text);

@@ -1,13 +1,12 @@
-//! Compiles a morphline's commands, and carries on past a fault so that all of them can be listed at once.
+//! Compiles a morphline's commands, and carries on past an error so that all of them can be listed at once.
 
 use std::sync::Arc;
 
-use super::chain::{Action, Step};
-use super::commands::{self, BUILT_IN};
+use super::config_value::ConfigValue;
 use super::params::Params;
-use super::setting::Setting;
-use super::{BODY, Commands, Fault, Faults, MESSAGE, Morphline, Reader};
+use super::{BODY, InputOptions, MESSAGE, Morphline};
 use crate::workers::logs::log_type::LogType;
+use crate::workers::logs::parse::engine::{Action, Commands, ConfigError, ConfigErrors, Step};
 use crate::workers::logs::parse::grok::Dictionary;
 use crate::workers::logs::parse::record::{Name, Names};
 use crate::workers::logs::parse::reject::Cause;
@@ -17,12 +16,19 @@ use crate::workers::text::nearest;
 /// Commands call one another, so their number bounds the stack.
 const MAX_COMMANDS: usize = 1000;
 
+/// The parameters of a command whose keys are the names of fields.
+pub(super) const ANY: &str = "*";
+
+/// A built-in command's name, its parameters, and what compiles it.
+pub(super) type Command = (&'static str, &'static str, fn(Params, &mut Builder) -> Result<Action, ConfigError>);
+
 pub(super) struct Builder<'a, 's> {
     pub log_type: &'a LogType,
     /// Whichever of `message` and `_attachment_body` the morphline mentions first.
     pub input: Option<Name>,
-    pub reader: Reader,
+    pub input_options: InputOptions,
     pub loads_solr: bool,
+    built_in: &'static [Command],
     file: &'a str,
     dictionary: Dictionary,
     custom: &'a Commands,
@@ -30,11 +36,12 @@ pub(super) struct Builder<'a, 's> {
     names: Names,
     outputs: Vec<Name>,
     labels: Vec<(Cause, String)>,
-    faults: Vec<Fault>,
+    errors: Vec<ConfigError>,
 }
 
 impl<'a, 's> Builder<'a, 's> {
     pub fn new(
+        built_in: &'static [Command],
         file: &'a str,
         log_type: &'a LogType,
         dictionary: Dictionary,
@@ -44,8 +51,9 @@ impl<'a, 's> Builder<'a, 's> {
         Self {
             log_type,
             input: None,
-            reader: Reader::default(),
+            input_options: InputOptions::default(),
             loads_solr: false,
+            built_in,
             file,
             dictionary,
             custom,
@@ -53,37 +61,41 @@ impl<'a, 's> Builder<'a, 's> {
             names: Names::default(),
             outputs: Vec::new(),
             labels: Vec::new(),
-            faults: Vec::new(),
+            errors: Vec::new(),
         }
     }
 
-    pub fn morphline(mut self, setting: &Setting) -> Result<Morphline, Faults> {
+    pub fn morphline(mut self, setting: &ConfigValue) -> Result<Morphline, ConfigErrors> {
         let params = self.params("a morphline", setting, "id importCommands commands")?;
         let steps = self.steps(params.list("commands")?);
         let input = self.input.unwrap_or_else(|| self.output(MESSAGE));
-        let Self { names, reader, labels, outputs, loads_solr, faults, .. } = self;
-        if !faults.is_empty() {
-            return Err(Faults(faults));
+        let Self { names, input_options, labels, outputs, loads_solr, errors, .. } = self;
+        if !errors.is_empty() {
+            return Err(ConfigErrors(errors));
         }
-        Ok(Morphline { names, input, reader, steps, labels, outputs, emits_at_end: !loads_solr })
+        Ok(Morphline { names, input, input_options, steps, labels, outputs, emits_at_end: !loads_solr })
     }
 
-    pub fn steps(&mut self, commands: &[Setting]) -> Vec<Step> {
-        commands.iter().filter_map(|command| self.step(command).map_err(|fault| self.report(fault)).ok()).collect()
+    pub fn steps(&mut self, commands: &[ConfigValue]) -> Vec<Step> {
+        commands.iter().filter_map(|command| self.step(command).map_err(|error| self.report(error)).ok()).collect()
     }
 
     /// Checks the keys of an object against those that are `known`, which spaces separate.
-    pub fn params<'p>(&mut self, owner: &'p str, setting: &'p Setting, known: &str) -> Result<Params<'p>, Fault> {
-        let members = setting.members().ok_or_else(|| setting.fault(format!("{owner} must be an object in braces")))?;
-        for (key, value) in
-            members.iter().filter(|(key, _)| known != commands::ANY && !known.split(' ').any(|name| name == key))
+    pub fn params<'p>(
+        &mut self,
+        owner: &'p str,
+        setting: &'p ConfigValue,
+        known: &str,
+    ) -> Result<Params<'p>, ConfigError> {
+        let members = setting.members().ok_or_else(|| setting.error(format!("{owner} must be an object in braces")))?;
+        for (key, value) in members.iter().filter(|(key, _)| known != ANY && !known.split(' ').any(|name| name == key))
         {
             let advice = match nearest(key, known.split(' ')) {
                 Some(name) => format!("did you mean `{name}`?"),
                 None if known.is_empty() => "it takes none".to_owned(),
                 None => format!("it takes {}", known.replace(' ', ", ")),
             };
-            self.report(value.fault(format!("{owner} has no parameter `{key}`; {advice}")));
+            self.report(value.error(format!("{owner} has no parameter `{key}`; {advice}")));
         }
         Ok(Params { owner, setting })
     }
@@ -106,13 +118,13 @@ impl<'a, 's> Builder<'a, 's> {
     }
 
     /// The patterns that a command's `dictionary…` parameters give it.
-    pub fn dictionary(&mut self, params: Params) -> Result<Arc<Dictionary>, Fault> {
+    pub fn dictionary(&mut self, params: Params) -> Result<Arc<Dictionary>, ConfigError> {
         let mut dictionary = self.dictionary.clone();
         for key in ["dictionaryResources", "dictionaryFiles"] {
             for name in params.texts(key)? {
                 let near = beside(self.file, name);
                 let name = if self.sources.exists(name) && !self.sources.exists(&near) { name } else { &near };
-                let texts = self.sources.read(name).map_err(|error| params.fault(key, error))?;
+                let texts = self.sources.read(name).map_err(|error| params.error(key, error))?;
                 texts.iter().for_each(|text| dictionary.load(text));
             }
         }
@@ -120,10 +132,10 @@ impl<'a, 's> Builder<'a, 's> {
         Ok(Arc::new(dictionary))
     }
 
-    pub fn report(&mut self, fault: Fault) {
+    pub fn report(&mut self, error: ConfigError) {
         // A command that is substituted in twice is wrong only once.
-        if !self.faults.contains(&fault) {
-            self.faults.push(fault);
+        if !self.errors.contains(&error) {
+            self.errors.push(error);
         }
     }
 
@@ -132,10 +144,10 @@ impl<'a, 's> Builder<'a, 's> {
         self.labels.len()
     }
 
-    pub fn command(&mut self, name: &str, setting: &Setting) -> Result<Step, Fault> {
+    pub fn command(&mut self, name: &str, setting: &ConfigValue) -> Result<Step, ConfigError> {
         let number = self.next_number();
         if number == MAX_COMMANDS {
-            return Err(Fault {
+            return Err(ConfigError {
                 place: self.file.to_owned(),
                 message: format!("a morphline may have {MAX_COMMANDS} commands"),
             });
@@ -149,27 +161,27 @@ impl<'a, 's> Builder<'a, 's> {
         Ok(Step { number, action: self.action(name, setting)? })
     }
 
-    fn step(&mut self, command: &Setting) -> Result<Step, Fault> {
+    fn step(&mut self, command: &ConfigValue) -> Result<Step, ConfigError> {
         match command.members() {
             Some([(name, setting)]) => self.command(name, setting),
             Some([_, (name, setting), ..]) => {
-                Err(setting.fault(format!("`{name}` needs braces of its own: one command to each")))
+                Err(setting.error(format!("`{name}` needs braces of its own: one command to each")))
             }
-            _ => Err(command.fault("a command is written `{ name { parameters } }`")),
+            _ => Err(command.error("a command is written `{ name { parameters } }`")),
         }
     }
 
-    fn action(&mut self, name: &str, setting: &Setting) -> Result<Action, Fault> {
+    fn action(&mut self, name: &str, setting: &ConfigValue) -> Result<Action, ConfigError> {
         if let Some(build) = self.custom.get(name) {
-            return build(setting.to_json()).map_err(|error| setting.fault(format!("{name}: {error}")));
+            return build(setting.to_json()).map_err(|error| setting.error(format!("{name}: {error}")));
         }
-        if let Some((_, known, build)) = BUILT_IN.iter().find(|(known, ..)| *known == name) {
+        if let Some((_, known, build)) = self.built_in.iter().find(|(known, ..)| *known == name) {
             let params = self.params(name, setting, known)?;
             return build(params, self);
         }
-        let known = BUILT_IN.iter().map(|(name, ..)| *name).chain(self.custom.names());
+        let known = self.built_in.iter().map(|(name, ..)| *name).chain(self.custom.names());
         let is_close = |known: &&str| strsim::damerau_levenshtein(&known.to_lowercase(), &name.to_lowercase()) <= 2;
-        Err(setting.fault(match nearest(name, known).filter(is_close) {
+        Err(setting.error(match nearest(name, known).filter(is_close) {
             _ if name == "java" => "`java` cannot run without a JVM; register a Rust command in its place".to_owned(),
             Some(known) => format!("unknown command `{name}`; did you mean `{known}`?"),
             None => format!("unknown command `{name}`; remove it, or register a Rust command of that name"),

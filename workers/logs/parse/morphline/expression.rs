@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::builder::Builder;
-use super::setting::{Content, Setting};
+use super::config_value::{ConfigValue, Content};
 use crate::workers::logs::parse::Reject;
 use crate::workers::logs::parse::record::{Name, Record, Value};
 
@@ -21,9 +21,9 @@ pub(super) enum Part {
 }
 
 impl Expression {
-    pub fn new(setting: &Setting, builder: &mut Builder) -> Self {
+    pub fn new(setting: &ConfigValue, builder: &mut Builder) -> Self {
         let Content::Scalar { text, .. } = &setting.content else {
-            return Self::Constants(setting.list().unwrap_or_default().iter().map(Setting::to_value).collect());
+            return Self::Constants(setting.list().unwrap_or_default().iter().map(ConfigValue::to_value).collect());
         };
         let (mut parts, mut rest) = (Vec::new(), text.as_str());
         while let Some((before, (field, after))) =

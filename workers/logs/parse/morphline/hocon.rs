@@ -7,8 +7,8 @@ use hocon::parser::{AstField, AstNode, Pos, parse_tokens};
 use hocon::resolver::{InternalResolveOptions, resolve};
 use hocon::{HoconValue, ScalarType, ScalarValue, tokenize};
 
-use super::Fault;
-use super::setting::{Content, Setting};
+use super::config_value::{ConfigValue, Content};
+use crate::workers::logs::parse::engine::ConfigError;
 use crate::workers::logs::parse::sources::{Sources, beside};
 
 /// The limits on a file with its includes and substitutions filled in.
@@ -22,21 +22,27 @@ const PLACE: &str = "\0";
 const SUPPLY: &str =
     "; set it in the file, in the log type's `variables`, or for `check` and `parse` in the environment";
 
-pub(super) fn load(file: &str, variables: &BTreeMap<String, String>, sources: &mut Sources) -> Result<Setting, Fault> {
-    let fault = |message: String| Fault { place: file.to_owned(), message };
+pub(super) fn load(
+    file: &str,
+    variables: &BTreeMap<String, String>,
+    sources: &mut Sources,
+) -> Result<ConfigValue, ConfigError> {
+    let file_error = |message: String| ConfigError { place: file.to_owned(), message };
     let environment = if sources.environment { environment() } else { HashMap::new() };
     let mut loader = Loader { sources, bytes: 0, leaves: Vec::new() };
     let mut fields = loader.file(file, file, &[], 0)?;
     fields.extend(
         variables.iter().map(|(key, value)| member(key.split('.').map(str::to_owned).collect(), value.clone())),
     );
-    Growth { leaves: &loader.leaves, open: Vec::new(), bytes: 0, substitutions: 0 }.of(&[]).map_err(fault)?;
+    SubstitutionBudget { leaves: &loader.leaves, open: Vec::new(), bytes: 0, substitutions: 0 }
+        .of(&[])
+        .map_err(file_error)?;
     let root = AstNode::Object { fields, pos: Pos { line: 1, col: 1 } };
     let value = resolve(root, &InternalResolveOptions::new(environment)).map_err(|error| {
         let advice = if error.message.starts_with("could not resolve") { SUPPLY } else { "" };
-        Fault { place: format!("{file}:{}", error.line), message: error.message + advice }
+        ConfigError { place: format!("{file}:{}", error.line), message: error.message + advice }
     })?;
-    setting(&value, file, 0)?.ok_or_else(|| fault("the file is empty".into()))
+    setting(&value, file, 0)?.ok_or_else(|| file_error("the file is empty".into()))
 }
 
 fn environment() -> HashMap<String, String> {
@@ -49,8 +55,11 @@ fn member(key: Vec<String>, text: String) -> AstField {
     AstField { key, value, append: false, pos }
 }
 
-fn too_deep(place: &str) -> Fault {
-    Fault { place: place.to_owned(), message: format!("values and includes are nested more than {MAX_DEPTH} deep") }
+fn too_deep(place: &str) -> ConfigError {
+    ConfigError {
+        place: place.to_owned(),
+        message: format!("values and includes are nested more than {MAX_DEPTH} deep"),
+    }
 }
 
 /// A scalar or a substitution, and the path that it can be referred to by.
@@ -68,17 +77,17 @@ struct Loader<'a, 's> {
 
 impl Loader<'_, '_> {
     /// The members of the file `name`, which was asked for at `place`.
-    fn file(&mut self, name: &str, place: &str, path: &[String], depth: usize) -> Result<Vec<AstField>, Fault> {
-        let fault = |message: String| Fault { place: place.to_owned(), message };
-        let text = self.sources.read(name).map_err(|error| fault(error.to_string()))?.concat();
+    fn file(&mut self, name: &str, place: &str, path: &[String], depth: usize) -> Result<Vec<AstField>, ConfigError> {
+        let file_error = |message: String| ConfigError { place: place.to_owned(), message };
+        let text = self.sources.read(name).map_err(|error| file_error(error.to_string()))?.concat();
         self.bytes += text.len();
         if self.bytes > MAX_BYTES {
-            return Err(fault(format!("the file and its includes are over the limit of {} MiB", MAX_BYTES >> 20)));
+            return Err(file_error(format!("the file and its includes are over the limit of {} MiB", MAX_BYTES >> 20)));
         }
         match tokenize(&text).and_then(|tokens| parse_tokens(&tokens)) {
             Ok(AstNode::Object { fields, .. }) => self.members(fields, name, path, depth),
-            Ok(_) => Err(fault(format!("{name} must hold an object, not a list"))),
-            Err(error) => Err(Fault { place: format!("{name}:{}", error.line), message: error.message }),
+            Ok(_) => Err(file_error(format!("{name} must hold an object, not a list"))),
+            Err(error) => Err(ConfigError { place: format!("{name}:{}", error.line), message: error.message }),
         }
     }
 
@@ -88,7 +97,7 @@ impl Loader<'_, '_> {
         file: &str,
         path: &[String],
         depth: usize,
-    ) -> Result<Vec<AstField>, Fault> {
+    ) -> Result<Vec<AstField>, ConfigError> {
         let mut members = Vec::new();
         for mut field in fields {
             let place = format!("{file}:{}", field.pos.line);
@@ -110,7 +119,7 @@ impl Loader<'_, '_> {
         Ok(members)
     }
 
-    fn value(&mut self, node: &mut AstNode, file: &str, path: &[String], depth: usize) -> Result<(), Fault> {
+    fn value(&mut self, node: &mut AstNode, file: &str, path: &[String], depth: usize) -> Result<(), ConfigError> {
         let mut leaf = |bytes, refers_to| self.leaves.push(Leaf { path: path.to_vec(), bytes, refers_to });
         match node {
             AstNode::Object { fields, .. } => {
@@ -132,7 +141,7 @@ impl Loader<'_, '_> {
 }
 
 /// Adds up what the substitutions would copy, before any is made: thirty short lines can double a value thirty times.
-struct Growth<'a> {
+struct SubstitutionBudget<'a> {
     leaves: &'a [Leaf],
     /// The substitutions being followed, by index.
     open: Vec<usize>,
@@ -140,7 +149,7 @@ struct Growth<'a> {
     substitutions: usize,
 }
 
-impl Growth<'_> {
+impl SubstitutionBudget<'_> {
     fn of(&mut self, path: &[String]) -> Result<(), String> {
         for (index, leaf) in self.leaves.iter().enumerate() {
             let overlaps = leaf.path.starts_with(path) || (leaf.refers_to.is_some() && path.starts_with(&leaf.path));
@@ -166,7 +175,7 @@ impl Growth<'_> {
 }
 
 /// A null is no setting at all.
-fn setting(value: &HoconValue, place: &str, depth: usize) -> Result<Option<Setting>, Fault> {
+fn setting(value: &HoconValue, place: &str, depth: usize) -> Result<Option<ConfigValue>, ConfigError> {
     let content = match value {
         _ if depth > 2 * MAX_DEPTH => return Err(too_deep(place)),
         HoconValue::Scalar(scalar) if scalar.value_type != ScalarType::Null => {
@@ -185,5 +194,5 @@ fn setting(value: &HoconValue, place: &str, depth: usize) -> Result<Option<Setti
         }
         _ => return Ok(None),
     };
-    Ok(Some(Setting { place: place.to_owned(), content }))
+    Ok(Some(ConfigValue { place: place.to_owned(), content }))
 }

@@ -1,26 +1,20 @@
 //! Kite morphlines: a HOCON file of commands, each of which changes a record and hands it to the next.
 
 mod builder;
-mod chain;
 mod commands;
-mod custom;
+mod config_value;
 mod expression;
 mod hocon;
 mod params;
-mod setting;
-
-use std::fmt;
 
 use encoding_rs::Encoding;
 
 use builder::Builder;
-use chain::{Next, Step};
-pub(super) use chain::{Run, Scratch};
-pub(crate) use custom::Commands;
-pub use custom::{MorphlineCommand, Verdict};
-use setting::Setting;
+use commands::BUILT_IN;
+use config_value::ConfigValue;
 
 use super::boundary::Boundary;
+use super::engine::{Commands, ConfigError, ConfigErrors, Context, Next, Step};
 use super::grok::Dictionary;
 use super::record::{Name, Names};
 use super::reject::{Cause, Reject};
@@ -30,40 +24,9 @@ use crate::workers::logs::log_type::LogType;
 const MESSAGE: &str = "message";
 const BODY: &str = "_attachment_body";
 
-/// One thing wrong with a morphline file.
-#[derive(Debug, PartialEq, thiserror::Error)]
-#[error("{place}: {message}")]
-pub(super) struct Fault {
-    /// `file:line`
-    place: String,
-    message: String,
-}
-
-/// All that is wrong with a morphline file.
-#[derive(Debug, thiserror::Error)]
-pub(crate) struct Faults(Vec<Fault>);
-
-impl fmt::Display for Faults {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0[..] {
-            [only] => only.fmt(formatter),
-            several => {
-                write!(formatter, "{} problems", several.len())?;
-                several.iter().try_for_each(|fault| write!(formatter, "\n  {fault}"))
-            }
-        }
-    }
-}
-
-impl From<Fault> for Faults {
-    fn from(fault: Fault) -> Self {
-        Self(vec![fault])
-    }
-}
-
 /// What a morphline's opening reader says about the log as a whole.
 #[derive(Default)]
-pub(super) struct Reader {
+pub(super) struct InputOptions {
     pub charset: Option<&'static Encoding>,
     pub boundary: Option<Boundary>,
 }
@@ -72,7 +35,7 @@ pub(crate) struct Morphline {
     pub(super) names: Names,
     /// The field that a log's text arrives in.
     pub(super) input: Name,
-    pub(super) reader: Reader,
+    pub(super) input_options: InputOptions,
     steps: Vec<Step>,
     labels: Vec<(Cause, String)>,
     outputs: Vec<Name>,
@@ -88,22 +51,23 @@ impl Morphline {
         dictionary: Dictionary,
         commands: &Commands,
         sources: &mut Sources,
-    ) -> Result<Self, Faults> {
+    ) -> Result<Self, ConfigErrors> {
         let root = hocon::load(file, &log_type.variables, sources)?;
         let morphline = pick(&root, log_type.morphline_id.as_deref())?;
-        Builder::new(file, log_type, dictionary, commands, sources).morphline(morphline)
+        Builder::new(BUILT_IN, file, log_type, dictionary, commands, sources).morphline(morphline)
     }
 
     /// Compiles every morphline in `file`, and counts them.
-    pub fn check_all(file: &str, commands: &Commands, sources: &mut Sources) -> Result<usize, Faults> {
+    pub fn check_all(file: &str, commands: &Commands, sources: &mut Sources) -> Result<usize, ConfigErrors> {
         let log_type = LogType::default();
         let root = hocon::load(file, &log_type.variables, sources)?;
-        let (all, mut faults) = (morphlines(&root)?, Vec::new());
+        let (all, mut errors) = (morphlines(&root)?, Vec::new());
         for morphline in all {
-            let outcome = Builder::new(file, &log_type, Dictionary::kite(), commands, sources).morphline(morphline);
-            faults.extend(outcome.err().into_iter().flat_map(|Faults(found)| found));
+            let outcome =
+                Builder::new(BUILT_IN, file, &log_type, Dictionary::kite(), commands, sources).morphline(morphline);
+            errors.extend(outcome.err().into_iter().flat_map(|ConfigErrors(found)| found));
         }
-        if faults.is_empty() { Ok(all.len()) } else { Err(Faults(faults)) }
+        if errors.is_empty() { Ok(all.len()) } else { Err(ConfigErrors(errors)) }
     }
 
     /// The fields that its commands are known to fill.
@@ -111,10 +75,10 @@ impl Morphline {
         self.outputs.iter().map(|name| &*self.names.texts[name.0]).filter(|name| !name.starts_with("_attachment_"))
     }
 
-    pub fn run(&self, mut run: Run) -> Result<(), Reject> {
+    pub fn run(&self, mut run: Context) -> Result<(), Reject> {
         let end = if self.emits_at_end { Next::EMIT } else { Next::ACCEPT };
         let outcome = end.after(&self.steps).run(&mut run);
-        let label = run.blame.and_then(|step| self.labels.get(step));
+        let label = run.failed_step.and_then(|step| self.labels.get(step));
         match (outcome, label) {
             (Ok(true), _) => Ok(()),
             (Ok(false), Some((cause, label))) => Err(Reject::new(*cause, label)),
@@ -125,16 +89,16 @@ impl Morphline {
     }
 }
 
-fn morphlines(root: &Setting) -> Result<&[Setting], Fault> {
-    let listed = root.get("morphlines").and_then(Setting::list).filter(|list| !list.is_empty());
-    listed.ok_or_else(|| root.fault("expected `morphlines: [{ id: …, commands: […] }]`"))
+fn morphlines(root: &ConfigValue) -> Result<&[ConfigValue], ConfigError> {
+    let listed = root.get("morphlines").and_then(ConfigValue::list).filter(|list| !list.is_empty());
+    listed.ok_or_else(|| root.error("expected `morphlines: [{ id: …, commands: […] }]`"))
 }
 
-fn pick<'a>(root: &'a Setting, wanted: Option<&str>) -> Result<&'a Setting, Fault> {
+fn pick<'a>(root: &'a ConfigValue, wanted: Option<&str>) -> Result<&'a ConfigValue, ConfigError> {
     let all = morphlines(root)?;
-    let id = |morphline: &'a Setting| morphline.get("id").and_then(Setting::text);
+    let id = |morphline: &'a ConfigValue| morphline.get("id").and_then(ConfigValue::text);
     all.iter().find(|morphline| wanted.is_none() || id(morphline) == wanted).ok_or_else(|| {
         let ids: Vec<_> = all.iter().filter_map(id).collect();
-        root.fault(format!("no morphline has the id `{}`; it has: {}", wanted.unwrap_or_default(), ids.join(", ")))
+        root.error(format!("no morphline has the id `{}`; it has: {}", wanted.unwrap_or_default(), ids.join(", ")))
     })
 }

@@ -3,7 +3,7 @@
 use super::lines::{Attachment, next_line};
 use super::{Builder, Built, Params};
 use crate::workers::logs::parse::boundary::Boundary;
-use crate::workers::logs::parse::morphline::chain::{Run, control};
+use crate::workers::logs::parse::engine::{Context, control_step};
 use crate::workers::logs::parse::record::{Name, Value};
 use crate::workers::logs::parse::reject::{Cause, Reject};
 
@@ -26,22 +26,22 @@ pub(super) fn read_csv(params: Params, builder: &mut Builder) -> Built {
         columns: params.texts("columns")?.iter().map(|name| (!name.is_empty()).then(|| builder.output(name))).collect(),
         separator: params
             .character("separator", ",")?
-            .ok_or_else(|| params.fault("separator", "expected one character"))?,
+            .ok_or_else(|| params.error("separator", "expected one character"))?,
         quote: params.character("quoteChar", "")?,
         trim: params.flag("trim", true)?,
         add_empty_strings: params.flag("addEmptyStrings", true)?,
     };
     if csv.quote == Some(csv.separator) {
-        return Err(params.fault("quoteChar", "it must differ from the separator"));
+        return Err(params.error("quoteChar", "it must differ from the separator"));
     }
     if let Some(quote) = csv.quote.filter(|_| attachment.is_log) {
         let csv = csv.clone();
-        builder.reader.boundary = Some(Boundary::joining(move |row, line| csv.continues(row, line, quote)));
+        builder.input_options.boundary = Some(Boundary::joining(move |row, line| csv.continues(row, line, quote)));
     }
     let comment = params.character("commentPrefix", "")?;
     let longest = params.number("maxCharactersPerRecord", 1_000_000)?;
     let ignore_long = params.choice("onMaxCharactersPerRecord", &["throwException", "ignoreRecord"])? == "ignoreRecord";
-    Ok(control(move |run, next| {
+    Ok(control_step(move |run, next| {
         attachment.read(run, next, |run, body, records| {
             let mut position = attachment.after_header(run, body);
             while let Some(line) = next_line(run.record.text(body), &mut position.clone()) {
@@ -87,7 +87,7 @@ impl Csv {
     }
 
     /// Leaves the cells of the row at `position` among the scratch values, and moves past it.
-    fn cut_row(&self, run: &mut Run, body: Value, position: &mut usize) -> Result<(), Reject> {
+    fn cut_row(&self, run: &mut Context, body: Value, position: &mut usize) -> Result<(), Reject> {
         run.scratch.values.clear();
         loop {
             let (rest, cell) = (&run.record.text(body)[*position..], &mut run.scratch.text);
@@ -124,7 +124,7 @@ impl Csv {
         Some((text.len() - rest.len() + end + if last { 1 } else { self.separator.len_utf8() }, last))
     }
 
-    fn fill(&self, run: &mut Run) -> Result<(), Reject> {
+    fn fill(&self, run: &mut Context) -> Result<(), Reject> {
         run.record.check_room(run.scratch.values.len(), 0)?;
         run.record.entries.retain(|(name, _)| !self.columns.contains(&Some(*name)));
         for (index, &cell) in run.scratch.values.iter().enumerate() {

@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::{Builder, Built, Fault, Params};
+use super::{Builder, Built, ConfigError, Params};
 use crate::workers::logs::log_type::dotted;
 use crate::workers::logs::parse::Reject;
-use crate::workers::logs::parse::morphline::chain::{Action, filter};
+use crate::workers::logs::parse::engine::{Action, step};
 use crate::workers::logs::parse::morphline::expression::Expression;
 use crate::workers::logs::parse::record::{Name, Record, Value};
 use crate::workers::logs::parse::regex::{Dialect, Mode, Regex, Spans, Subject};
 
 /// Calls `apply` for each `field: expression` pair, until one does not pass. `replace` empties the field first.
 fn pairwise(pairs: Vec<(Expression, Name)>, replace: bool, apply: fn(&mut Record, Name, &[Value]) -> bool) -> Action {
-    filter(move |run| {
+    step(move |run| {
         for (expression, field) in &pairs {
             if replace {
                 run.record.clear(*field);
@@ -80,7 +80,7 @@ pub(super) fn contains(params: Params, builder: &mut Builder) -> Built {
 pub(super) fn remove_fields(params: Params, _: &mut Builder) -> Built {
     let blacklist = if params.has("blacklist") { selectors(params, "blacklist")? } else { vec![Selector::All] };
     let whitelist = selectors(params, "whitelist")?;
-    Ok(filter(move |run| {
+    Ok(step(move |run| {
         let (Record { entries, names, .. }, spans) = (&mut *run.record, &mut run.scratch.spans);
         let mut outcome = Ok(true);
         entries.retain(|(name, _)| {
@@ -97,12 +97,12 @@ pub(super) fn remove_fields(params: Params, _: &mut Builder) -> Built {
 pub(super) fn sanitize(params: Params, builder: &mut Builder) -> Built {
     let log_type = builder.log_type;
     if log_type.fields.is_empty() {
-        return Ok(filter(|_| Ok(true)));
+        return Ok(step(|_| Ok(true)));
     }
     let declared = log_type.fields.keys().chain(log_type.timestamp.as_ref().map(|rule| &rule.field));
     let known: BTreeSet<_> = declared.map(|name| dotted(name)).collect();
     let prefix = params.optional("renameToPrefix")?.filter(|prefix| !prefix.is_empty()).map(str::to_owned);
-    Ok(filter(move |run| {
+    Ok(step(move |run| {
         let Record { entries, names, .. } = &mut *run.record;
         entries.retain_mut(|(name, _)| match &prefix {
             _ if known.contains(&*names.texts[name.0]) => true,
@@ -124,15 +124,15 @@ enum Selector {
     Regex(Box<Regex>),
 }
 
-fn selectors(params: Params, key: &str) -> Result<Vec<Selector>, Fault> {
+fn selectors(params: Params, key: &str) -> Result<Vec<Selector>, ConfigError> {
     let selector = |text: &str| match text.split_once(':') {
         None if text == "*" => Ok(Selector::All),
         Some(("literal", name)) => Ok(Selector::Literal(name.to_owned())),
-        Some(("glob", glob)) => glob::Pattern::new(glob).map(Selector::Glob).map_err(|error| params.fault(key, error)),
+        Some(("glob", glob)) => glob::Pattern::new(glob).map(Selector::Glob).map_err(|error| params.error(key, error)),
         Some(("regex", regex)) => Regex::new(regex, Dialect::Java, Mode::Whole)
             .map(|regex| Selector::Regex(Box::new(regex)))
-            .map_err(|error| params.fault(key, error)),
-        _ => Err(params.fault(key, format!("`{text}` must be `*`, or begin with `literal:`, `glob:` or `regex:`"))),
+            .map_err(|error| params.error(key, error)),
+        _ => Err(params.error(key, format!("`{text}` must be `*`, or begin with `literal:`, `glob:` or `regex:`"))),
     };
     params.texts(key)?.into_iter().map(selector).collect()
 }

@@ -1,36 +1,36 @@
 //! Commands that steer a record, emit it or log it.
 
 use super::{Builder, Built, Params};
-use crate::workers::logs::parse::morphline::chain::{NOBODY, Next, control, filter};
+use crate::workers::logs::parse::engine::{NO_STEP, Next, control_step, step};
 use crate::workers::logs::parse::morphline::expression::Expression;
 use crate::workers::logs::parse::reject::{Cause, Reject};
 
 pub(super) fn drop_record(_: Params, _: &mut Builder) -> Built {
-    Ok(control(|_, _| Ok(true)))
+    Ok(control_step(|_, _| Ok(true)))
 }
 
 pub(super) fn load_solr(_: Params, builder: &mut Builder) -> Built {
     builder.loads_solr = true;
-    Ok(filter(|run| Next::EMIT.run(run)))
+    Ok(step(|run| Next::EMIT.run(run)))
 }
 
 pub(super) fn pipe(params: Params, builder: &mut Builder) -> Built {
     let steps = builder.steps(params.list("commands")?);
-    Ok(control(move |run, next| next.after(&steps).run(run)))
+    Ok(control_step(move |run, next| next.after(&steps).run(run)))
 }
 
 pub(super) fn not(params: Params, builder: &mut Builder) -> Built {
     let Some([(name, setting)]) = params.setting.members() else {
-        return Err(params.setting.fault("`not` takes one command: `not { name { parameters } }`"));
+        return Err(params.setting.error("`not` takes one command: `not { name { parameters } }`"));
     };
-    let step = [builder.command(name, setting)?];
-    Ok(filter(move |run| Ok(!Next::ACCEPT.after(&step).run(run)?)))
+    let negated = [builder.command(name, setting)?];
+    Ok(step(move |run| Ok(!Next::ACCEPT.after(&negated).run(run)?)))
 }
 
 pub(super) fn if_then_else(params: Params, builder: &mut Builder) -> Built {
     let conditions = builder.steps(params.list("conditions")?);
     let (then, otherwise) = (builder.steps(params.list("then")?), builder.steps(params.list("else")?));
-    Ok(control(move |run, next| {
+    Ok(control_step(move |run, next| {
         let holds = Next::ACCEPT.after(&conditions).run(run)?;
         next.after(if holds { &then } else { &otherwise }).run(run)
     }))
@@ -46,7 +46,7 @@ pub(super) fn try_rules(params: Params, builder: &mut Builder) -> Built {
     let (copy, catch) = (params.flag("copyRecords", true)?, params.flag("catchExceptions", false)?);
     let insist = params.flag("throwExceptionIfAllRulesFailed", true)?;
     let first_after = builder.next_number();
-    Ok(control(move |run, next| {
+    Ok(control_step(move |run, next| {
         // If a rule fitted and a later command failed the record, that command is the one to name.
         let mut later = None;
         for rule in &rules {
@@ -57,9 +57,9 @@ pub(super) fn try_rules(params: Params, builder: &mut Builder) -> Built {
                 Err(reject) if catch && !reject.is_undecided() => {}
                 outcome => return outcome,
             }
-            later = later.or(run.blame.filter(|step| (first_after..NOBODY).contains(step)));
+            later = later.or(run.failed_step.filter(|step| (first_after..NO_STEP).contains(step)));
         }
-        run.blame = later;
+        run.failed_step = later;
         match later {
             _ if !insist => Ok(false),
             None => Err(Reject::new(Cause::NoMatch, "no rule succeeded")),
@@ -91,7 +91,7 @@ pub(super) fn log(params: Params, builder: &mut Builder) -> Built {
         "logWarn" => at!(WARN),
         _ => at!(ERROR),
     };
-    Ok(filter(move |run| {
+    Ok(step(move |run| {
         if enabled() {
             let mut literals = format.splitn(args.len() + 1, "{}");
             let mut message = literals.next().unwrap_or_default().to_owned();

@@ -1,8 +1,8 @@
 //! The `grok` command.
 
 use super::{Builder, Built, Params};
+use crate::workers::logs::parse::engine::{Context, Outcome, control_step, step};
 use crate::workers::logs::parse::grok::Pattern;
-use crate::workers::logs::parse::morphline::chain::{Outcome, Run, control, filter};
 use crate::workers::logs::parse::record::{Name, Value};
 use crate::workers::logs::parse::regex::{Mode, Subject};
 
@@ -34,7 +34,7 @@ pub(super) fn grok(params: Params, builder: &mut Builder) -> Built {
     let dictionary = builder.dictionary(params)?;
     let mut expressions = Vec::new();
     for (field, source) in params.pairs("expressions")? {
-        let text = source.text().ok_or_else(|| source.fault("grok: an expression must be a string"))?;
+        let text = source.text().ok_or_else(|| source.error("grok: an expression must be a string"))?;
         let field = builder.name(&field);
         match Pattern::new(text, &dictionary, if find_substrings { Mode::Search } else { Mode::Whole }) {
             Ok(pattern) => {
@@ -42,7 +42,7 @@ pub(super) fn grok(params: Params, builder: &mut Builder) -> Built {
                 let captures = captures.map(|capture| (capture.group, builder.output(capture.field))).collect();
                 expressions.push(Expression { field, pattern, captures });
             }
-            Err(error) => builder.report(source.fault(format!("grok: {error}"))),
+            Err(error) => builder.report(source.error(format!("grok: {error}"))),
         }
     }
     let required = match params.choice("numRequiredMatches", &["atLeastOnce", "once", "all"])? {
@@ -53,14 +53,14 @@ pub(super) fn grok(params: Params, builder: &mut Builder) -> Built {
     let grok =
         Grok { expressions, required, find_substrings, add_empty_strings: params.flag("addEmptyStrings", false)? };
     Ok(match extract {
-        "true" => control(move |run, next| run.on_copy(|run| Ok(grok.apply(run)? && next.run(run)?))),
-        _ => filter(move |run| grok.apply(run)),
+        "true" => control_step(move |run, next| run.on_copy(|run| Ok(grok.apply(run)? && next.run(run)?))),
+        _ => step(move |run| grok.apply(run)),
     })
 }
 
 impl Grok {
     /// Every expression sees the record as it came, and it keeps the captures only if all of them pass.
-    fn apply(&self, run: &mut Run) -> Outcome {
+    fn apply(&self, run: &mut Context) -> Outcome {
         let original = run.record.entries.len();
         for expression in &self.expressions {
             let (mut values, mut matches) = (0, 0);
@@ -84,7 +84,7 @@ impl Grok {
         Ok(true)
     }
 
-    fn extract(&self, expression: &Expression, value: Value, run: &mut Run) -> Outcome {
+    fn extract(&self, expression: &Expression, value: Value, run: &mut Context) -> Outcome {
         let Expression { pattern, captures, .. } = expression;
         let (text, entries) = run.record.text_and_entries(value);
         let (subject, spans) = (Subject::new(text), &mut run.scratch.spans);

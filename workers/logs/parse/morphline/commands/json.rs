@@ -2,15 +2,15 @@
 
 use super::lines::Attachment;
 use super::{Builder, Built, Params, span};
+use crate::workers::logs::parse::engine::control_step;
 use crate::workers::logs::parse::json;
-use crate::workers::logs::parse::morphline::chain::control;
 use crate::workers::logs::parse::record::{Name, Record};
 use crate::workers::logs::parse::reject::{Cause, Reject};
 
 pub(super) fn read_json(params: Params, builder: &mut Builder) -> Built {
     let attachment = Attachment::new(params, builder)?;
     params.choice("outputClass", &["com.fasterxml.jackson.databind.JsonNode", "java.util.Map"])?;
-    Ok(control(move |run, next| {
+    Ok(control_step(move |run, next| {
         attachment.read(run, next, |run, body, records| {
             let mut position = 0;
             loop {
@@ -48,10 +48,10 @@ pub(super) fn extract_paths(params: Params, builder: &mut Builder) -> Built {
     let mut paths = Paths::default();
     for (field, path) in params.pairs("paths")? {
         let path =
-            path.text().ok_or_else(|| path.fault("extractJsonPaths: a path must be a string, such as /a/b[]/c"))?;
+            path.text().ok_or_else(|| path.error("extractJsonPaths: a path must be a string, such as /a/b[]/c"))?;
         paths.add(path, builder.output(&field));
     }
-    Ok(control(move |run, next| {
+    Ok(control_step(move |run, next| {
         attachment.read(run, next, |run, body, records| {
             records.send(run, |run| {
                 if !body.is_json {

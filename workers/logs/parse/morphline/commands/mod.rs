@@ -10,18 +10,11 @@ mod stamps;
 mod text;
 mod uri;
 
-use super::Fault;
-use super::builder::Builder;
-use super::chain::Action;
+use super::builder::{ANY, Builder, Command};
 use super::params::Params;
+use crate::workers::logs::parse::engine::{Action, ConfigError};
 
-type Built = Result<Action, Fault>;
-
-/// The parameters of a command whose keys are the names of fields.
-pub(super) const ANY: &str = "*";
-
-/// Each command's name, its parameters, and what compiles it.
-pub(super) type Command = (&'static str, &'static str, fn(Params, &mut Builder) -> Built);
+type Built = Result<Action, ConfigError>;
 
 pub(super) const BUILT_IN: &[Command] = &[
     ("addCurrentTime", "field preserveExisting", stamps::add_current_time),

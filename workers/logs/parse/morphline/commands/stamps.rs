@@ -3,9 +3,9 @@
 use std::net::ToSocketAddrs;
 use std::sync::LazyLock;
 
-use super::{Builder, Built, Fault, Params};
+use super::{Builder, Built, ConfigError, Params};
+use crate::workers::logs::parse::engine::{Context, step};
 use crate::workers::logs::parse::json::lossy;
-use crate::workers::logs::parse::morphline::chain::{Run, filter};
 use crate::workers::logs::parse::record::Value;
 use crate::workers::logs::parse::time::{self, LANGUAGES, TimeFormat, TimeReader};
 
@@ -30,8 +30,8 @@ static HOST_ADDRESS: LazyLock<String> = LazyLock::new(|| {
 
 pub(super) fn convert_timestamp(params: Params, builder: &mut Builder) -> Built {
     let field = builder.name(params.text_or("field", "timestamp")?);
-    let format = |key, text| TimeFormat::new(text).map_err(|error| params.fault(key, error));
-    let zone = |key| time::zone(params.text_or(key, "UTC")?).map_err(|error| params.fault(key, error));
+    let format = |key, text| TimeFormat::new(text).map_err(|error| params.error(key, error));
+    let zone = |key| time::zone(params.text_or(key, "UTC")?).map_err(|error| params.error(key, error));
     let inputs = if params.has("inputFormats") { params.texts("inputFormats")? } else { DEFAULT_INPUTS.to_vec() };
     let formats = inputs.into_iter().map(|text| format("inputFormats", text)).collect::<Result<_, _>>()?;
     let reader = TimeReader { formats, zone: zone("inputTimezone")? };
@@ -44,7 +44,7 @@ pub(super) fn convert_timestamp(params: Params, builder: &mut Builder) -> Built 
         &LANGUAGES,
     )?;
     check_locale(params, "outputLocale", output.has_words(), &["en"])?;
-    Ok(filter(move |run| {
+    Ok(step(move |run| {
         run.map_values(field, |run, value| {
             Ok(reader.read(run.record.text(value), run.now).map(|time| {
                 run.scratch.bytes.clear();
@@ -56,10 +56,10 @@ pub(super) fn convert_timestamp(params: Params, builder: &mut Builder) -> Built 
 }
 
 /// A locale matters only to a format that has words.
-fn check_locale(params: Params, key: &str, has_words: bool, languages: &[&str]) -> Result<(), Fault> {
+fn check_locale(params: Params, key: &str, has_words: bool, languages: &[&str]) -> Result<(), ConfigError> {
     let language = params.text_or(key, "")?.split(['_', '-']).next().unwrap_or_default();
     if has_words && !language.is_empty() && !languages.contains(&language) {
-        return Err(params.fault(key, format!("names of months are known only in: {}", languages.join(", "))));
+        return Err(params.error(key, format!("names of months are known only in: {}", languages.join(", "))));
     }
     Ok(())
 }
@@ -69,10 +69,10 @@ fn stamp(
     params: Params,
     builder: &mut Builder,
     field: &'static str,
-    value: impl Fn(&mut Run) -> Value + Send + Sync + 'static,
+    value: impl Fn(&mut Context) -> Value + Send + Sync + 'static,
 ) -> Built {
     let (field, preserve) = (builder.output(params.text_or("field", field)?), params.flag("preserveExisting", true)?);
-    Ok(filter(move |run| {
+    Ok(step(move |run| {
         if !preserve || run.record.values(field).next().is_none() {
             let value = value(run);
             run.record.clear(field);

@@ -3,22 +3,22 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::{Builder, Built, Fault, Params, span};
+use super::{Builder, Built, ConfigError, Params, span};
 use crate::workers::logs::parse::Reject;
+use crate::workers::logs::parse::engine::step;
 use crate::workers::logs::parse::grok::Pattern;
-use crate::workers::logs::parse::morphline::chain::filter;
 use crate::workers::logs::parse::record::Name;
 use crate::workers::logs::parse::regex::{Mode, Regex, Spans, Subject};
 
 /// The parameter `key` as a pattern: grok if the command's `isRegex` is set, and otherwise plain text.
-fn search(params: Params, key: &str, text: &str, builder: &mut Builder) -> Result<Regex, Fault> {
+fn search(params: Params, key: &str, text: &str, builder: &mut Builder) -> Result<Regex, ConfigError> {
     if text.is_empty() {
-        return Err(params.fault(key, "it must not be empty"));
+        return Err(params.error(key, "it must not be empty"));
     }
     let quoted = || text.chars().map(|character| format!(r"\x{{{:x}}}", u32::from(character))).collect();
     let source = if params.flag("isRegex", false)? { text.to_owned() } else { quoted() };
     let pattern = Pattern::new(&source, &builder.dictionary(params)?, Mode::Replace);
-    pattern.map(|pattern| pattern.regex).map_err(|error| params.fault(key, error))
+    pattern.map(|pattern| pattern.regex).map_err(|error| params.error(key, error))
 }
 
 /// Cuts `text` at a separator, into at most `limit` pieces.
@@ -50,7 +50,7 @@ fn trimmed(text: &str, piece: Range<usize>, trim: bool) -> Range<usize> {
 pub(super) fn split(params: Params, builder: &mut Builder) -> Built {
     let input = builder.name(params.text("inputField")?);
     if params.has("outputField") == params.has("outputFields") {
-        return Err(params.fault("outputField", "give exactly one of `outputField` and `outputFields`"));
+        return Err(params.error("outputField", "give exactly one of `outputField` and `outputFields`"));
     }
     let all = params.optional("outputField")?.map(|field| builder.output(field));
     let columns: Vec<_> =
@@ -58,7 +58,7 @@ pub(super) fn split(params: Params, builder: &mut Builder) -> Built {
     let separator = search(params, "separator", params.text("separator")?, builder)?;
     let limit = usize::try_from(params.number("limit", -1_i64)?).ok().filter(|limit| *limit > 0).unwrap_or(usize::MAX);
     let (trim, add_empty) = (params.flag("trim", true)?, params.flag("addEmptyStrings", false)?);
-    Ok(filter(move |run| {
+    Ok(step(move |run| {
         run.each_value(input, |run, value| {
             let ((text, entries), mut columns) = (run.record.text_and_entries(value), columns.iter());
             cut(&separator, text, limit, &mut run.scratch.spans, |piece| {
@@ -76,7 +76,7 @@ pub(super) fn split_key_value(params: Params, builder: &mut Builder) -> Built {
     let prefix = params.text_or("outputFieldPrefix", "")?.to_owned();
     let separator = search(params, "separator", params.text_or("separator", "=")?, builder)?;
     let (trim, add_empty) = (params.flag("trim", true)?, params.flag("addEmptyStrings", false)?);
-    Ok(filter(move |run| {
+    Ok(step(move |run| {
         run.each_value(input, |run, pair| {
             let (text, spans) = (run.record.text(pair), &mut run.scratch.spans);
             let gap = separator
@@ -135,12 +135,12 @@ pub(super) fn find_replace(params: Params, builder: &mut Builder) -> Built {
     let regex = search(params, "pattern", params.text("pattern")?, builder)?;
     let replacement = params.text("replacement")?;
     let inserts = if params.flag("isRegex", false)? {
-        inserts(replacement, &regex).map_err(|error| params.fault("replacement", error))?
+        inserts(replacement, &regex).map_err(|error| params.error("replacement", error))?
     } else {
         vec![Insert::Text(replacement.to_owned())]
     };
     let first_only = params.flag("replaceFirst", false)?;
-    Ok(filter(move |run| {
+    Ok(step(move |run| {
         run.map_values(field, |run, value| {
             let (text, spans, out) = (run.record.text(value), &mut run.scratch.spans, &mut run.scratch.text);
             let (subject, mut copied) = (Subject::new(text), 0);
@@ -167,7 +167,7 @@ pub(super) fn translate(params: Params, builder: &mut Builder) -> Built {
     let dictionary: HashMap<_, _> =
         params.pairs("dictionary")?.into_iter().map(|(key, value)| (key, value.to_value())).collect();
     let fallback = params.setting.get("fallback").map(|value| value.to_value());
-    Ok(filter(move |run| {
+    Ok(step(move |run| {
         run.map_values(field, |run, value| {
             let translation = dictionary.get(run.record.text(value)).or(fallback.as_ref());
             Ok(translation.map(|(text, is_json)| run.record.keep(text, *is_json)))
@@ -177,7 +177,7 @@ pub(super) fn translate(params: Params, builder: &mut Builder) -> Built {
 
 pub(super) fn to_string(params: Params, builder: &mut Builder) -> Built {
     let (field, trim) = (builder.name(params.text("field")?), params.flag("trim", false)?);
-    Ok(filter(move |run| {
+    Ok(step(move |run| {
         run.map_values(field, |run, value| {
             let text = run.record.text(value);
             Ok(Some(value.part(trimmed(text, 0..text.len(), trim))))

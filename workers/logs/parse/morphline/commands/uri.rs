@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 
 use super::{Builder, Built, Params};
 use crate::workers::logs::parse::charset::charset;
-use crate::workers::logs::parse::morphline::chain::filter;
+use crate::workers::logs::parse::engine::step;
 use crate::workers::logs::parse::record::{Name, Record};
 
 const COMPONENTS: [&str; 9] =
@@ -86,7 +86,7 @@ impl<'a> Uri<'a> {
 /// A command that calls `extract` for each valid URI in its input field.
 fn each_uri(params: Params, input: Name, extract: impl Fn(&Uri, &mut Record) + Send + Sync + 'static) -> Built {
     let strict = params.flag("failOnInvalidURI", false)?;
-    Ok(filter(move |run| {
+    Ok(step(move |run| {
         run.each_value(input, |run, value| {
             run.record.text(value).clone_into(&mut run.scratch.text);
             Ok(Uri::parse(&run.scratch.text).map(|uri| extract(&uri, run.record)).is_some() || !strict)
@@ -112,7 +112,7 @@ pub(super) fn extract_query_parameters(params: Params, builder: &mut Builder) ->
     let (input, output) = (builder.name(params.text("inputField")?), builder.output(params.text("outputField")?));
     let (wanted, most) = (params.text("parameter")?.to_owned(), params.number("maxParameters", usize::MAX)?);
     let charset =
-        params.optional("charset")?.map_or(Ok(UTF_8), charset).map_err(|error| params.fault("charset", error))?;
+        params.optional("charset")?.map_or(Ok(UTF_8), charset).map_err(|error| params.error("charset", error))?;
     let decode = move |text: &'_ str| -> String {
         let spaced = text.replace('+', " ");
         charset.decode_without_bom_handling(&Cow::from(percent_decode_str(&spaced))).0.into_owned()

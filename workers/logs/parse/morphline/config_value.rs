@@ -4,9 +4,9 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::Fault;
+use crate::workers::logs::parse::engine::ConfigError;
 
-pub(super) struct Setting {
+pub(super) struct ConfigValue {
     /// `file:line`
     pub place: String,
     pub content: Content,
@@ -18,13 +18,13 @@ pub(super) enum Content {
         text: String,
         is_string: bool,
     },
-    List(Vec<Setting>),
-    Object(Vec<(String, Setting)>),
+    List(Vec<ConfigValue>),
+    Object(Vec<(String, ConfigValue)>),
 }
 
-impl Setting {
-    pub fn fault(&self, message: impl fmt::Display) -> Fault {
-        Fault { place: self.place.clone(), message: message.to_string() }
+impl ConfigValue {
+    pub fn error(&self, message: impl fmt::Display) -> ConfigError {
+        ConfigError { place: self.place.clone(), message: message.to_string() }
     }
 
     pub fn text(&self) -> Option<&str> {

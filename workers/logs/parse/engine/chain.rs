@@ -10,12 +10,12 @@ use crate::workers::logs::parse::reject::{Cause, Reject};
 const MAX_ATTEMPTS: usize = 1_000_000;
 
 /// Whether the record passed. `if`, `not` and `tryRules` can recover from a record that did not, but not from an error.
-pub(super) type Outcome = Result<bool, Reject>;
+pub(crate) type Outcome = Result<bool, Reject>;
 
-pub(super) type Action = Box<dyn Fn(&mut Run, Next) -> Outcome + Send + Sync>;
+pub(crate) type Action = Box<dyn Fn(&mut Context, Next) -> Outcome + Send + Sync>;
 
 /// A compiled command.
-pub(super) struct Step {
+pub(crate) struct Step {
     /// Its index among the morphline's labels.
     pub number: usize,
     pub action: Action,
@@ -25,13 +25,13 @@ pub(super) struct Step {
 #[derive(Default)]
 pub(crate) struct Scratch {
     pub(in crate::workers::logs::parse) spans: Spans,
-    pub(super) text: String,
-    pub(super) bytes: Vec<u8>,
-    pub(super) values: Vec<Value>,
+    pub text: String,
+    pub bytes: Vec<u8>,
+    pub(in crate::workers::logs::parse) values: Vec<Value>,
 }
 
 /// One event's passage through a morphline.
-pub(crate) struct Run<'a> {
+pub(crate) struct Context<'a> {
     pub record: &'a mut Record,
     pub scratch: &'a mut Scratch,
     pub now: Timestamp,
@@ -40,14 +40,14 @@ pub(crate) struct Run<'a> {
     /// When present, collects where each grok pattern gave up.
     pub misses: Option<&'a mut Vec<Miss>>,
     /// The command that failed.
-    pub blame: Option<usize>,
+    pub failed_step: Option<usize>,
     /// How many rules have been tried, and records read.
     pub attempts: usize,
 }
 
-impl Run<'_> {
+impl Context<'_> {
     /// Counts a rule or a record. Each `tryRules` multiplies the ways in which the ones after it can fail.
-    pub(super) fn attempt(&mut self) -> Result<(), Reject> {
+    pub fn attempt(&mut self) -> Result<(), Reject> {
         self.attempts += 1;
         if self.attempts > MAX_ATTEMPTS {
             return Err(Reject::new(Cause::TooLarge, format!("one event may try {MAX_ATTEMPTS} rules and records")));
@@ -56,7 +56,7 @@ impl Run<'_> {
     }
 
     /// Does some work on a copy of the record.
-    pub(super) fn on_copy(&mut self, work: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
+    pub fn on_copy(&mut self, work: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
         let saved = self.record.save();
         let outcome = work(self);
         self.record.restore(saved);
@@ -64,7 +64,11 @@ impl Run<'_> {
     }
 
     /// Visits the values that a field has now, until one does not pass. The visitor may append to any field.
-    pub(super) fn each_value(&mut self, field: Name, mut visit: impl FnMut(&mut Self, Value) -> Outcome) -> Outcome {
+    pub(in crate::workers::logs::parse) fn each_value(
+        &mut self,
+        field: Name,
+        mut visit: impl FnMut(&mut Self, Value) -> Outcome,
+    ) -> Outcome {
         for index in 0..self.record.entries.len() {
             let (name, value) = self.record.entries[index];
             if name == field && !(visit(self, value)? && self.record.check_room(0, 0).map(|()| true)?) {
@@ -75,7 +79,7 @@ impl Run<'_> {
     }
 
     /// Replaces each value of a field, until one has no replacement.
-    pub(super) fn map_values(
+    pub(in crate::workers::logs::parse) fn map_values(
         &mut self,
         field: Name,
         mut replace: impl FnMut(&mut Self, Value) -> Result<Option<Value>, Reject>,
@@ -94,7 +98,7 @@ impl Run<'_> {
 
 /// The rest of a morphline.
 #[derive(Clone, Copy)]
-pub(super) struct Next<'a> {
+pub(crate) struct Next<'a> {
     steps: &'a [Step],
     then: Then<'a>,
 }
@@ -115,33 +119,33 @@ impl Next<'_> {
         Next { steps, then: Then::Continue(self) }
     }
 
-    pub fn run(self, run: &mut Run) -> Outcome {
-        run.blame = None;
+    pub fn run(self, run: &mut Context) -> Outcome {
+        run.failed_step = None;
         match (self.steps, self.then) {
             ([step, steps @ ..], _) => {
                 let outcome = (step.action)(run, Self { steps, ..self });
                 if !matches!(outcome, Ok(true)) {
-                    run.blame.get_or_insert(step.number);
+                    run.failed_step.get_or_insert(step.number);
                 }
                 outcome
             }
             ([], Then::Continue(next)) => next.run(run),
             ([], Then::Accept) => Ok(true),
             // A value that does not fit its type is no command's fault.
-            ([], Then::Emit) => (run.emit)(run.record).map(|()| true).inspect_err(|_| run.blame = Some(NOBODY)),
+            ([], Then::Emit) => (run.emit)(run.record).map(|()| true).inspect_err(|_| run.failed_step = Some(NO_STEP)),
         }
     }
 }
 
 /// The number of no command.
-pub(super) const NOBODY: usize = usize::MAX;
+pub(crate) const NO_STEP: usize = usize::MAX;
 
 /// A command that calls the rest of the morphline as it sees fit.
-pub(super) fn control(action: impl Fn(&mut Run, Next) -> Outcome + Send + Sync + 'static) -> Action {
+pub(crate) fn control_step(action: impl Fn(&mut Context, Next) -> Outcome + Send + Sync + 'static) -> Action {
     Box::new(action)
 }
 
 /// A command that looks at the record or changes it, and hands it on if it passes.
-pub(super) fn filter(action: impl Fn(&mut Run) -> Outcome + Send + Sync + 'static) -> Action {
-    control(move |run, next| Ok(action(run)? && next.run(run)?))
+pub(crate) fn step(action: impl Fn(&mut Context) -> Outcome + Send + Sync + 'static) -> Action {
+    control_step(move |run, next| Ok(action(run)? && next.run(run)?))
 }

@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::de::DeserializeOwned;
 
-use super::chain::{Action, control};
+use super::chain::{Action, control_step};
 use crate::workers::logs::parse::record::Record;
 use crate::workers::logs::parse::reject::{Cause, Reject};
 
@@ -45,11 +45,11 @@ impl Commands {
         assert!(earlier.is_none(), "the morphline command `{name}` is registered twice");
     }
 
-    pub(super) fn get(&self, name: &str) -> Option<Build> {
+    pub fn get(&self, name: &str) -> Option<Build> {
         self.0.get(name).copied()
     }
 
-    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+    pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
     }
 }
@@ -59,7 +59,7 @@ fn build<C: MorphlineCommand>(params: serde_json::Value) -> Result<Action, serde
     let is_empty = params.as_object().is_some_and(serde_json::Map::is_empty);
     let command = C::deserialize(params)
         .or_else(|error| if is_empty { C::deserialize(serde_json::Value::Null).or(Err(error)) } else { Err(error) })?;
-    Ok(control(move |run, next| {
+    Ok(control_step(move |run, next| {
         // Left to unwind, one bad line would restart its task for ever.
         let verdict = catch_unwind(AssertUnwindSafe(|| command.process(run.record)))
             .unwrap_or_else(|_| Err("it panicked".into()));
