@@ -87,3 +87,32 @@ async fn a_field_of_many_values_takes_time_in_proportion() {
     let found = parsed(&["--morphline", &morphline(&scratch, commands)], line).await;
     assert_eq!((found[0]["b"].as_array().unwrap().len(), found[0]["b"][39_999].as_str()), (40_000, Some("39999!")));
 }
+
+#[tokio::test]
+async fn values_that_share_their_text_count_at_their_full_size() {
+    let scratch = Scratch::new();
+    let copies = r#"{addValues.message: "@{message}"},"#.repeat(16);
+    for last in ["", r#"{setValues.all: "@{}"}"#, r#"{logInfo {format: "{}", args: ["@{message}"]}}"#] {
+        let file = morphline(&scratch, &format!("{copies} {last}"));
+        let ran = parse(&["--morphline", &file], format!("{}\n", "a".repeat(500_000))).await;
+        ran.refused(1, &["over a limit", "64 MiB"]);
+    }
+}
+
+#[tokio::test]
+async fn the_copies_of_a_record_are_limited() {
+    let scratch = Scratch::new();
+    let split = r#"{split {inputField: message, outputField: a, separator: ","}},"#;
+    let file = morphline(&scratch, &format!("{split} {}", "{tryRules.rules: [{}]},".repeat(500)));
+    parse(&["--morphline", &file], "a,".repeat(5000)).await.refused(1, &["copies may hold 1000000 values"]);
+}
+
+#[tokio::test]
+async fn lines_that_multiply_are_printed_whole_and_in_order() {
+    let scratch = Scratch::new();
+    let commands = format!("{{setValues.a: {}}}, {{readJson {{}}}}", "a".repeat(10_000));
+    let log: String = (0..12).map(|line| format!("{}\n", format!("{line} ").repeat(100))).collect();
+    let found = parsed(&["--morphline", &morphline(&scratch, &commands), "--threads", "3"], log).await;
+    let lines = found.as_array().unwrap().iter().map(|event| event["_attachment_body"].as_u64().unwrap());
+    assert!(lines.eq((0..1200).map(|index| index / 100)));
+}

@@ -3,6 +3,7 @@
 mod cluster;
 mod definitions;
 mod logrotate;
+mod morphlines;
 mod one_node;
 mod outages;
 mod rabbitmq_opensearch;

@@ -17,6 +17,9 @@ use crate::workers::logs::parse::{Compiled, Parser};
 /// Explaining takes milliseconds, and one mistake can fail every line of a file.
 const MAX_EXPLANATIONS: usize = 20;
 
+/// A thread writes what it has once it is this large, since one line can make many events.
+const MAX_HELD_BYTES: usize = 4 << 20;
+
 struct ParallelRun<'a> {
     log_type: &'a Compiled,
     input: InputFormat,
@@ -74,27 +77,38 @@ impl ParallelRun<'_> {
     fn work(&self) {
         let (mut parser, mut chunk, mut parsed) = (Parser::new(self.log_type), Chunk::default(), Parsed::default());
         while lock(&self.reader).fill(&mut chunk) {
-            self.parse(&mut parser, &chunk, &mut parsed);
-            let waiting = self.turn_passed.wait_while(lock(&self.writer), |writer| writer.turn != chunk.number);
-            let mut writer = waiting.unwrap_or_else(PoisonError::into_inner);
-            if writer.early_end.is_none() {
-                writer.early_end = self.write(&chunk, &parsed);
-            }
-            writer.counts.add(std::mem::take(&mut parsed.counts));
-            writer.turn += 1;
-            self.turn_passed.notify_all();
-            if writer.early_end.is_some() {
-                return;
+            let mut next = 0;
+            loop {
+                next = self.parse(&mut parser, &chunk, next, &mut parsed);
+                let waiting = self.turn_passed.wait_while(lock(&self.writer), |writer| writer.turn != chunk.number);
+                let mut writer = waiting.unwrap_or_else(PoisonError::into_inner);
+                if writer.early_end.is_none() {
+                    writer.early_end = self.write(&chunk, &parsed);
+                }
+                writer.counts.add(std::mem::take(&mut parsed.counts));
+                if next == chunk.events.len() || writer.early_end.is_some() {
+                    writer.turn += 1;
+                    self.turn_passed.notify_all();
+                    if writer.early_end.is_some() {
+                        return;
+                    }
+                    break;
+                }
             }
         }
     }
 
-    fn parse(&self, parser: &mut Parser, chunk: &Chunk, parsed: &mut Parsed) {
+    /// Parses the chunk's events from the index `first`, and gives the index of the first that it left.
+    fn parse(&self, parser: &mut Parser, chunk: &Chunk, first: usize, parsed: &mut Parsed) -> usize {
         let Parsed { json, failures, counts } = parsed;
         json.clear();
         failures.clear();
         let now = Timestamp::now();
-        for (index, event) in chunk.events.iter().enumerate() {
+        for (index, event) in chunk.events.iter().enumerate().skip(first) {
+            if json.len() > MAX_HELD_BYTES {
+                counts.failed = failures.len();
+                return index;
+            }
             let text = decode(self.log_type.charset(), &chunk.text[event.bytes.clone()]);
             parser.set_first_in_file(event.line == 1);
             match parser.print(&text, self.input, event.truncated, now, json) {
@@ -105,6 +119,7 @@ impl ParallelRun<'_> {
         }
         counts.failed = failures.len();
         counts.unreadable = usize::from(chunk.failure.is_some());
+        chunk.events.len()
     }
 
     /// Gives the command's result if it cannot go on.
@@ -119,7 +134,8 @@ impl ParallelRun<'_> {
             .iter()
             .map(|(index, report)| report.clone() + &self.explanation(chunk, &chunk.events[*index]))
             .collect();
-        text.extend(chunk.failure.as_ref().map(|error| format!("cannot read {}: {error}\n", chunk.file.display())));
+        let failure = chunk.failure.as_ref().filter(|_| parsed.counts.unreadable > 0);
+        text.extend(failure.map(|error| format!("cannot read {}: {error}\n", chunk.file.display())));
         let stderr_closed =
             !text.is_empty() && self.progress.suspend(|| io::stderr().write_all(text.as_bytes())).is_err();
         stderr_closed.then(|| Err(Error::failed("")))

@@ -66,6 +66,11 @@ impl RawBatch {
         self.text.extend_from_slice(text);
     }
 
+    /// Removes its first `count` events.
+    pub fn skip(&mut self, count: usize) {
+        self.events.drain(..count);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.events.is_empty()
     }

@@ -33,6 +33,9 @@ pub(crate) struct LogType {
     /// Values for the morphline's `${variables}`. They override the file's own.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub variables: BTreeMap<String, String>,
+    /// Keeps the log's text in the `@raw` of a morphline's events, with whatever the morphline hides or removes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keep_original: bool,
     /// Each event is a JSON object.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub json: bool,

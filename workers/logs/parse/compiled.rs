@@ -9,6 +9,7 @@ use super::charset::charset;
 use super::engine::Commands;
 use super::grok::{Dictionary, Layout, Pattern};
 use super::morphline::Morphline;
+use super::record::Name;
 use super::regex::Mode;
 use super::sources::Sources;
 use super::typing::Typing;
@@ -30,6 +31,17 @@ pub(super) enum Format {
     Json,
 }
 
+/// What an event's `@raw` is.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Raw {
+    /// The text that it was made of.
+    Original,
+    /// Only what its record holds, so that what a step hid or removed is not stored.
+    FromRecord { message: Name },
+    /// Printed events have none.
+    Absent,
+}
+
 /// A log type, ready to run. Clones share the compiled code.
 #[derive(Clone)]
 pub(crate) struct Compiled(Arc<Parts>);
@@ -37,6 +49,7 @@ pub(crate) struct Compiled(Arc<Parts>);
 struct Parts {
     format: Format,
     purpose: Purpose,
+    raw: Raw,
     typing: Typing,
     schema: Schema,
     charset: &'static Encoding,
@@ -91,7 +104,12 @@ impl Compiled {
             log_type.charset.as_deref().map(charset).transpose().map_err(|error| Problem::new("charset", error))?;
         let charset = named.or(reader.and_then(|reader| reader.charset)).unwrap_or(UTF_8);
         let drop = log_type.drop.as_deref().map(|source| pattern("drop", source)).transpose()?;
-        Ok(Self(Arc::new(Parts { format, purpose, typing, schema, charset, boundary, drop })))
+        let raw = match &format {
+            _ if purpose == Purpose::Print => Raw::Absent,
+            Format::Morphline(morphline) if !log_type.keep_original => Raw::FromRecord { message: morphline.message },
+            _ => Raw::Original,
+        };
+        Ok(Self(Arc::new(Parts { format, purpose, raw, typing, schema, charset, boundary, drop })))
     }
 
     pub fn schema(&self) -> &Schema {
@@ -123,6 +141,10 @@ impl Compiled {
 
     pub(super) fn purpose(&self) -> Purpose {
         self.0.purpose
+    }
+
+    pub(super) fn raw(&self) -> Raw {
+        self.0.raw
     }
 
     pub(super) fn typing(&self) -> &Typing {

@@ -2,26 +2,48 @@
 
 use encoding_rs::{Encoding, UTF_8};
 
+use super::parser::EVENT_OVERHEAD_BYTES;
 use super::{Compiled, Parser, write_json_string};
 use crate::workers::logs::event::{Batch, DeadLetter, Event, EventId, Origin, RawBatch, RawEvent, decode};
+
+/// Parsing pauses once it has made this much, so that it can be written first. One line can make many events.
+pub(crate) const MAX_PARSED_BYTES: usize = 16 << 20;
 
 /// Makes stored events of raw ones: a log type's fields, and the keys that say where each came from.
 pub(crate) struct EventParser {
     parser: Parser,
     charset: &'static Encoding,
+    /// Bytes of events and dead letters since the last pause.
+    made: usize,
 }
 
 impl EventParser {
     pub fn new(log_type: &Compiled) -> Self {
-        Self { parser: Parser::new(log_type), charset: log_type.charset() }
+        Self { parser: Parser::new(log_type), charset: log_type.charset(), made: 0 }
     }
 
     /// Appends the events of `raw` to `out`, and a dead letter for each that does not parse. `then` is called after
     /// each raw event, and may take what it gave.
     ///
-    /// Returns how many the log type dropped on purpose.
-    pub fn parse(&mut self, raw: &RawBatch, out: &mut Batch, then: impl FnMut(RawEvent, &mut Batch)) -> usize {
-        self.parse_as(self.charset, raw, out, then)
+    /// What is left after [`MAX_PARSED_BYTES`] stays in `raw`. Returns how many the log type dropped on purpose.
+    pub fn parse(
+        &mut self,
+        raw: &mut Vec<RawBatch>,
+        out: &mut Batch,
+        mut then: impl FnMut(&RawBatch, RawEvent, &mut Batch),
+    ) -> usize {
+        let mut dropped = 0;
+        self.made = 0;
+        raw.retain_mut(|batch| {
+            let mut parsed = 0;
+            dropped += self.parse_as(self.charset, batch, out, |event, out| {
+                parsed += 1;
+                then(batch, event, out);
+            });
+            batch.skip(parsed);
+            !batch.is_empty()
+        });
+        dropped
     }
 
     /// Tries a dead letter again. It is appended as its events, or as itself with its new reason.
@@ -30,6 +52,7 @@ impl EventParser {
         let mut raw = RawBatch::new(Origin { source: id.source, read_at, host, file, zone, added });
         raw.push(id.position, &letter.raw, letter.truncated);
         let before = out.dead_letters.len();
+        self.made = 0;
         self.parse_as(if letter.decoded { UTF_8 } else { self.charset }, &raw, out, |_, _| {});
         for again in &mut out.dead_letters[before..] {
             (again.id, again.decoded) = (id, letter.decoded);
@@ -46,20 +69,27 @@ impl EventParser {
         let mut dropped = 0;
         let (Origin { source, read_at, .. }, origin_keys) = (raw.origin.clone(), origin_keys(&raw.origin));
         for event in raw.events() {
+            if self.made > MAX_PARSED_BYTES {
+                break;
+            }
             let text = decode(charset, event.text);
             let (mut id, mut start) = (EventId { source, position: event.position, ordinal: 0 }, out.json.len());
             self.parser.set_first_in_file(event.position == 0);
-            let parsed = self.parser.parse(&text, read_at, &mut out.json, |json, timestamp| {
+            let parsed = self.parser.parse(&text, read_at, &mut out.json, |json, timestamp, text| {
                 json.extend_from_slice(br#","@raw":"#);
-                write_json_string(json, &text);
+                write_json_string(json, text);
                 json.extend_from_slice(&origin_keys);
                 json.extend_from_slice(if event.truncated { br#","@truncated":true}"# } else { b"}" });
                 out.events.push(Event { id, timestamp, json: start..json.len() });
+                self.made += json.len() - start;
                 (id.ordinal, start) = (id.ordinal + 1, json.len());
             });
             match parsed {
                 Ok(count) => dropped += usize::from(count == 0),
-                Err(reject) => out.dead_letters.push(raw.dead_letter(event, reject.to_string())),
+                Err(reject) => {
+                    self.made += EVENT_OVERHEAD_BYTES + origin_keys.len() + text.len();
+                    out.dead_letters.push(raw.dead_letter(event, reject.to_string()));
+                }
             }
             then(event, out);
         }

@@ -12,6 +12,9 @@ use super::grok::Miss;
 use super::parser::{self, InputFormat, Parser};
 use crate::workers::logs::log_type::{FieldType, dotted};
 
+/// Of the events that one text makes, those that fit in this much JSON are shown.
+const MAX_SHOWN_BYTES: usize = 1 << 20;
+
 /// What a log type makes of one event.
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -49,7 +52,10 @@ impl Compiled {
         let (mut parser, mut out, now) = (Parser::new(self), Vec::new(), Timestamp::now());
         parser.misses = Some(Vec::new());
         let error = parser.print(text, input, false, now, &mut out).err().map(|reject| reject.in_full());
-        let events = serde_json::Deserializer::from_slice(&out).into_iter().map_while(Result::ok).collect();
+        let events = serde_json::Deserializer::from_slice(&out[..out.len().min(MAX_SHOWN_BYTES)])
+            .into_iter()
+            .map_while(Result::ok)
+            .collect();
         let mut explanation =
             Explanation { events, captures: Vec::new(), error, misses: parser.misses.unwrap_or_default() };
         match input {

@@ -25,7 +25,7 @@ pub(crate) use compiled::{Compiled, Purpose};
 pub(crate) use definition::LogTypes;
 pub(crate) use engine::Commands;
 pub use engine::{MorphlineCommand, Verdict};
-pub(crate) use event_parser::EventParser;
+pub(crate) use event_parser::{EventParser, MAX_PARSED_BYTES};
 pub(crate) use explain::{Captured, Explanation};
 pub(crate) use grok::Miss;
 pub(crate) use json::write_string as write_json_string;

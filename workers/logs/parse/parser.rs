@@ -1,8 +1,10 @@
 //! One thread's parser: raw events in, JSON out.
 
+use std::ops::Range;
+
 use jiff::Timestamp;
 
-use super::compiled::{Compiled, Format};
+use super::compiled::{Compiled, Format, Raw};
 use super::engine::{Context, Scratch};
 use super::grok::{Layout, Miss, Pattern};
 use super::json;
@@ -15,6 +17,9 @@ use super::typing::write_time;
 
 /// A morphline that makes more than this from one event is taken to have run away.
 const MAX_OUTPUT_BYTES: usize = 64 << 20;
+
+/// What an event takes beside its fields: its id, its time and where it came from.
+pub(super) const EVENT_OVERHEAD_BYTES: usize = 256;
 
 /// What a raw event is.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -32,11 +37,20 @@ pub(crate) struct Parser {
     renderer: Renderer,
     scratch: Scratch,
     first_in_file: bool,
-    /// The fields of the events at hand, and where each event ends in them, with its time.
+    /// The fields of the events at hand.
     fields: Vec<u8>,
-    events: Vec<(usize, Option<Timestamp>)>,
+    /// The `@raw` of each, where that is not the text that they were made of.
+    raws: String,
+    events: Vec<Parsed>,
     /// When present, collects where each pattern of a morphline gave up.
     pub(super) misses: Option<Vec<Miss>>,
+}
+
+/// Where one event lies in a parser's buffers.
+struct Parsed {
+    fields: Range<usize>,
+    raw: Option<Range<usize>>,
+    time: Option<Timestamp>,
 }
 
 impl Parser {
@@ -53,6 +67,7 @@ impl Parser {
             scratch: Scratch::default(),
             first_in_file: false,
             fields: Vec::new(),
+            raws: String::new(),
             events: Vec::new(),
             misses: None,
         }
@@ -65,21 +80,22 @@ impl Parser {
 
     /// Appends the events in `raw` to `out` and counts them; none means that it was dropped on purpose.
     ///
-    /// Each is a JSON object that holds `@timestamp` and lacks its closing brace: `finish` is given its time, and
-    /// appends any `,"key":value` of its own and the brace. On an error `out` is unchanged and `finish` was not called.
+    /// Each is a JSON object that holds `@timestamp` and lacks its closing brace: `finish` is given its time and
+    /// its `@raw`, and appends any `,"key":value` of its own and the brace.
+    /// On an error `out` is unchanged and `finish` was not called.
     pub fn parse(
         &mut self,
         raw: &str,
         read_at: Timestamp,
         out: &mut Vec<u8>,
-        mut finish: impl FnMut(&mut Vec<u8>, Timestamp),
+        mut finish: impl FnMut(&mut Vec<u8>, Timestamp, &str),
     ) -> Result<usize, Reject> {
         self.run(raw, InputFormat::Text, read_at)?;
-        for (fields, time) in self.events() {
-            let time = time.unwrap_or(read_at);
-            open_object(out, fields, Some(time));
+        for event in &self.events {
+            let time = event.time.unwrap_or(read_at);
+            open_object(out, &self.fields[event.fields.clone()], Some(time));
             out.pop();
-            finish(out, time);
+            finish(out, time, event.raw.clone().map_or(raw, |own| &self.raws[own]));
         }
         Ok(self.events.len())
     }
@@ -95,8 +111,8 @@ impl Parser {
         out: &mut Vec<u8>,
     ) -> Result<usize, Reject> {
         let outcome = self.run(raw, input, now);
-        for (fields, time) in self.events() {
-            open_object(out, fields, time);
+        for event in &self.events {
+            open_object(out, &self.fields[event.fields.clone()], event.time);
             if truncated {
                 out.extend_from_slice(br#""@truncated":true"#);
             }
@@ -106,13 +122,10 @@ impl Parser {
         outcome.map(|()| self.events.len())
     }
 
-    fn events(&self) -> impl Iterator<Item = (&[u8], Option<Timestamp>)> {
-        self.events.iter().scan(0, |start, &(end, time)| Some((&self.fields[std::mem::replace(start, end)..end], time)))
-    }
-
     fn run(&mut self, text: &str, input: InputFormat, now: Timestamp) -> Result<(), Reject> {
-        let Self { log_type, record, renderer, scratch, fields, events, .. } = self;
+        let Self { log_type, record, renderer, scratch, fields, raws, events, .. } = self;
         fields.clear();
+        raws.clear();
         events.clear();
         if record.reset() {
             *renderer = Renderer::default();
@@ -126,15 +139,21 @@ impl Parser {
             return Ok(());
         }
         let mut emit = |record: &Record| {
-            fields.truncate(events.last().map_or(0, |event| event.0));
-            if fields.len() > MAX_OUTPUT_BYTES {
-                return Err(Reject::new(
-                    Cause::TooLarge,
-                    format!("one event may make {} MiB of records", MAX_OUTPUT_BYTES >> 20),
-                ));
+            record.check_written_size()?;
+            let (start, raw_start) = (events.last().map_or(0, |event| event.fields.end), raws.len());
+            fields.truncate(start);
+            let each = EVENT_OVERHEAD_BYTES + if log_type.raw() == Raw::Original { text.len() } else { 0 };
+            if start + raw_start + events.len() * each > MAX_OUTPUT_BYTES {
+                let limit = format!("one event may make {} MiB of records", MAX_OUTPUT_BYTES >> 20);
+                return Err(Reject::new(Cause::TooLarge, limit));
             }
             let time = renderer.write(fields, record, log_type, now)?;
-            events.push((fields.len(), time));
+            let mut raw = None;
+            if let Raw::FromRecord { message } = log_type.raw() {
+                record.write_raw(message, raws);
+                raw = Some(raw_start..raws.len());
+            }
+            events.push(Parsed { fields: start..fields.len(), raw, time });
             Ok(())
         };
         match log_type.format() {
@@ -142,7 +161,7 @@ impl Parser {
                 let message = if input == InputFormat::Json { message(text)? } else { text.into() };
                 let (_, layout) = first_match(patterns, &message, scratch)?;
                 let time = layout.write(fields, &message, &scratch.spans, log_type.typing(), now)?;
-                events.push((fields.len(), time));
+                events.push(Parsed { fields: 0..fields.len(), raw: None, time });
                 Ok(())
             }
             Format::Json => {

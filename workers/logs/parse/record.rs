@@ -10,6 +10,12 @@ use super::reject::{Cause, Reject};
 const MAX_VALUES: usize = 100_000;
 const MAX_TEXT_BYTES: usize = 64 << 20;
 
+/// The values of all the copies that steps hold of one record.
+pub(super) const MAX_SAVED_VALUES: usize = 10 * MAX_VALUES;
+
+/// The field that holds an event's text.
+pub(super) const MESSAGE: &str = "message";
+
 /// Names that events bring are remembered, to save allocations, until they take about this much memory.
 const REMEMBERED_BYTES: usize = 1 << 20;
 const BYTES_PER_NAME: usize = 100;
@@ -47,6 +53,10 @@ pub(super) struct Value {
 }
 
 impl Value {
+    pub fn len(self) -> usize {
+        self.end - self.start
+    }
+
     /// Some bytes of this value, as a string.
     pub fn part(self, bytes: Range<usize>) -> Self {
         Self { start: self.start + bytes.start, end: self.start + bytes.end, is_json: false }
@@ -157,11 +167,13 @@ impl Record {
         self.entries.retain(|entry| entry.0 != name);
     }
 
-    /// Stands in for Kite's copy of a record. States are restored in the reverse order of saving.
-    pub(super) fn save(&mut self) -> Snapshot {
+    /// Stands in for a copy of the record, if there is room. Snapshots are restored in the reverse order of saving.
+    pub(super) fn save(&mut self) -> Option<Snapshot> {
         let saved = Snapshot { entries: self.saved.len(), text: self.text.len() };
-        self.saved.extend_from_slice(&self.entries);
-        saved
+        (self.saved.len() + self.entries.len() <= MAX_SAVED_VALUES).then(|| {
+            self.saved.extend_from_slice(&self.entries);
+            saved
+        })
     }
 
     pub(super) fn restore(&mut self, saved: Snapshot) {
@@ -171,15 +183,39 @@ impl Record {
     }
 
     /// Refuses a record that has outgrown its limits, or would with this many more values and bytes.
+    #[inline]
     pub(super) fn check_room(&self, values: usize, bytes: usize) -> Result<(), Reject> {
-        if self.entries.len().saturating_add(values) > MAX_VALUES
-            || self.text.len().saturating_add(bytes) > MAX_TEXT_BYTES
-        {
-            let limits = format!("a record may hold {MAX_VALUES} values and {} MiB", MAX_TEXT_BYTES >> 20);
-            return Err(Reject::new(Cause::TooLarge, limits));
-        }
-        Ok(())
+        check_size(
+            self.entries.len().saturating_add(values),
+            (self.text.len() + self.names.bytes).saturating_add(bytes),
+        )
     }
+
+    /// Refuses a record that is too large to write out. Values share their text, so that can be far more than it holds.
+    pub(super) fn check_written_size(&self) -> Result<(), Reject> {
+        check_size(self.entries.len(), self.entries.iter().map(|(_, value)| value.len()).sum())
+    }
+
+    /// Appends the text that stands for this record in `@raw`: its message, or else its values with spaces between.
+    pub(super) fn write_raw(&self, message: Name, out: &mut String) {
+        if let Some(value) = self.values(message).next() {
+            return out.push_str(self.text(value));
+        }
+        for (index, (_, value)) in self.entries.iter().enumerate() {
+            out.extend([if index == 0 { "" } else { " " }, self.text(*value)]);
+        }
+    }
+}
+
+/// Refuses a record of this many values and bytes, if they are too many.
+#[inline]
+pub(super) fn check_size(values: usize, bytes: usize) -> Result<(), Reject> {
+    if values > MAX_VALUES || bytes > MAX_TEXT_BYTES { Err(too_large()) } else { Ok(()) }
+}
+
+#[cold]
+fn too_large() -> Reject {
+    Reject::new(Cause::TooLarge, format!("a record may hold {MAX_VALUES} values and {} MiB", MAX_TEXT_BYTES >> 20))
 }
 
 #[cfg(test)]

@@ -32,6 +32,8 @@ pub(super) struct Output {
     /// For the search back end: dead letters, and the events if they go there.
     pub batch: Batch,
     pub tally: Tally,
+    /// Text that is to be converted once this is written, because it made too much to hold at once.
+    pub rest: Vec<RawBatch>,
 }
 
 /// One thread's share of the work.
@@ -46,37 +48,41 @@ impl Converter {
         Self { parser, form, scratch: Batch::default() }
     }
 
-    pub fn convert(&mut self, Input { raw, parsed }: Input) -> Output {
+    pub fn convert(&mut self, Input { mut raw, parsed }: Input) -> Output {
         let mut output = Output { batch: parsed, ..Output::default() };
         let room = GROWTH * raw.iter().map(RawBatch::text_bytes).sum::<usize>();
-        output.tally.truncated = raw.iter().flat_map(RawBatch::events).filter(|event| event.truncated).count();
+        let truncated =
+            |raw: &[RawBatch]| raw.iter().flat_map(RawBatch::events).filter(|event| event.truncated).count();
+        output.tally.truncated = truncated(&raw);
         match self.form {
             Form::RawMessages => {
                 output.tally.events = raw.iter().map(|batch| batch.events().len()).sum();
                 output.messages = raw.iter().flat_map(wire::encode_raw).collect();
+                raw.clear();
             }
             Form::Documents => {
                 output.batch.json.reserve(room);
-                output.tally.dropped = raw.iter().map(|raw| self.parser.parse(raw, &mut output.batch, |_, _| {})).sum();
+                output.tally.dropped = self.parser.parse(&mut raw, &mut output.batch, |_, _, _| {});
                 output.tally.events = output.batch.events.len();
             }
             Form::Lines => {
                 output.lines.reserve(room);
-                raw.iter().for_each(|raw| self.write_lines(raw, usize::MAX, &mut output));
+                self.write_lines(&mut raw, usize::MAX, &mut output);
             }
             Form::Messages => {
                 output.lines.reserve(room);
-                raw.iter().for_each(|raw| self.write_lines(raw, wire::MAX_EVENT_BYTES, &mut output));
+                self.write_lines(&mut raw, wire::MAX_EVENT_BYTES, &mut output);
                 output.messages = wire::encode_lines(&std::mem::take(&mut output.lines));
             }
         }
         output.tally.dead_letters = output.batch.dead_letters.len();
-        output
+        output.tally.truncated -= truncated(&raw);
+        Output { rest: raw, ..output }
     }
 
     /// Each event is copied as soon as it is parsed, while it is still in the processor's cache.
-    fn write_lines(&mut self, raw: &RawBatch, largest: usize, output: &mut Output) {
-        output.tally.dropped += self.parser.parse(raw, &mut self.scratch, |text, parsed| {
+    fn write_lines(&mut self, raw: &mut Vec<RawBatch>, largest: usize, output: &mut Output) {
+        output.tally.dropped += self.parser.parse(raw, &mut self.scratch, |raw, text, parsed| {
             if parsed.events.iter().any(|event| event.json.len() > largest) {
                 parsed.dead_letters.push(raw.dead_letter(text, "too large for a stream message once parsed".into()));
             } else {

@@ -162,7 +162,19 @@ impl Pipeline {
         Ok(reads > 0)
     }
 
-    async fn deliver(&mut self, output: Output) -> Result<(), Failure> {
+    /// Writes an output, and then whatever is left of its input, a part at a time.
+    async fn deliver(&mut self, mut output: Output) -> Result<(), Failure> {
+        loop {
+            let rest = Input { raw: std::mem::take(&mut output.rest), ..Input::default() };
+            self.write(output).await?;
+            if rest.raw.is_empty() {
+                return Ok(());
+            }
+            output = self.converters[0].run(|converter: &mut Converter| converter.convert(rest)).await;
+        }
+    }
+
+    async fn write(&mut self, output: Output) -> Result<(), Failure> {
         let tally = output.tally;
         let rejected =
             report_stalls(self.sink.write(output), |why| self.term.report(self.metrics.stalled(why))).await?;

@@ -75,11 +75,29 @@ fn an_event_that_outgrows_a_message_once_parsed_is_a_dead_letter() {
         file: "a.log".into(),
         ..Origin::default()
     });
+    raw.push(0, b"small", false);
     // JSON spells each of these in six bytes.
-    raw.push(0, &vec![1; 3 << 20], false);
-    raw.push(4 << 20, b"small", false);
+    raw.push(6, &vec![1; 3 << 20], false);
     let mut converter = Converter::new(EventParser::new(&log_type.unwrap()), Form::Messages);
     let output = converter.convert(Input { raw: vec![raw], ..Input::default() });
     assert_eq!((output.tally.events, output.tally.dead_letters), (1, 1));
     assert!(output.batch.dead_letters[0].reason.starts_with("too large for a stream message"));
+}
+
+#[test]
+fn lines_that_multiply_are_converted_a_part_at_a_time() {
+    let morphline = format!("morphlines: [{{commands: [{{setValues.a: {}}}, {{readJson {{}}}}]}}]", "a".repeat(50_000));
+    let files = [("m.conf".to_owned(), morphline)].into();
+    let log_type = LogType { morphline: Some("m.conf".into()), files, ..LogType::default() };
+    let log_type = Compiled::new(&log_type, &Commands::default()).unwrap();
+    let mut raw = RawBatch::new(Origin::default());
+    (0..8).for_each(|line| raw.push(line * 1000, "{}".repeat(50).as_bytes(), line == 7));
+    let mut converter = Converter::new(EventParser::new(&log_type), Form::Documents);
+    let (mut rest, mut parts) = (vec![raw], Vec::new());
+    while !rest.is_empty() {
+        let output = converter.convert(Input { raw: rest, ..Input::default() });
+        parts.push((output.tally.events, output.tally.truncated));
+        rest = output.rest;
+    }
+    assert_eq!(parts, [(200, 0), (200, 1)]);
 }

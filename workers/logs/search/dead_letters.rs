@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Mapping, Search, SearchError};
 use crate::workers::logs::backend::blocking;
 use crate::workers::logs::event::{Batch, DeadLetter, Event};
+use crate::workers::logs::parse::MAX_PARSED_BYTES;
 
 pub(super) const MAX_REASONS: usize = 100;
 const MAX_REASON_BYTES: usize = 500;
@@ -118,13 +119,14 @@ pub(super) async fn replay(
     mut reparse: impl FnMut(&DeadLetter, &mut Batch) + Send + 'static,
 ) -> Result<Replayed, SearchError> {
     let page = search.dead_letters(&mapping.log_type, after, PAGE_LETTERS).await?;
-    let next = page.cursor();
     let (mut letters, batch) = blocking(move || {
-        let mut batch = Batch::default();
-        page.letters.iter().for_each(|letter| reparse(letter, &mut batch));
-        (page.letters, batch)
+        let (mut letters, mut batch) = (page.letters, Batch::default());
+        // The page ends early if its letters make too much to hold at once.
+        letters.retain(|letter| (batch.json.len() <= MAX_PARSED_BYTES).then(|| reparse(letter, &mut batch)).is_some());
+        (letters, batch)
     })
     .await;
+    let next = letters.last().map(DeadLetter::cursor);
 
     let unparsed: HashSet<_> = batch.dead_letters.iter().map(|letter| letter.id).collect();
     let mut writer = search.writer(mapping.clone());

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::workers::logs::parse::Miss;
-use crate::workers::logs::parse::record::{Name, Record, Value};
+use crate::workers::logs::parse::record::{MAX_SAVED_VALUES, Name, Record, Value};
 use crate::workers::logs::parse::regex::Spans;
 use crate::workers::logs::parse::reject::{Cause, Reject};
 
@@ -57,7 +57,7 @@ impl Context<'_> {
 
     /// Does some work on a copy of the record.
     pub fn on_copy(&mut self, work: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
-        let saved = self.record.save();
+        let Some(saved) = self.record.save() else { return too_many_copies() };
         let outcome = work(self);
         self.record.restore(saved);
         outcome
@@ -94,6 +94,12 @@ impl Context<'_> {
         }
         Ok(true)
     }
+}
+
+/// Out of line, because every copy adds a frame of `on_copy` to the stack.
+#[cold]
+fn too_many_copies() -> Outcome {
+    Err(Reject::new(Cause::TooLarge, format!("a record's copies may hold {MAX_SAVED_VALUES} values")))
 }
 
 /// The rest of a morphline.

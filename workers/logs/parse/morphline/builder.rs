@@ -69,11 +69,12 @@ impl<'a, 's> Builder<'a, 's> {
         let params = self.params("a morphline", setting, "id importCommands commands")?;
         let steps = self.steps(params.list("commands")?);
         let input = self.input.unwrap_or_else(|| self.output(MESSAGE));
+        let message = self.names.intern(MESSAGE);
         let Self { names, input_options, labels, outputs, loads_solr, errors, .. } = self;
         if !errors.is_empty() {
             return Err(ConfigErrors(errors));
         }
-        Ok(Morphline { names, input, input_options, steps, labels, outputs, emits_at_end: !loads_solr })
+        Ok(Morphline { names, input, message, input_options, steps, labels, outputs, emits_at_end: !loads_solr })
     }
 
     pub fn steps(&mut self, commands: &[ConfigValue]) -> Vec<Step> {

@@ -59,11 +59,18 @@ impl Expression {
             match part {
                 Part::Text(literal) => values.push(record.keep(literal, false)),
                 Part::Field(name) => values.extend(record.values(*name)),
-                Part::Record => values.push(record.keep(&describe(record), false)),
+                Part::Record => {
+                    record.check_written_size()?;
+                    values.push(record.keep(&describe(record), false));
+                }
             }
             choices.push(start..values.len());
             combinations = (values.len() - start).saturating_mul(combinations);
             record.check_room(combinations, 0)?;
+            if combinations == 0 {
+                values.clear();
+                return Ok(());
+            }
         }
         let waiting = values.len();
         for combination in 0..combinations {
@@ -73,8 +80,8 @@ impl Expression {
             for choice in &choices {
                 period /= choice.len();
                 text.push_str(record.text(values[choice.start + combination / period % choice.len()]));
+                record.check_room(0, text.len())?;
             }
-            record.check_room(0, text.len())?;
             values.push(record.keep(text, false));
         }
         values.drain(..waiting);

@@ -16,12 +16,11 @@ use config_value::ConfigValue;
 use super::boundary::Boundary;
 use super::engine::{Commands, ConfigError, ConfigErrors, Context, Next, Step};
 use super::grok::Dictionary;
-use super::record::{Name, Names};
+use super::record::{MESSAGE, Name, Names};
 use super::reject::{Cause, Reject};
 use super::sources::Sources;
 use crate::workers::logs::log_type::LogType;
 
-const MESSAGE: &str = "message";
 const BODY: &str = "_attachment_body";
 
 /// What a morphline's opening reader says about the log as a whole.
@@ -35,6 +34,7 @@ pub(crate) struct Morphline {
     pub(super) names: Names,
     /// The field that a log's text arrives in.
     pub(super) input: Name,
+    pub(super) message: Name,
     pub(super) input_options: InputOptions,
     steps: Vec<Step>,
     labels: Vec<(Cause, String)>,

@@ -96,7 +96,10 @@ impl Csv {
                 return Err(Reject::new(Cause::BadValue, "a quoted cell is never closed"));
             };
             *position += length;
-            run.scratch.values.push(run.record.keep(if self.trim { cell.trim_ascii() } else { cell }, false));
+            // A row of too many cells is still read to its end, where the next row begins.
+            if run.record.check_room(run.scratch.values.len(), 0).is_ok() {
+                run.scratch.values.push(run.record.keep(if self.trim { cell.trim_ascii() } else { cell }, false));
+            }
             if last {
                 return Ok(());
             }

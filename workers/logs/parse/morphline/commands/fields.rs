@@ -22,7 +22,7 @@ fn pairwise(pairs: Vec<(Expression, Name)>, replace: bool, apply: fn(&mut Record
                 return Ok(false);
             }
         }
-        Ok(true)
+        run.record.check_room(0, 0).map(|()| true)
     })
 }
 

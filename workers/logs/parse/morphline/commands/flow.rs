@@ -3,6 +3,7 @@
 use super::{Builder, Built, Params};
 use crate::workers::logs::parse::engine::{NO_STEP, Next, control_step, step};
 use crate::workers::logs::parse::morphline::expression::Expression;
+use crate::workers::logs::parse::record::check_size;
 use crate::workers::logs::parse::reject::{Cause, Reject};
 
 pub(super) fn drop_record(_: Params, _: &mut Builder) -> Built {
@@ -97,6 +98,7 @@ pub(super) fn log(params: Params, builder: &mut Builder) -> Built {
             let mut message = literals.next().unwrap_or_default().to_owned();
             for (arg, literal) in args.iter().zip(literals) {
                 arg.evaluate(run.record, &mut run.scratch.values, &mut run.scratch.text)?;
+                check_size(0, run.scratch.values.iter().map(|value| value.len()).sum::<usize>() + message.len())?;
                 let values: Vec<_> = run.scratch.values.iter().map(|value| run.record.text(*value)).collect();
                 message += &format!("[{}]{literal}", values.join(", "));
             }

@@ -3,7 +3,7 @@
 use super::{Builder, Built, Params};
 use crate::workers::logs::parse::engine::{Context, Outcome, control_step, step};
 use crate::workers::logs::parse::grok::Pattern;
-use crate::workers::logs::parse::record::{Name, Value};
+use crate::workers::logs::parse::record::{Name, Value, check_size};
 use crate::workers::logs::parse::regex::{Mode, Subject};
 
 struct Grok {
@@ -98,6 +98,7 @@ impl Grok {
                 let span = spans.get(group).filter(|span| self.add_empty_strings || !span.is_empty());
                 entries.extend(span.map(|span| (name, value.part(span))));
             }
+            check_size(entries.len(), 0)?;
             found = self.find_substrings && !captures.is_empty() && pattern.regex.find_next(subject, spans)?;
         }
         run.record.check_room(0, 0).map(|()| matched)

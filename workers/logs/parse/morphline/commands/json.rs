@@ -59,8 +59,7 @@ pub(super) fn extract_paths(params: Params, builder: &mut Builder) -> Built {
                 }
                 let document = &mut run.scratch.text;
                 run.record.text(body).clone_into(document);
-                paths.extract(document, run.record, flatten);
-                run.record.check_room(0, 0)
+                paths.extract(document, run.record, flatten)
             })
         })
     }))
@@ -90,26 +89,28 @@ impl Paths {
         &mut self.by_key[index].1
     }
 
-    fn extract(&self, json: &str, record: &mut Record, flatten: bool) {
-        self.fields.iter().for_each(|field| add(record, *field, json, flatten));
+    fn extract(&self, json: &str, record: &mut Record, flatten: bool) -> Result<(), Reject> {
+        self.fields.iter().try_for_each(|field| add(record, *field, json, flatten))?;
         if let Some(paths) = &self.each_item {
-            json::items(json).into_iter().flatten().for_each(|item| paths.extract(item, record, flatten));
+            json::items(json).into_iter().flatten().try_for_each(|item| paths.extract(item, record, flatten))?;
         }
         let members = if self.by_key.is_empty() { None } else { json::members(json) }.unwrap_or_default();
         for (wanted, paths) in &self.by_key {
             if let Some((_, value)) = members.iter().rfind(|(key, _)| key == wanted) {
-                paths.extract(value, record, flatten);
+                paths.extract(value, record, flatten)?;
             }
         }
+        Ok(())
     }
 }
 
-fn add(record: &mut Record, field: Name, json: &str, flatten: bool) {
-    if flatten && let Some(items) = json::items(json) {
-        items.for_each(|item| add(record, field, item, flatten));
+fn add(record: &mut Record, field: Name, json: &str, flatten: bool) -> Result<(), Reject> {
+    if flatten && let Some(mut items) = json::items(json) {
+        items.try_for_each(|item| add(record, field, item, flatten))?;
     } else if flatten && let Some(members) = json::members(json) {
-        members.iter().for_each(|(_, value)| add(record, field, value, flatten));
+        members.iter().try_for_each(|(_, value)| add(record, field, value, flatten))?;
     } else if json != "null" {
         record.add_json(field, json);
     }
+    record.check_room(0, 0)
 }

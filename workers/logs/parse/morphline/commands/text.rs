@@ -7,7 +7,7 @@ use super::{Builder, Built, ConfigError, Params, span};
 use crate::workers::logs::parse::Reject;
 use crate::workers::logs::parse::engine::step;
 use crate::workers::logs::parse::grok::Pattern;
-use crate::workers::logs::parse::record::Name;
+use crate::workers::logs::parse::record::{Name, check_size};
 use crate::workers::logs::parse::regex::{Mode, Regex, Spans, Subject};
 
 /// The parameter `key` as a pattern: grok if the command's `isRegex` is set, and otherwise plain text.
@@ -27,20 +27,19 @@ fn cut(
     text: &str,
     limit: usize,
     spans: &mut Spans,
-    mut piece: impl FnMut(Range<usize>),
+    mut piece: impl FnMut(Range<usize>) -> Result<(), Reject>,
 ) -> Result<(), Reject> {
     let (subject, mut start, mut pieces) = (Subject::new(text), 0, 1);
     let mut found = separator.find(subject, spans)?;
     while let Some(gap) = spans.get(0).filter(|_| found && pieces < limit) {
         // An empty separator cuts only between characters.
         if !gap.is_empty() || (start < gap.start && gap.end < text.len()) {
-            piece(start..gap.start);
+            piece(start..gap.start)?;
             (start, pieces) = (gap.end, pieces + 1);
         }
         found = separator.find_next(subject, spans)?;
     }
-    piece(start..text.len());
-    Ok(())
+    piece(start..text.len())
 }
 
 fn trimmed(text: &str, piece: Range<usize>, trim: bool) -> Range<usize> {
@@ -65,6 +64,7 @@ pub(super) fn split(params: Params, builder: &mut Builder) -> Built {
                 let (field, piece): (Option<Name>, _) = (all.or_else(|| *columns.next()?), trimmed(text, piece, trim));
                 entries
                     .extend(field.filter(|_| add_empty || !piece.is_empty()).map(|field| (field, value.part(piece))));
+                check_size(entries.len(), 0)
             })?;
             Ok(true)
         })
@@ -148,11 +148,13 @@ pub(super) fn find_replace(params: Params, builder: &mut Builder) -> Built {
             out.clear();
             while let Some(whole) = spans.get(0).filter(|_| found) {
                 out.push_str(&text[copied..whole.start]);
-                out.extend(inserts.iter().map(|insert| match insert {
-                    Insert::Text(literal) => literal,
-                    Insert::Group(group) => &text[spans.get(*group).unwrap_or_default()],
-                }));
-                run.record.check_room(0, out.len())?;
+                for insert in &inserts {
+                    out.push_str(match insert {
+                        Insert::Text(literal) => literal,
+                        Insert::Group(group) => &text[spans.get(*group).unwrap_or_default()],
+                    });
+                    run.record.check_room(0, out.len())?;
+                }
                 copied = whole.end;
                 found = !first_only && regex.find_next(subject, spans)?;
             }
