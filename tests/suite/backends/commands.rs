@@ -60,7 +60,7 @@ async fn dead_letters_replay_once(node: &Node, scratch: &Scratch) {
     for replayed in [1, 0] {
         let replay = node.cli(&["dead-letters", "replay", "shop", "--json"]).await;
         replay.refused(1, &["1 still fail"]);
-        assert_eq!(json_lines(&replay.stdout), [json!({"replayed": replayed, "failed": 1})]);
+        assert_eq!(json_lines(&replay.stdout), [json!({"replayed": replayed, "dropped": 0, "failed": 1})]);
     }
     counts(node, "user:ann", 1).await;
     counts(node, "", 4).await;

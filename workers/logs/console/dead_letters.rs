@@ -125,15 +125,18 @@ fn group(Reason { reason, count: total }: &Reason, letters: &[Letter]) -> Markup
 
 /// It stops if the browser leaves, which loses and doubles nothing.
 pub(super) async fn replay(State(node): State<Node>, Path(name): Path<String>) -> Result<Response, ApiError> {
-    let (mut replayed, mut failed, mut after) = (0, 0, None);
+    let (mut replayed, mut dropped, mut failed, mut after) = (0, 0, 0, None);
     loop {
         let page = operations::replay(&node, &name, after.as_deref()).await?;
+        dropped += page.dropped as u64;
         (replayed, failed, after) = (replayed + page.replayed as u64, failed + page.failed as u64, page.next);
         if after.is_none() {
             break;
         }
     }
     let rest = if failed > 0 { format!("\nThe log type still refuses {}.", count(failed, "")) } else { String::new() };
-    let message = format!("Replayed {} of {}.{rest}", count(replayed, ""), count(replayed + failed, "dead letter"));
+    let drops = if dropped > 0 { format!("\nThe log type drops {}.", count(dropped, "")) } else { String::new() };
+    let tried = count(replayed + dropped + failed, "dead letter");
+    let message = format!("Replayed {} of {tried}.{drops}{rest}", count(replayed, ""));
     Ok(done(&path(&name, ""), message))
 }

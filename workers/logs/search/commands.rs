@@ -157,18 +157,19 @@ fn letter_text(Letter { time, host, file, reason, raw, .. }: &Letter) -> String 
 }
 
 async fn replay(client: &Client, log_type: &str, json: bool) -> Result<(), Error> {
-    let (mut replayed, mut failed, mut request) = (0, 0, PageRequest::default());
+    let (mut replayed, mut dropped, mut failed, mut request) = (0, 0, 0, PageRequest::default());
     loop {
         let page: Replayed = client.post(&["dead-letters", log_type, "replay"]).query(&request).send().await?;
-        (replayed, failed, request.after) = (replayed + page.replayed, failed + page.failed, page.next);
+        (replayed, dropped, failed) = (replayed + page.replayed, dropped + page.dropped, failed + page.failed);
+        request.after = page.next;
         if request.after.is_none() {
             break;
         }
     }
     if json {
-        print(format_args!("{}\n", serde_json::json!({"replayed": replayed, "failed": failed})))?;
+        print(format_args!("{}\n", serde_json::json!({"replayed": replayed, "dropped": dropped, "failed": failed})))?;
     } else {
-        print(format_args!("replayed {replayed} of {} dead letters\n", replayed + failed))?;
+        print(format_args!("{replayed} replayed, {dropped} dropped, {failed} still failing\n"))?;
     }
     if failed > 0 {
         return Err(Error::failed(format!("{failed} still fail; `hotseat dead-letters list {log_type}` says why")));

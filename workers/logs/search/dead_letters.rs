@@ -1,13 +1,8 @@
-//! Making, paging and replaying dead letters, whichever back end keeps them.
-
-use std::collections::{HashMap, HashSet};
+//! Making and paging dead letters, whichever back end keeps them.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Mapping, Search, SearchError};
-use crate::workers::logs::backend::blocking;
-use crate::workers::logs::event::{Batch, DeadLetter, Event};
-use crate::workers::logs::parse::MAX_PARSED_BYTES;
+use crate::workers::logs::event::{DeadLetter, Event};
 
 pub(super) const MAX_REASONS: usize = 100;
 const MAX_REASON_BYTES: usize = 500;
@@ -21,7 +16,7 @@ pub(crate) struct Reason {
     pub count: u64,
 }
 
-/// Dead letters, newest first. It may hold fewer than were asked for; only an empty one means that there are no more.
+/// Some dead letters. It may hold fewer than were asked for; only an empty one means that there are no more.
 #[derive(Debug, Default)]
 pub(crate) struct Page {
     pub letters: Vec<DeadLetter>,
@@ -39,6 +34,11 @@ impl Page {
         self.bytes += letter.raw.len();
         self.letters.push(letter);
         self.bytes < PAGE_BYTES
+    }
+
+    /// Whether a limit ended it, so that more may follow at once.
+    pub fn is_full(&self) -> bool {
+        self.letters.len() >= PAGE_LETTERS || self.bytes >= PAGE_BYTES
     }
 
     /// Where the next page begins.
@@ -86,6 +86,17 @@ impl DeadLetter {
         format!("{time:016x}{:016x}{:016x}{:08x}", id.source, id.position, id.ordinal)
     }
 
+    /// The source in a [cursor](Self::cursor), as it is spelt in an id.
+    pub(super) fn source_in(cursor: &str) -> &str {
+        cursor.get(16..32).unwrap_or_default()
+    }
+
+    /// A copy of everything but the text, which may be long.
+    pub(super) fn without_text(&self) -> Self {
+        let (host, file, reason) = (self.host.clone(), self.file.clone(), self.reason.clone());
+        Self { raw: Vec::new(), host, file, reason, zone: self.zone.clone(), added: self.added.clone(), ..*self }
+    }
+
     /// The reason without its details.
     pub(super) fn cause(&self) -> &str {
         self.short_reason().split(": ").next().unwrap_or_default()
@@ -95,49 +106,4 @@ impl DeadLetter {
     pub(super) fn short_reason(&self) -> &str {
         &self.reason[..self.reason.floor_char_boundary(MAX_REASON_BYTES)]
     }
-}
-
-/// What came of replaying one page.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Replayed {
-    /// Letters that became events, or that the log type now drops on purpose.
-    pub replayed: usize,
-    /// Letters that are dead still.
-    pub failed: usize,
-    /// Where the next page begins, unless this was the end.
-    pub next: Option<String>,
-}
-
-/// Sends the page of letters that follows `after` through `reparse`, and removes those that became events.
-///
-/// An event has its letter's id and is durable before the letter goes, so an interrupted or repeated replay neither
-/// loses nor doubles anything.
-pub(super) async fn replay(
-    search: &dyn Search,
-    mapping: &Mapping,
-    after: Option<&str>,
-    mut reparse: impl FnMut(&DeadLetter, &mut Batch) + Send + 'static,
-) -> Result<Replayed, SearchError> {
-    let page = search.dead_letters(&mapping.log_type, after, PAGE_LETTERS).await?;
-    let (mut letters, batch) = blocking(move || {
-        let (mut letters, mut batch) = (page.letters, Batch::default());
-        // The page ends early if its letters make too much to hold at once.
-        letters.retain(|letter| (batch.json.len() <= MAX_PARSED_BYTES).then(|| reparse(letter, &mut batch)).is_some());
-        (letters, batch)
-    })
-    .await;
-    let next = letters.last().map(DeadLetter::cursor);
-
-    let unparsed: HashSet<_> = batch.dead_letters.iter().map(|letter| letter.id).collect();
-    let mut writer = search.writer(mapping.clone());
-    let rejected: HashMap<_, _> = writer.add(batch).await?.into_iter().map(|new| (new.id, new.reason)).collect();
-    // The index made these anew from their events. They get back their bytes, and their place among the pages.
-    let restore = |old: &DeadLetter| Some(DeadLetter { reason: rejected.get(&old.id)?.clone(), ..old.clone() });
-    writer.add(Batch { dead_letters: letters.iter().filter_map(restore).collect(), ..Batch::default() }).await?;
-    writer.flush().await?;
-
-    let tried = letters.len();
-    letters.retain(|letter| !unparsed.contains(&letter.id) && !rejected.contains_key(&letter.id));
-    search.remove_dead_letters(&mapping.log_type, &letters).await?;
-    Ok(Replayed { replayed: letters.len(), failed: tried - letters.len(), next })
 }

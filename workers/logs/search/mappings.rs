@@ -74,8 +74,8 @@ async fn prepare_all(
         };
         match prepare.await {
             Ok(()) => {}
-            Err(Trouble::Server(error)) if error.is_outage() => return Err(error.into()),
-            Err(trouble) => report.notes.push(format!("{name}: {trouble}")),
+            Err(PrepareError::Server(error)) if error.is_outage() => return Err(error.into()),
+            Err(error) => report.notes.push(format!("{name}: {error}")),
         }
     }
     term.report(report);
@@ -83,7 +83,7 @@ async fn prepare_all(
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Trouble {
+enum PrepareError {
     #[error(transparent)]
     LogType(#[from] ApiError),
     #[error(transparent)]

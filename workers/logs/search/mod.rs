@@ -12,6 +12,7 @@ mod mappings;
 mod opensearch;
 pub(super) mod operations;
 mod query;
+mod replay;
 mod retention;
 mod settings;
 mod setup;
@@ -44,6 +45,10 @@ pub(crate) trait Search: Send + Sync {
 
     /// Up to `limit` dead letters, newest first, from those that follow the cursor `after`.
     async fn dead_letters(&self, log_type: &str, after: Option<&str>, limit: usize) -> Result<Page, SearchError>;
+
+    /// The dead letters of one source that follow the cursor `after`, in the order of their file; or, when that source
+    /// has no more, the first of the next source.
+    async fn dead_letters_in_file_order(&self, log_type: &str, after: Option<&str>) -> Result<Page, SearchError>;
 
     /// How many dead letters there are for each of the commonest reasons, and in all.
     async fn reasons(&self, log_type: &str) -> Result<(Vec<Reason>, u64), SearchError>;

@@ -8,12 +8,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub(crate) use super::dead_letters::{Reason, Replayed};
+pub(crate) use super::dead_letters::Reason;
 pub(crate) use super::find::Histogram;
 use super::find::{self, MAX_BUCKETS, MAX_EVENTS, Wanted};
 use super::opensearch::ServerError;
 use super::query::{Query, time_span};
-use super::{DeadLetter, EventId, Mapping, SearchError, dead_letters, of};
+pub(crate) use super::replay::Replayed;
+use super::replay::{self, Framing};
+use super::{DeadLetter, EventId, Mapping, SearchError, of};
 use crate::workers::logs::backend::blocking;
 use crate::workers::logs::log_type::LogType;
 use crate::workers::logs::parse::EventParser;
@@ -123,7 +125,8 @@ pub(crate) async fn reasons(node: &Node, name: &str) -> Result<Reasons, ApiError
 pub(crate) async fn replay(node: &Node, name: &str, after: Option<&str>) -> Result<Replayed, ApiError> {
     let compiled = compile(node, log_type(node, name)?).await?;
     let (mapping, mut parser) = (Mapping::new(name, compiled.schema()), EventParser::new(&compiled));
-    Ok(dead_letters::replay(&*of(node), &mapping, after, move |letter, batch| parser.reparse(letter, batch)).await?)
+    let framing = Framing { charset: compiled.charset(), boundary: compiled.boundary() };
+    Ok(replay::replay(&*of(node), &mapping, after, framing, move |letter, batch| parser.reparse(letter, batch)).await?)
 }
 
 pub(crate) fn log_type(node: &Node, name: &str) -> Result<LogType, ApiError> {

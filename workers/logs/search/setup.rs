@@ -49,14 +49,31 @@ pub(crate) fn is_embedded(settings: &Settings) -> bool {
 
 pub(crate) async fn diagnose(settings: &Settings) -> Vec<Finding> {
     const REMEDY: &str = "start that server, or mend urls, the credentials and caFile under [opensearch]";
+    const CLUSTER_RIGHTS: &str =
+        "cluster_composite_ops, indices:data/read/scroll*, indices:admin/index_template/* and cluster:monitor/main";
     let cluster = match settings.get().map(OpenSearchSettings::cluster) {
         None => return Vec::new(),
         Some(Err(problem)) => return vec![Finding::problem(problem.to_string(), REMEDY)],
         Some(Ok(cluster)) => cluster,
     };
-    let findings = cluster.client.urls().iter().map(async |url| match cluster.version(url).await {
-        Ok(version) => Finding::ok(format!("{version} answers at {url}")),
-        Err(error) => Finding::problem(error.to_string(), REMEDY),
+    let findings = cluster.client.urls().iter().map(async |url| match cluster.product_at(url).await {
+        Ok(product) if product.misses_undeclared_fields() => Err(Finding::problem(
+            format!("{product} at {url} misses undeclared fields of JSON logs in some searches"),
+            "upgrade it to 2.19 or later",
+        )),
+        Ok(product) => Ok(Finding::ok(format!("{product} answers at {url}"))),
+        Err(error) => Err(Finding::problem(error.to_string(), REMEDY)),
     });
-    join_all(findings).await
+    let mut findings = join_all(findings).await;
+    if findings.iter().any(Result::is_ok) {
+        let prefix = &cluster.prefix;
+        findings.push(match cluster.try_writing().await {
+            Ok(()) => Ok(Finding::ok(format!("this user can write, search and delete indices named {prefix}*"))),
+            Err((step, error)) => Err(Finding::problem(
+                format!("this user cannot {step}: {error}"),
+                format!("give its role {CLUSTER_RIGHTS} on the cluster, and indices_all on {prefix}*"),
+            )),
+        });
+    }
+    findings.into_iter().map(|(Ok(finding) | Err(finding))| finding).collect()
 }

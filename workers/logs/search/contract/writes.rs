@@ -3,7 +3,8 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::workers::logs::log_type::FieldType::*;
-use crate::workers::logs::search::dead_letters::replay;
+use crate::workers::logs::parse::{Commands, Compiled, EventParser};
+use crate::workers::logs::search::replay::{Framing, replay};
 
 contract!(
     a_repeat_is_ignored_whoever_writes_it,
@@ -12,6 +13,7 @@ contract!(
     what_the_index_rejects_becomes_a_dead_letter,
     dead_letters_keep_their_bytes_and_are_grouped_by_reason,
     a_replay_makes_each_event_once_and_keeps_what_still_fails,
+    a_replay_cuts_and_joins_letters_by_the_corrected_log_type,
     retention_removes_whole_days,
     pages_of_dead_letters_and_their_reasons_are_bounded,
 );
@@ -122,13 +124,14 @@ async fn a_replay_makes_each_event_once_and_keeps_what_still_fails(bench: Bench)
         "" => batch.dead_letters.push(DeadLetter { reason: "new".into(), ..letter.clone() }),
         text => push(batch, letter.id, json!({"n": text, "@timestamp": "2015-01-01T00:00:00Z"})),
     };
+    let lines = Framing { charset: encoding_rs::UTF_8, boundary: None };
     // The second round is as if the first had died before it removed its letters.
     for _ in 0..2 {
         bench.write(&numbers(), only_letters(&letters)).await;
         bench.letters(&numbers(), 4).await;
-        let outcome = replay(&*bench.search, &numbers(), None, reparse).await.unwrap();
+        let outcome = replay(&*bench.search, &numbers(), None, lines.clone(), reparse).await.unwrap();
         assert_eq!((outcome.replayed, outcome.failed), (2, 2));
-        let rest = replay(&*bench.search, &numbers(), outcome.next.as_deref(), reparse).await.unwrap();
+        let rest = replay(&*bench.search, &numbers(), outcome.next.as_deref(), lines.clone(), reparse).await.unwrap();
         assert_eq!((rest.replayed, rest.failed, rest.next), (0, 0, None));
 
         let left = bench.letters(&numbers(), 2).await;
@@ -136,6 +139,40 @@ async fn a_replay_makes_each_event_once_and_keeps_what_still_fails(bench: Bench)
         assert_eq!(left[0], DeadLetter { reason: left[0].reason.clone(), ..letters[2].clone() });
         bench.holds(&numbers(), 2).await;
     }
+}
+
+async fn a_replay_cuts_and_joins_letters_by_the_corrected_log_type(bench: Bench) {
+    let corrected = r"grok = ['^event %{INT:n:int}']
+        drop = '^banner'
+        multiline.start = '^\S'";
+    let compiled = Compiled::new(&toml::from_str(corrected).unwrap(), &Commands::default()).unwrap();
+    // One letter holds many events. Then each line is a letter, for more than a page.
+    let mut texts = vec!["banner\nevent 0\n  at a\nnoise\nevent 1".to_owned(), "  at b".to_owned()];
+    texts.extend((2..202).flat_map(|n| [format!("event {n}"), "  at c".into(), "  at d".into()]));
+    let letters = texts.iter().scan(100, |end, text| {
+        *end += text.len() as u64 + 1;
+        Some(letter(*end - text.len() as u64 - 1, text.as_bytes(), "old"))
+    });
+    let other_file = DeadLetter { id: EventId { source: 9, ..id(100) }, ..letter(0, b"event 202", "old") };
+    bench.write(&numbers(), only_letters(&Vec::from_iter(letters.chain([other_file])))).await;
+    eventually("every letter", async || (bench.search.reasons("numbers").await.ok()?.1 == 603).then_some(())).await;
+
+    let (mut counts, mut after) = ((0, 0, 0), None);
+    loop {
+        let framing = Framing { charset: compiled.charset(), boundary: compiled.boundary() };
+        let mut parser = EventParser::new(&compiled);
+        let reparse = move |letter: &DeadLetter, batch: &mut Batch| parser.reparse(letter, batch);
+        let page = replay(&*bench.search, &numbers(), after.as_deref(), framing, reparse).await.unwrap();
+        (counts, after) = ((counts.0 + page.replayed, counts.1 + page.dropped, counts.2 + page.failed), page.next);
+        if after.is_none() {
+            break;
+        }
+    }
+    assert_eq!(counts, (203, 1, 1));
+    bench.holds(&numbers(), 203).await;
+    assert_eq!(bench.letters(&numbers(), 1).await[0].raw, b"noise");
+    assert_eq!(bench.find(&numbers(), "n:1").await[0]["@raw"], "event 1\n  at b");
+    assert_eq!(bench.try_find(&numbers(), "event c d").await.unwrap().count, 200);
 }
 
 async fn retention_removes_whole_days(bench: Bench) {

@@ -64,6 +64,25 @@ impl Letters {
         page.await
     }
 
+    pub async fn in_file_order(&self, log_type: &str, after: Option<&str>) -> Result<Page, DatabaseError> {
+        let (log_type, after) = (log_type.to_owned(), after.unwrap_or_default().to_owned());
+        let page = self.0.transact(move |transaction| {
+            let mut select = transaction.prepare_cached(
+                "SELECT * FROM letters WHERE log_type = ? AND (substr(id, 1, 16), cursor) > (?, ?)
+                 ORDER BY substr(id, 1, 16), cursor LIMIT ?",
+            )?;
+            let (mut page, limit) = (Page::default(), Page::clamp(usize::MAX) as u32);
+            for letter in select.query_map(params![log_type, DeadLetter::source_in(&after), after, limit], letter)? {
+                let letter = letter?;
+                if page.letters.first().is_some_and(|first| first.id.source != letter.id.source) || !page.push(letter) {
+                    break;
+                }
+            }
+            Ok(page)
+        });
+        page.await
+    }
+
     pub async fn reasons(&self, log_type: &str) -> Result<(Vec<Reason>, u64), DatabaseError> {
         let log_type = log_type.to_owned();
         let reasons = self.0.transact(move |transaction| {

@@ -99,6 +99,10 @@ impl Search for Embedded {
         Ok(self.letters.page(log_type, after, limit).await?)
     }
 
+    async fn dead_letters_in_file_order(&self, log_type: &str, after: Option<&str>) -> Result<Page, SearchError> {
+        Ok(self.letters.in_file_order(log_type, after).await?)
+    }
+
     async fn reasons(&self, log_type: &str) -> Result<(Vec<Reason>, u64), SearchError> {
         Ok(self.letters.reasons(log_type).await?)
     }

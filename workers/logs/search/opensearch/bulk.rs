@@ -46,17 +46,17 @@ struct Outcome {
     error: Option<Rejection>,
 }
 
-enum Verdict {
+enum Delivery {
     Done,
     Later(Rejection),
     Never(Rejection),
 }
 
 impl Outcome {
-    fn verdict(self) -> Verdict {
+    fn delivery(self) -> Delivery {
         // A used id means that an earlier attempt got through; deleting what is gone is a 404 with no error.
         if matches!((self.status, &self.error), (200..300 | 409, _) | (404, None)) {
-            return Verdict::Done;
+            return Delivery::Done;
         }
         let error = self.error.unwrap_or_default();
         // These come as 400, yet are about the index or the cluster (such as its limit on shards), not the item.
@@ -64,9 +64,9 @@ impl Outcome {
             .contains(&error.kind.as_str())
             || error.reason.as_ref().is_some_and(|reason| reason.contains("shards open"));
         if matches!(self.status, 400 | 413) && !is_about_the_server {
-            Verdict::Never(error)
+            Delivery::Never(error)
         } else {
-            Verdict::Later(error)
+            Delivery::Later(error)
         }
     }
 }
@@ -91,7 +91,7 @@ impl Bulk {
         while !waiting.is_empty() {
             let (sent, lines) = self.take(&mut waiting, limit);
             let (again, trouble) = match client.post_lines(&path, &lines).await {
-                Ok(reply) => judge(&sent, reply, &mut rejected)?,
+                Ok(reply) => sort_outcomes(&sent, reply, &mut rejected)?,
                 Err(error) => match error.status() {
                     Some(StatusCode::PAYLOAD_TOO_LARGE) if sent.len() == 1 => {
                         let reason = Some("it is larger than the server's limit on a request".into());
@@ -118,6 +118,13 @@ impl Bulk {
         Ok(rejected)
     }
 
+    /// Sends the items in one request, and fails unless the server takes them all.
+    pub async fn send_once(&self, client: &Client) -> Result<(), ServerError> {
+        let reply: Reply = client.post_lines("_bulk", &self.lines).await?;
+        let refusal = reply.items.into_iter().find_map(|item| item.index.error);
+        refusal.map_or(Ok(()), |why| Err(ServerError::NotYet(why.to_string())))
+    }
+
     /// Takes at least one item, and more while they fit in `limit` bytes.
     fn take(&self, waiting: &mut VecDeque<usize>, limit: usize) -> (Vec<usize>, Vec<u8>) {
         let (mut taken, mut lines) = (Vec::new(), Vec::with_capacity(limit.min(self.lines.len())));
@@ -132,7 +139,7 @@ impl Bulk {
 }
 
 /// Notes the rejected items, and returns those to send again, with the reason.
-fn judge(
+fn sort_outcomes(
     sent: &[usize],
     reply: Reply,
     rejected: &mut Vec<(usize, Rejection)>,
@@ -142,10 +149,10 @@ fn judge(
     }
     let (mut again, mut trouble) = (Vec::new(), None);
     for (&number, item) in sent.iter().zip(reply.items) {
-        match item.index.verdict() {
-            Verdict::Done => {}
-            Verdict::Never(rejection) => rejected.push((number, rejection)),
-            Verdict::Later(why) => {
+        match item.index.delivery() {
+            Delivery::Done => {}
+            Delivery::Never(rejection) => rejected.push((number, rejection)),
+            Delivery::Later(why) => {
                 again.push(number);
                 trouble.get_or_insert_with(|| ServerError::NotYet(why.to_string()));
             }

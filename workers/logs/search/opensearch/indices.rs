@@ -14,6 +14,8 @@ const FORMAT: u64 = 1;
 const DAY: &str = "%Y.%m.%d";
 /// Above Elasticsearch's built-in templates, which claim names such as `logs-*-*`.
 const PRIORITY: u32 = 500;
+/// Room for the deepest JSON that a log type accepts. Elasticsearch's default is 20.
+const DEEPEST_EXTRA: u32 = 100;
 
 /// The key that orders events of the same millisecond. A search does not show it.
 pub(super) const POSITION: &str = "@position";
@@ -104,18 +106,25 @@ impl Cluster {
             mapping.fields.iter().map(|(name, &kind)| (name.clone(), property(kind))).collect();
         properties.insert(POSITION.into(), json!({"type": "long", "index": false}));
         if mapping.open {
-            let about = self.client.call(Method::GET, "", None).await?;
-            let is_opensearch = about["version"]["distribution"] == "opensearch";
-            properties.insert(EXTRA.into(), json!({"type": if is_opensearch { "flat_object" } else { "flattened" }}));
+            let property = if self.product().await?.is_opensearch {
+                json!({"type": "flat_object"})
+            } else {
+                json!({"type": "flattened", "depth_limit": DEEPEST_EXTRA})
+            };
+            properties.insert(EXTRA.into(), property);
         }
         Ok(json!({"dynamic": "strict", "properties": properties}))
     }
 
+    /// The names of the indices that match `pattern`. Unlike `_cat/indices`, this needs no right to monitor the cluster.
+    pub(super) async fn indices(&self, pattern: &str) -> Result<Vec<String>, ServerError> {
+        let listed = self.client.call(Method::GET, &format!("{pattern}/_alias"), None).await?;
+        Ok(listed.as_object().into_iter().flat_map(Map::keys).cloned().collect())
+    }
+
     /// Deletes our dated indices of the days before `first_kept`.
     pub(super) async fn delete_indices(&self, first_kept: Date) -> Result<(), ServerError> {
-        let path = format!("_cat/indices/{}-*@*?format=json&h=index", self.prefix);
-        let listed = self.client.call(Method::GET, &path, None).await?;
-        for index in listed.as_array().into_iter().flatten().filter_map(|entry| entry["index"].as_str()) {
+        for index in self.indices(&format!("{}-*@*", self.prefix)).await? {
             let day = index.rsplit_once('@').and_then(|(_, day)| Date::strptime(DAY, day).ok());
             if day.is_some_and(|day| day < first_kept) {
                 self.client.call(Method::DELETE, &format!("{index}?ignore_unavailable=true"), None).await?;

@@ -51,7 +51,7 @@ fn damaged(error: impl ToString) -> SearchError {
 }
 
 impl Cluster {
-    fn letters_index(&self) -> String {
+    pub(super) fn letters_index(&self) -> String {
         format!("{}@dead-letters", self.prefix)
     }
 
@@ -127,6 +127,30 @@ impl Cluster {
         if let Some(after) = after {
             request["search_after"] = json!([after]);
         }
+        self.page(request).await
+    }
+
+    pub(super) async fn letters_in_file_order(&self, log_type: &str, after: Option<&str>) -> Result<Page, SearchError> {
+        let among = |condition: Value| json!({"bool": {"filter": [first_parts(log_type), condition]}});
+        let of_source = |source: &str, after: &str| {
+            let query = among(json!({"prefix": {"id": format!("{source}-")}}));
+            json!({"query": query, "size": Page::clamp(usize::MAX), "sort": {"cursor": "asc"}, "search_after": [after]})
+        };
+        let source = after.map_or("", DeadLetter::source_in);
+        let page = self.page(of_source(source, after.unwrap_or_default())).await?;
+        if !page.letters.is_empty() {
+            return Ok(page);
+        }
+        // A full stop sorts just above the dash that follows the source in an id.
+        let later = among(json!({"range": {"id": {"gt": format!("{source}.")}}}));
+        let request = json!({"query": later, "size": 1, "sort": {"id": "asc"}});
+        match self.search::<Part>(&self.letters_pattern(), request).await?.hits.hits.first() {
+            Some(next) => self.page(of_source(DeadLetter::source_in(&next.source.cursor), "")).await,
+            None => Ok(page),
+        }
+    }
+
+    async fn page(&self, request: Value) -> Result<Page, SearchError> {
         let mut page = Page::default();
         for first in self.search(&self.letters_pattern(), request).await?.hits.hits {
             if !page.push(self.assemble(first.source).await?) {

@@ -5,6 +5,7 @@ mod client;
 mod find;
 mod indices;
 mod letters;
+mod server;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -13,9 +14,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use reqwest::Method;
 use serde_json::Value;
-use url::Url;
 
 pub(super) use self::client::Client;
 pub(crate) use self::client::ServerError;
@@ -44,14 +43,6 @@ impl Cluster {
         self.put_templates(mapping).await?;
         self.put_fields(mapping, &self.pattern(&mapping.log_type)).await
     }
-
-    /// The product and version that answers at one of the client's URLs.
-    pub async fn version(&self, url: &Url) -> Result<String, ServerError> {
-        let about: Value = self.client.send_to(url, Method::GET, "", |request| request).await?;
-        let number =
-            about["version"]["number"].as_str().ok_or_else(|| ServerError::Garbled("it names no version".into()))?;
-        Ok(format!("{} {number}", about["version"]["distribution"].as_str().unwrap_or("elasticsearch")))
-    }
 }
 
 #[async_trait]
@@ -70,6 +61,10 @@ impl Search for Arc<Cluster> {
 
     async fn dead_letters(&self, log_type: &str, after: Option<&str>, limit: usize) -> Result<Page, SearchError> {
         self.letters(log_type, after, limit).await
+    }
+
+    async fn dead_letters_in_file_order(&self, log_type: &str, after: Option<&str>) -> Result<Page, SearchError> {
+        self.letters_in_file_order(log_type, after).await
     }
 
     async fn reasons(&self, log_type: &str) -> Result<(Vec<Reason>, u64), SearchError> {

@@ -6,6 +6,7 @@ use axum::body::{Body, Bytes};
 use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
+use reqwest::Method;
 use serde_json::json;
 use tokio::net::TcpListener;
 
@@ -229,4 +230,27 @@ async fn a_template_of_a_newer_format_is_refused() {
     let path = format!("_index_template/{}-numbers", cluster.prefix);
     cluster.client.call(Method::PUT, &path, Some(&newer)).await.unwrap();
     assert!(matches!(cluster.prepare(&numbers()).await, Err(ServerError::Newer(_))));
+}
+
+#[tokio::test]
+#[ignore = "needs OpenSearch: run tests/run"]
+async fn a_deleted_template_is_made_again_before_the_next_index() {
+    let cluster = cluster(&[&real_url()]);
+    let mut writer = cluster.writer(numbers());
+    writer.add(numbered([0])).await.unwrap();
+    cluster.client.call(Method::DELETE, &format!("_index_template/{}-numbers", cluster.prefix), None).await.unwrap();
+    writer.add(batch([json!({"@timestamp": "2026-03-02T00:00:00Z"})])).await.unwrap();
+    let index = cluster.index("numbers", jiff::civil::date(2026, 3, 2));
+    let mapped = cluster.client.call(Method::GET, &format!("{index}/_mapping"), None).await.unwrap();
+    assert_eq!(mapped[&index]["mappings"]["dynamic"], "strict");
+}
+
+#[tokio::test]
+#[ignore = "needs OpenSearch: run tests/run"]
+async fn a_trial_write_finds_a_user_who_may_not_write_and_leaves_nothing_behind() {
+    let (cluster, _) =
+        front(|number, _| if number == 1 { Fault::Refuse(StatusCode::FORBIDDEN) } else { Fault::None }).await;
+    assert_eq!(cluster.try_writing().await.unwrap_err().0, "write a document");
+    cluster.try_writing().await.unwrap();
+    assert!(cluster.indices(&format!("{}*", cluster.prefix)).await.unwrap().is_empty());
 }

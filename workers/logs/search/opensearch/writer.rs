@@ -27,14 +27,24 @@ impl Writer {
 
     /// The `mappings` task has usually done this. But an index made without its template would stay wrong for good,
     /// so a writer does not count on winning that race.
-    async fn ensure_templates(&mut self) -> Result<(), ServerError> {
+    async fn ensure_templates(&mut self, indices: &BTreeSet<String>) -> Result<(), ServerError> {
         let mut outage = Outage::new("opensearch");
-        while !self.has_templates {
-            match self.cluster.put_templates(&self.mapping).await {
-                Ok(()) => self.has_templates = true,
+        loop {
+            match self.try_templates(indices).await {
                 Err(error) if error.is_outage() => outage.wait(error).await?,
-                Err(error) => return Err(error),
+                outcome => return outcome,
             }
+        }
+    }
+
+    /// Someone may have deleted a template, so it is checked again whenever a write is about to make an index.
+    async fn try_templates(&mut self, indices: &BTreeSet<String>) -> Result<(), ServerError> {
+        for index in indices {
+            self.has_templates = self.has_templates && !self.cluster.indices(&format!("{index}*")).await?.is_empty();
+        }
+        if !self.has_templates {
+            self.cluster.put_templates(&self.mapping).await?;
+            self.has_templates = true;
         }
         Ok(())
     }
@@ -89,12 +99,17 @@ impl IndexWriter for Writer {
         if batch.events.is_empty() && letters.is_empty() {
             return Ok(Vec::new());
         }
-        self.ensure_templates().await?;
+        let days = BTreeSet::from_iter(batch.events.iter().map(|event| day_of(event.timestamp)));
+        let indices = days.into_iter().map(|day| self.cluster.index(&self.mapping.log_type, day));
+        self.ensure_templates(&indices.collect()).await?;
         let letter = |(event, why): (&Event, Rejection)| {
             DeadLetter::rejected(event, &batch.json[event.json.clone()], &why.to_string())
         };
         let rejected = Vec::from_iter(self.create_or_reject(&batch).await?.into_iter().map(letter));
         letters.extend_from_slice(&rejected);
+        if !letters.is_empty() {
+            self.ensure_templates(&[self.cluster.letters_index()].into()).await?;
+        }
         self.cluster.put_letters(&self.mapping.log_type, &letters).await?;
         Ok(rejected)
     }
