@@ -4,7 +4,7 @@ use std::{env, path::Path};
 
 use rustix::fs::{Access, access};
 
-use super::{protocol::Caller, settings::ExecutorSettings};
+use super::{protocol::ExecutorClient, settings::ExecutorSettings};
 use crate::{Finding, Settings};
 
 /// What XXL-JOB ships with.
@@ -20,18 +20,18 @@ pub(super) async fn diagnose(node: &Settings, has_handlers: bool) -> Vec<Finding
     } else {
         Finding::ok("executors can register at /xxl-job-admin, with executors.token")
     }];
-    match Caller::new(settings) {
+    match ExecutorClient::new(settings) {
         Err(problem) => findings.push(Finding::problem(problem.to_string(), "mend that setting")),
-        Ok(caller) if has_handlers || !settings.commands.is_empty() => findings.push(own_address(node, &caller).await),
+        Ok(client) if has_handlers || !settings.commands.is_empty() => findings.push(own_address(node, &client).await),
         Ok(_) => {}
     }
     findings.extend(settings.commands.iter().filter_map(|(name, words)| Some(command(name, words.first()?))));
     findings
 }
 
-async fn own_address(node: &Settings, caller: &Caller) -> Finding {
+async fn own_address(node: &Settings, client: &ExecutorClient) -> Finding {
     let host = node.advertised_host();
-    match caller.check_address(&format!("http://{host}")).await {
+    match client.check_address(&format!("http://{host}")).await {
         Ok(()) => Finding::ok(format!("this node is an executor at {host}, which executors.allow admits")),
         Err(error) => Finding::problem(
             format!("this node cannot register as an executor: {error}"),

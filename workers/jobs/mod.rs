@@ -15,11 +15,11 @@ mod executor;
 mod ids;
 mod inbox;
 mod job;
+mod job_metrics;
 mod layout;
-mod meters;
 mod operations;
 mod protocol;
-mod roster;
+mod registration;
 mod run;
 mod schedule;
 mod settings;
@@ -36,7 +36,7 @@ use self::{
     ids::Ids,
     inbox::Inbox,
     job::JobKind,
-    protocol::Caller,
+    protocol::ExecutorClient,
     settings::{ExecutorSettings, JobSettings},
 };
 use crate::{Error, Extension, Finding, Node, Registry, Settings};
@@ -75,12 +75,12 @@ impl Extension for Jobs {
     }
 
     async fn start(&self, node: &Node) -> Result<(), Error> {
-        meters::declare();
+        job_metrics::declare();
         node.provide(Ids::default());
         node.provide(Inbox::open(node));
         match node.settings().get::<ExecutorSettings>() {
             Some(settings) => {
-                node.provide(Caller::new(settings).map_err(Error::usage)?);
+                node.provide(ExecutorClient::new(settings).map_err(Error::usage)?);
                 Executor::start(node, settings, &self.handlers)
             }
             None if self.handlers.is_empty() => Ok(()),

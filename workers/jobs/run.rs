@@ -135,7 +135,7 @@ impl Run {
     }
 
     /// Its cause, with its shard and attempt where there are several.
-    pub(super) fn provenance(&self) -> String {
+    pub(super) fn describe_cause(&self) -> String {
         let shard = self.shard.map(|Shard { index, total }| format!(", shard {index} of {total}"));
         let attempt = (self.attempt > 1).then(|| format!(", attempt {}", self.attempt));
         format!("{}{}{}", self.cause, shard.unwrap_or_default(), attempt.unwrap_or_default())

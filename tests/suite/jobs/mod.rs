@@ -1,4 +1,4 @@
-//! Jobs, through the binary. The admin's decisions are also tested alone, in `workers/jobs/admin/ledger`.
+//! Jobs, through the binary. The admin's decisions are also tested alone, in `workers/jobs/admin/scheduler`.
 
 mod cluster;
 mod console;

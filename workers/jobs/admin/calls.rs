@@ -1,4 +1,4 @@
-//! The calls that the ledger asks for, and the news that they bring back.
+//! The calls that the scheduler asks for, and the responses that they bring back.
 
 use std::sync::Arc;
 
@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use crate::{
     TermHandle,
     workers::jobs::{
-        meters,
-        protocol::{CallError, Caller, RunRequest},
+        job_metrics,
+        protocol::{CallError, ExecutorClient, RunRequest},
     },
 };
 
@@ -16,11 +16,11 @@ use crate::{
 pub(super) struct Call {
     pub(super) job: String,
     pub(super) number: i32,
-    pub(super) errand: Errand,
+    pub(super) request: ExecutorRequest,
 }
 
 #[derive(Debug)]
-pub(super) enum Errand {
+pub(super) enum ExecutorRequest {
     /// In order, each with the time that it was due.
     Send {
         address: String,
@@ -42,7 +42,7 @@ pub(super) enum Errand {
 }
 
 #[derive(Debug)]
-pub(super) struct News {
+pub(super) struct ExecutorResponse {
     pub(super) job: String,
     pub(super) event: Event,
 }
@@ -76,27 +76,34 @@ pub(super) enum Event {
 }
 
 impl Call {
-    pub(super) async fn make(self, caller: Arc<Caller>, term: TermHandle) -> Vec<News> {
-        let Self { job, number, errand } = self;
-        let events = match errand {
+    pub(super) async fn make(self, client: Arc<ExecutorClient>, term: TermHandle) -> Vec<ExecutorResponse> {
+        let Self { job, number, request } = self;
+        let events = match request {
             // The worker is about to be dropped, and its calls with it.
             _ if !term.is_held() => return std::future::pending().await,
-            Errand::Send { address, runs } => send(&caller, &term, &address, runs).await,
-            Errand::Probe { addresses, must_be_idle } => {
-                let probe = probe(&caller, addresses, must_be_idle.then_some(number));
+            ExecutorRequest::Send { address, runs } => send(&client, &term, &address, runs).await,
+            ExecutorRequest::Probe { addresses, must_be_idle } => {
+                let probe = probe(&client, addresses, must_be_idle.then_some(number));
                 Vec::from_iter(term.until_stopped(probe).await)
             }
-            Errand::Kill { address } => vec![Event::Killed { answer: caller.kill(&address, number).await, address }],
-            Errand::Check { address, runs } => {
-                let is_idle = term.until_stopped(caller.is_idle(&address, number)).await;
+            ExecutorRequest::Kill { address } => {
+                vec![Event::Killed { answer: client.kill(&address, number).await, address }]
+            }
+            ExecutorRequest::Check { address, runs } => {
+                let is_idle = term.until_stopped(client.is_idle(&address, number)).await;
                 Vec::from_iter(is_idle.map(|is_idle| Event::Checked { address, runs, is_idle }))
             }
         };
-        events.into_iter().map(|event| News { job: job.clone(), event }).collect()
+        events.into_iter().map(|event| ExecutorResponse { job: job.clone(), event }).collect()
     }
 }
 
-async fn send(caller: &Caller, term: &TermHandle, address: &str, runs: Vec<(RunRequest, Timestamp)>) -> Vec<Event> {
+async fn send(
+    client: &ExecutorClient,
+    term: &TermHandle,
+    address: &str,
+    runs: Vec<(RunRequest, Timestamp)>,
+) -> Vec<Event> {
     let (mut events, mut answers) = (Vec::new(), true);
     for (request, due) in runs {
         let run = request.log_id;
@@ -104,7 +111,7 @@ async fn send(caller: &Caller, term: &TermHandle, address: &str, runs: Vec<(RunR
             events.push(Event::Withheld { run });
             continue;
         }
-        let answer = caller.run(address, &request).await.inspect(|()| meters::accepted(due));
+        let answer = client.run(address, &request).await.inspect(|()| job_metrics::accepted(due));
         answers = matches!(answer, Ok(()) | Err(CallError::Refused(_)));
         events.push(Event::Sent { run, answer });
     }
@@ -112,12 +119,12 @@ async fn send(caller: &Caller, term: &TermHandle, address: &str, runs: Vec<(RunR
     events
 }
 
-async fn probe(caller: &Caller, addresses: Vec<String>, idle_of: Option<i32>) -> Event {
+async fn probe(client: &ExecutorClient, addresses: Vec<String>, idle_of: Option<i32>) -> Event {
     let (mut silent, mut some_were_busy) = (Vec::new(), false);
     for address in addresses {
         let will_do = match idle_of {
-            Some(job) => caller.is_idle(&address, job).await,
-            None => caller.beat(&address).await.map(|()| true),
+            Some(job) => client.is_idle(&address, job).await,
+            None => client.beat(&address).await.map(|()| true),
         };
         match will_do {
             Ok(true) => return Event::Probed { found: Some(address), silent, some_were_busy },

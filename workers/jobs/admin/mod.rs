@@ -1,13 +1,13 @@
 //! The elected task that fires schedules, sends runs to executors and keeps their history.
 //!
-//! It works in rounds. The [ledger](Ledger) decides, one fenced transaction stores what it decided, and only then are
+//! It works in admin. The [scheduler](Scheduler) decides, one fenced transaction stores what it decided, and only then are
 //! executors called. So a run that may have been sent is always marked in the store, and no later admin sends it again.
 
 mod calls;
-mod intake;
-mod ledger;
-mod pool;
+mod executors;
+mod inbox_reader;
 mod routes;
+mod scheduler;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -23,17 +23,17 @@ use tokio::{
 
 pub(super) use self::routes::routes;
 use self::{
-    calls::News,
-    intake::{Intake, Progress},
-    ledger::{Changes, Ledger, Limits},
+    calls::ExecutorResponse,
+    inbox_reader::{InboxReader, Progress},
+    scheduler::{Changes, Limits, Scheduler},
 };
 use super::{
     inbox::fresh_ids,
     job::JobKind,
+    job_metrics,
     layout::{self, EXECUTORS, INBOX, RUNS},
-    meters,
-    protocol::Caller,
-    roster,
+    protocol::ExecutorClient,
+    registration,
     settings::{ExecutorSettings, JobSettings},
 };
 use crate::{
@@ -65,13 +65,15 @@ impl Worker for Admin {
             return Err(Failure::permanent(format!("a cluster has one admin, jobs/{TASK}; remove this task")));
         }
         let node = term.node().clone();
-        let (Some(settings), Some(caller)) = (node.settings().get::<ExecutorSettings>(), node.state::<Caller>()) else {
+        let (Some(settings), Some(client)) =
+            (node.settings().get::<ExecutorSettings>(), node.state::<ExecutorClient>())
+        else {
             return Err(Failure::retry("this node has no executors.token"));
         };
         let mut sweeper = JoinSet::new();
-        let rounds = Rounds::begin(term, &node, settings, caller).await?;
-        sweeper.spawn(roster::sweep(node.store().clone(), rounds.registrations.clone(), settings.expiry()));
-        rounds.run(&node).await
+        let admin = AdminLoop::begin(term, &node, settings, client).await?;
+        sweeper.spawn(registration::sweep(node.store().clone(), admin.registrations.clone(), settings.expiry()));
+        admin.run(&node).await
     }
 
     fn runs_on(&self, settings: &Settings) -> bool {
@@ -95,102 +97,102 @@ pub(super) async fn ensure_task(node: &Node) -> Result<(), Error> {
     }
 }
 
-struct Rounds {
+struct AdminLoop {
     term: Term<Progress>,
-    caller: Arc<Caller>,
-    ledger: Ledger,
-    intake: Intake,
+    client: Arc<ExecutorClient>,
+    scheduler: Scheduler,
+    inbox: InboxReader,
     definitions: Mirror,
     registrations: Mirror,
     reread_at: Instant,
-    calls: JoinSet<Vec<News>>,
-    news: VecDeque<News>,
+    calls: JoinSet<Vec<ExecutorResponse>>,
+    responses: VecDeque<ExecutorResponse>,
 }
 
-impl Rounds {
+impl AdminLoop {
     async fn begin(
         term: Term<Progress>,
         node: &Node,
         settings: &ExecutorSettings,
-        caller: Arc<Caller>,
+        client: Arc<ExecutorClient>,
     ) -> Result<Self, Failure> {
         let history = JobSettings::of(node.settings()).history;
         let limits = Limits { heartbeat: *settings.heartbeat, expiry: settings.expiry(), history };
-        let mut ledger = Ledger::new(fresh_ids(node).await?, limits, Timestamp::now());
+        let mut scheduler = Scheduler::new(fresh_ids(node).await?, limits, Timestamp::now());
         let (mut definitions, mut registrations) = (node.catalog().follow::<JobKind>(), node.store().mirror(EXECUTORS));
-        load(node.store(), &mut ledger).await?;
+        load(node.store(), &mut scheduler).await?;
         tokio::join!(definitions.loaded(), registrations.loaded());
-        let intake = Intake::new(term.checkpoint().clone());
-        let (reread_at, calls, news) = (Instant::now(), JoinSet::new(), VecDeque::new());
-        Ok(Self { term, caller, ledger, intake, definitions, registrations, reread_at, calls, news })
+        let inbox = InboxReader::new(term.checkpoint().clone());
+        let (reread_at, calls, responses) = (Instant::now(), JoinSet::new(), VecDeque::new());
+        Ok(Self { term, client, scheduler, inbox, definitions, registrations, reread_at, calls, responses })
     }
 
     async fn run(mut self, node: &Node) -> Result<(), Failure> {
         self.read_definitions(node);
-        self.ledger.register(&self.registrations.entries());
+        self.scheduler.register(&self.registrations.entries());
         while !self.term.is_stopping() {
-            self.intake.read(node.store()).await?;
+            self.inbox.read(node.store()).await?;
             fresh_ids(node).await?;
             // Whoever edits a job and then triggers it expects the edit to apply, so this cannot wait for the pace.
-            if !self.intake.is_drained() && self.definitions.changed().now_or_never().is_some() {
+            if !self.inbox.is_drained() && self.definitions.changed().now_or_never().is_some() {
                 self.read_definitions(node);
             }
-            self.hear()?;
-            self.intake.feed(&mut self.ledger);
-            self.ledger.step(self.intake.is_drained());
-            self.carry_out().await?;
+            self.handle_response()?;
+            self.inbox.feed(&mut self.scheduler);
+            self.scheduler.step(self.inbox.is_drained());
+            self.apply_changes().await?;
             self.rest(node).await?;
         }
         // Learning how the last calls went spares the successor runs of unknown outcome.
-        while let Some(news) = self.calls.join_next().await {
-            self.news.extend(news?);
+        while let Some(responses) = self.calls.join_next().await {
+            self.responses.extend(responses?);
         }
-        while !self.news.is_empty() {
-            self.hear()?;
-            self.carry_out().await?;
+        while !self.responses.is_empty() {
+            self.handle_response()?;
+            self.apply_changes().await?;
         }
         Ok(())
     }
 
     fn read_definitions(&mut self, node: &Node) {
         let read = |name: &str| node.catalog().get::<JobKind>(name);
-        self.ledger.define(&self.definitions.entries(), read);
+        self.scheduler.define(&self.definitions.entries(), read);
     }
 
-    fn hear(&mut self) -> Result<(), Failure> {
-        while let Some(news) = self.calls.try_join_next() {
-            self.news.extend(news?);
+    fn handle_response(&mut self) -> Result<(), Failure> {
+        while let Some(responses) = self.calls.try_join_next() {
+            self.responses.extend(responses?);
         }
-        self.ledger.set_time(Timestamp::now());
-        while self.ledger.has_room()
-            && let Some(news) = self.news.pop_front()
+        self.scheduler.set_time(Timestamp::now());
+        while self.scheduler.has_room()
+            && let Some(responses) = self.responses.pop_front()
         {
-            self.ledger.hear(news);
+            self.scheduler.handle_response(responses);
         }
         Ok(())
     }
 
-    async fn carry_out(&mut self) -> Result<(), Failure> {
-        let mut changes = self.ledger.take_changes();
+    async fn apply_changes(&mut self) -> Result<(), Failure> {
+        let mut changes = self.scheduler.take_changes();
         let mut report = Report::default();
-        (report.lag, report.notes) = (Some(self.ledger.open_runs() as u64), self.ledger.problems().to_vec());
+        (report.lag, report.notes) = (Some(self.scheduler.open_runs() as u64), self.scheduler.problems().to_vec());
         self.term.report(report);
         self.commit(&mut changes).await?;
         for call in changes.calls {
-            self.calls.spawn(call.make(self.caller.clone(), self.term.handle()));
+            self.calls.spawn(call.make(self.client.clone(), self.term.handle()));
         }
-        meters::triggered(changes.triggers);
-        changes.ended.iter().for_each(meters::ended);
-        changes.misfires.iter().for_each(|(job, firings)| meters::misfired(job, *firings));
+        job_metrics::triggered(changes.triggers);
+        changes.ended.iter().for_each(job_metrics::ended);
+        changes.misfires.iter().for_each(|(job, firings)| job_metrics::misfired(job, *firings));
         Ok(())
     }
 
     async fn commit(&mut self, changes: &mut Changes) -> Result<(), CommitError> {
         while changes.has_writes() {
-            match self.term.commit_with(self.intake.progress(), changes.ops()).await {
+            match self.term.commit_with(self.inbox.progress(), changes.ops()).await {
                 // What was deleted by hand need not be deleted again. But an inbox entry that is gone was taken in.
                 Err(CommitError::Store(StoreError::Refused { path, .. }))
-                    if !path.starts_with(INBOX) && changes.forgo_delete(&path) => {}
+                    if !path.starts_with(INBOX) && changes.skip_delete(&path) => {}
                 committed => return committed,
             }
         }
@@ -199,8 +201,9 @@ impl Rounds {
 
     /// Waits until there is something to do.
     async fn rest(&mut self, node: &Node) -> Result<(), Failure> {
-        let is_behind = !self.news.is_empty() || !self.intake.is_drained();
-        let pause = if is_behind { Duration::ZERO } else { self.ledger.idle_for(Timestamp::now()).min(LONGEST_SLEEP) };
+        let is_behind = !self.responses.is_empty() || !self.inbox.is_drained();
+        let pause =
+            if is_behind { Duration::ZERO } else { self.scheduler.idle_for(Timestamp::now()).min(LONGEST_SLEEP) };
         let reread_at = self.reread_at;
         let paced = async |mirror: &mut Mirror| {
             if reread_at > Instant::now() {
@@ -215,18 +218,18 @@ impl Rounds {
                 self.reread_at = Instant::now() + REREAD_EVERY;
             }
             () = paced(&mut self.registrations) => {
-                self.ledger.register(&self.registrations.entries());
+                self.scheduler.register(&self.registrations.entries());
                 self.reread_at = Instant::now() + REREAD_EVERY;
             }
-            Some(news) = self.calls.join_next() => self.news.extend(news?),
-            () = self.intake.arrival() => {}
+            Some(responses) = self.calls.join_next() => self.responses.extend(responses?),
+            () = self.inbox.arrival() => {}
             () = sleep(pause) => {}
         }
         Ok(())
     }
 }
 
-async fn load(store: &Store, ledger: &mut Ledger) -> Result<(), StoreError> {
+async fn load(store: &Store, scheduler: &mut Scheduler) -> Result<(), StoreError> {
     store.ensure(RUNS).await?;
     store.sync().await?;
     let jobs = store.list(RUNS).await?.into_iter().filter(|(name, _)| check_name(name).is_ok());
@@ -235,7 +238,7 @@ async fn load(store: &Store, ledger: &mut Ledger) -> Result<(), StoreError> {
     };
     let mut jobs = stream::iter(jobs.map(read).collect::<Vec<_>>()).buffer_unordered(JOBS_LOADED_AT_ONCE);
     while let Some((name, cursor, runs)) = jobs.try_next().await? {
-        ledger.load(&name, &cursor.data, runs.iter().map(|(id, entry)| (id.as_str(), entry.data.as_slice())));
+        scheduler.load(&name, &cursor.data, runs.iter().map(|(id, entry)| (id.as_str(), entry.data.as_slice())));
     }
     Ok(())
 }

@@ -11,8 +11,8 @@ use crate::{
     Node,
     workers::jobs::{
         inbox::{Inbox, Message},
-        protocol::{Answer, Authorized, Callback, Caller, LARGEST_CALLBACK, Refused, RegistryRequest},
-        roster::Registration,
+        protocol::{Answer, Authorized, Callback, ExecutorClient, LARGEST_CALLBACK, Refused, RegistryRequest},
+        registration::Registration,
     },
 };
 
@@ -29,8 +29,8 @@ async fn register(
     State(node): State<Node>,
     Authorized(request): Authorized<RegistryRequest>,
 ) -> Result<Answer, Refused> {
-    let caller = node.state::<Caller>().ok_or_else(|| Refused::because("the node is stopping"))?;
-    let renewed = registration(request)?.renew(node.store(), &caller).await;
+    let client = node.state::<ExecutorClient>().ok_or_else(|| Refused::because("the node is stopping"))?;
+    let renewed = registration(request)?.renew(node.store(), &client).await;
     renewed
         .map(Answer)
         .inspect_err(|error| tracing::warn!(%error, "an executor cannot register"))

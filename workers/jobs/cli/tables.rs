@@ -40,7 +40,7 @@ pub(super) fn runs(runs: &[Run]) -> Table<8> {
             run.id.to_string(),
             run.job.clone(),
             run.state.to_string(),
-            run.provenance(),
+            run.describe_cause(),
             time(run.due()),
             or_dash(run.took()),
             or_dash(run.executor.as_ref()),

@@ -39,7 +39,7 @@ fn row(run: &Run) -> Markup {
     html! {
         tr {
             td.lead {
-                a.name href=(path(run, "")) { (run.id) } " " span.hint { (run.provenance()) }
+                a.name href=(path(run, "")) { (run.id) } " " span.hint { (run.describe_cause()) }
                 @if let Some(note) = run.note() {
                     p class=(if run.state.is_failure() { "problem" } else { "hint" }) { (prose(&shorten(&note, NOTE_IN_A_ROW))) }
                 }
@@ -83,7 +83,7 @@ pub(super) async fn show(
     };
     let body = html! {
         section #run.card data-live {
-            header { (state_badge(run.state)) span.hint.grow { (run.provenance()) } (kill_button(&run)) }
+            header { (state_badge(run.state)) span.hint.grow { (run.describe_cause()) } (kill_button(&run)) }
             @if let Some(note) = run.note() { p.verbatim.problem[run.state.is_failure()] { (prose(&note)) } }
             (particulars(&run))
         }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::journal::Log;
+use super::run_logs::Log;
 use crate::workers::jobs::protocol::RunRequest;
 
 /// Why a handler failed. `?` makes one from any error, and `.into()` from a string.

@@ -2,9 +2,9 @@
 
 mod command;
 mod context;
-mod journal;
 mod queue;
 mod routes;
+mod run_logs;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -16,8 +16,8 @@ use tokio::{
 
 pub use self::context::{HandlerError, RunContext};
 pub(super) use self::routes::routes;
-use self::{journal::Journal, queue::Queues};
-use super::{protocol::Caller, roster::Registration, settings::ExecutorSettings};
+use self::{queue::Queues, run_logs::RunLogs};
+use super::{protocol::ExecutorClient, registration::Registration, settings::ExecutorSettings};
 use crate::{Backoff, Error, Node};
 
 pub(super) type Handler = Arc<dyn Fn(RunContext) -> BoxFuture<'static, Result<(), HandlerError>> + Send + Sync>;
@@ -30,7 +30,7 @@ pub(super) struct Executor {
     handlers: BTreeMap<String, Handler>,
     registration: Registration,
     heartbeat: Duration,
-    journal: Journal,
+    logs: RunLogs,
     queues: Arc<Queues>,
     /// Handlers get threads of their own, so that one that blocks cannot hold up the API.
     threads: Option<Runtime>,
@@ -55,7 +55,7 @@ impl Executor {
             handlers,
             registration: Registration { app: settings.app.clone(), address: format!("{}/executor/", node.url()) },
             heartbeat: *settings.heartbeat,
-            journal: Journal::new(node.settings().data_dir().join("job-logs"), *settings.keep_logs),
+            logs: RunLogs::new(node.settings().data_dir().join("job-logs"), *settings.keep_logs),
             queues: Arc::new(Queues::new(threads.handle().clone())),
             threads: Some(threads),
         });
@@ -63,11 +63,11 @@ impl Executor {
     }
 
     pub(super) fn join(self: Arc<Self>, node: &Node) {
-        let journal = self.journal.clone();
+        let logs = self.logs.clone();
         node.spawn(async move {
             loop {
-                let journal = journal.clone();
-                if let Ok(Err(error)) = tokio::task::spawn_blocking(move || journal.prune()).await {
+                let logs = logs.clone();
+                if let Ok(Err(error)) = tokio::task::spawn_blocking(move || logs.prune()).await {
                     tracing::warn!(%error, "cannot remove old job logs");
                 }
                 sleep(PRUNE_EVERY).await;
@@ -91,8 +91,8 @@ impl Executor {
 
     async fn keep_registered(&self, node: &Node) {
         let mut backoff = Backoff::new(Duration::from_secs(1), self.heartbeat);
-        while let Some(caller) = node.state::<Caller>() {
-            if let Err(error) = self.registration.renew(node.store(), &caller).await {
+        while let Some(client) = node.state::<ExecutorClient>() {
+            if let Err(error) = self.registration.renew(node.store(), &client).await {
                 tracing::warn!(%error, "this node cannot register as an executor");
                 backoff.wait().await;
             } else {

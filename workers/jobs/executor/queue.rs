@@ -14,7 +14,7 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Handler, RunContext, journal::Log};
+use super::{Handler, RunContext, run_logs::Log};
 use crate::{
     Backoff, Node, Period, with_causes,
     workers::{

@@ -42,7 +42,7 @@ async fn run(State(node): State<Node>, Authorized(request): Authorized<RunReques
         let advice = near.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
         return Err(Refused::because(format!("node {} has no handler `{}`{advice}", node.name(), shorten(name, 255))));
     };
-    let log = executor.journal.log(request.log_id, request.log_date_time);
+    let log = executor.logs.log(request.log_id, request.log_date_time);
     executor.queues.push(&node, &request, handler.clone(), log).map(Answer).map_err(Refused::because)
 }
 
@@ -53,8 +53,8 @@ async fn kill(State(node): State<Node>, Authorized(job): Authorized<JobRequest>)
 
 async fn log(State(node): State<Node>, Authorized(lines): Authorized<LogRequest>) -> Result<Answer<LogReply>, Refused> {
     let executor = executor(&node)?;
-    let (journal, has_ended) = (executor.journal.clone(), !executor.queues.has_run(lines.log_id));
-    let page = tokio::task::spawn_blocking(move || journal.read(&lines, has_ended)).await.map_err(Refused::because)?;
+    let (logs, has_ended) = (executor.logs.clone(), !executor.queues.has_run(lines.log_id));
+    let page = tokio::task::spawn_blocking(move || logs.read(&lines, has_ended)).await.map_err(Refused::because)?;
     page.map(Answer).map_err(|error| Refused::because(format!("cannot read the log: {error}")))
 }
 

@@ -16,7 +16,7 @@ use super::{
     inbox::{Inbox, InboxError, Message, fresh_ids},
     job::{Job, JobKind, check_label, check_param},
     layout,
-    protocol::{Caller, LogRequest},
+    protocol::{ExecutorClient, LogRequest},
     run::{Cause, Run},
 };
 use crate::{ApiError, DefinitionId, Node, Problem, Worker};
@@ -91,7 +91,7 @@ pub(super) async fn log(node: &Node, run: &Run, from_line: u64) -> Result<LogPag
     };
     let no_token = || ApiError::new(StatusCode::CONFLICT, "this node has no executors.token; ask one that has");
     let request = LogRequest { log_id: run.id, log_date_tim: sent_at.as_millisecond(), from_line_num: from_line };
-    let reply = node.state::<Caller>().ok_or_else(no_token)?.log(address, &request).await;
+    let reply = node.state::<ExecutorClient>().ok_or_else(no_token)?.log(address, &request).await;
     let reply = reply.map_err(|error| ApiError::new(StatusCode::BAD_GATEWAY, format!("{address} {error}")))?;
 
     // Executors disagree on what `toLineNum` is when there are no new lines.
@@ -117,7 +117,7 @@ async fn definition(node: &Node, name: &str) -> Result<Job, ApiError> {
 
 /// Refuses to store what nobody would ever read.
 async fn require_an_admin(node: &Node) -> Result<(), ApiError> {
-    if node.state::<Caller>().is_some() || node.task(Admin::GROUP, admin::TASK).await?.is_some() {
+    if node.state::<ExecutorClient>().is_some() || node.task(Admin::GROUP, admin::TASK).await?.is_some() {
         return Ok(());
     }
     Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "jobs are off; start a node with executors.token set"))

@@ -11,7 +11,7 @@ use crate::{
     workers::jobs::{
         job::{Job, JobKind},
         layout::{self, Cursor, EXECUTORS, READS_AT_ONCE},
-        roster::Registration,
+        registration::Registration,
         run::Run,
         settings::ExecutorSettings,
     },

@@ -1,12 +1,12 @@
 //! XXL-JOB's JSON protocol, as versions 2.3 to 3.4 speak it. The odd spellings are the protocol's own.
 
-mod caller;
+mod client;
 mod server;
 
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::{
-    caller::{AddressError, CallError, Caller},
+    client::{AddressError, CallError, ExecutorClient},
     server::{Answer, Authorized, Refused},
 };
 use super::run::{BYTES_KEPT, State};

@@ -7,12 +7,12 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Desk, changes::Write, dispatch::Dispatcher, lanes::Lane};
+use super::{SchedulerContext, changes::Write, dispatch::Dispatcher, in_flight::ExecutorQueue};
 use crate::{
     Problem,
     workers::{
         jobs::{
-            admin::calls::{Call, Errand, Event},
+            admin::calls::{Call, Event, ExecutorRequest},
             job::Job,
             layout::{self, Cursor, to_json},
             run::{BYTES_KEPT, Run, State},
@@ -56,17 +56,17 @@ impl Definition {
     }
 }
 
-pub(super) struct Book {
+pub(super) struct JobState {
     pub(super) name: String,
     pub(super) definition: Definition,
     pub(super) revision: u64,
     pub(super) cursor: Cursor,
     is_stored: bool,
-    pub(super) open: BTreeMap<u64, Open>,
+    pub(super) open: BTreeMap<u64, OpenRun>,
     /// In the order that they ended.
-    pub(super) finished: VecDeque<Finished>,
+    pub(super) finished: VecDeque<FinishedRun>,
     /// By executor.
-    pub(super) lanes: BTreeMap<String, Lane>,
+    pub(super) queues: BTreeMap<String, ExecutorQueue>,
     pub(super) dispatcher: Dispatcher,
     /// Sends, probes and kills under way. Others wait for them, so that runs keep their order and no kill overtakes one.
     pub(super) calls: usize,
@@ -74,22 +74,22 @@ pub(super) struct Book {
 }
 
 /// A run that has yet to end, with what only this admin knows of it.
-pub(super) struct Open {
+pub(super) struct OpenRun {
     pub(super) run: Run,
     /// Whether a scheduled run was stored in time, and so is past the misfire policy.
-    pub(super) is_punctual: bool,
+    pub(super) is_on_time: bool,
     /// Since when it has had nowhere to go.
-    pub(super) stranded_at: Option<Timestamp>,
+    pub(super) blocked_since: Option<Timestamp>,
     /// Whether an executor that it was meant for could not be reached.
-    pub(super) has_bounced: bool,
+    pub(super) was_undeliverable: bool,
 }
 
-pub(super) struct Finished {
+pub(super) struct FinishedRun {
     pub(super) id: u64,
     key: Option<String>,
 }
 
-impl Book {
+impl JobState {
     pub(super) fn new(name: &str, cursor: Cursor) -> Self {
         Self {
             name: name.to_owned(),
@@ -99,7 +99,7 @@ impl Book {
             is_stored: true,
             open: BTreeMap::new(),
             finished: VecDeque::new(),
-            lanes: BTreeMap::new(),
+            queues: BTreeMap::new(),
             dispatcher: Dispatcher::default(),
             calls: 0,
             wake_at: Timestamp::MIN,
@@ -110,27 +110,31 @@ impl Book {
         Self { is_stored: false, ..Self::new(name, Cursor::default()) }
     }
 
-    pub(super) fn load<'a>(&mut self, znodes: impl Iterator<Item = (&'a str, &'a [u8])>, desk: &mut Desk) {
+    pub(super) fn load<'a>(
+        &mut self,
+        znodes: impl Iterator<Item = (&'a str, &'a [u8])>,
+        context: &mut SchedulerContext,
+    ) {
         let (mut open, mut finished) = (Vec::new(), Vec::new());
         for (id, data) in znodes.filter_map(|(id, data)| Some((id.parse().ok()?, data))) {
             match serde_json::from_slice(data).ok().filter(|run: &Run| run.id == id && run.job == self.name) {
                 Some(run) if run.state.is_open() => open.push(run),
-                Some(run) => finished.push((run.ended_at, Finished { id, key: run.key })),
+                Some(run) => finished.push((run.ended_at, FinishedRun { id, key: run.key })),
                 None => {
                     tracing::warn!(job = self.name, id, "a znode among the runs is not a run");
-                    finished.push((None, Finished { id, key: None }));
+                    finished.push((None, FinishedRun { id, key: None }));
                 }
             }
         }
         finished.sort_by_key(|(ended_at, run)| (*ended_at, run.id));
-        desk.finished += finished.len();
+        context.finished += finished.len();
         self.finished = finished.into_iter().map(|(_, run)| run).collect();
         open.sort_by_key(|run| (run.sent_at, run.id));
         for run in open {
             if run.state.is_in_flight() {
-                self.lane(run.executor.as_deref().unwrap_or_default(), desk).inherit(&run);
+                self.queue(run.executor.as_deref().unwrap_or_default(), context).inherit(&run);
             }
-            self.keep(run, desk);
+            self.keep(run, context);
         }
     }
 
@@ -141,44 +145,44 @@ impl Book {
         }
     }
 
-    pub(super) fn step(&mut self, is_informed: bool, desk: &mut Desk) {
+    pub(super) fn step(&mut self, inbox_is_read: bool, context: &mut SchedulerContext) {
         self.wake_at = Timestamp::MAX;
-        self.fire(desk);
-        self.watch_lanes(is_informed, desk);
+        self.fire(context);
+        self.watch_queues(inbox_is_read, context);
         match self.definition.job().cloned() {
             Some(job) => {
-                self.admit(&job, desk);
-                self.send_kills(desk);
-                self.dispatch(&job, desk);
+                self.admit(&job, context);
+                self.send_kills(context);
+                self.dispatch(&job, context);
             }
             None => {
-                self.send_kills(desk);
-                self.turn_away(desk);
+                self.send_kills(context);
+                self.end_undefined_runs(context);
             }
         }
-        if !desk.changes.has_room() {
-            self.wake(desk.now);
+        if !context.changes.has_room() {
+            self.wake(context.now);
         }
     }
 
-    pub(super) fn hear(&mut self, event: Event, desk: &mut Desk) {
-        self.wake(desk.now);
+    pub(super) fn handle_response(&mut self, event: Event, context: &mut SchedulerContext) {
+        self.wake(context.now);
         if matches!(event, Event::SendEnded | Event::Probed { .. } | Event::Killed { .. }) {
             self.calls = self.calls.saturating_sub(1);
         }
         match event {
-            Event::Sent { run, answer } => self.on_sent(run, answer, desk),
-            Event::Withheld { run } => self.requeue(run, desk),
+            Event::Sent { run, answer } => self.on_sent(run, answer, context),
+            Event::Withheld { run } => self.requeue(run, context),
             Event::SendEnded => {}
-            Event::Probed { found, silent, some_were_busy } => self.on_probed(found, &silent, some_were_busy, desk),
-            Event::Killed { address, answer } => self.on_killed(&address, answer, desk),
-            Event::Checked { address, runs, is_idle } => self.on_checked(&address, &runs, is_idle.ok(), desk),
+            Event::Probed { found, silent, some_were_busy } => self.on_probed(found, &silent, some_were_busy, context),
+            Event::Killed { address, answer } => self.on_killed(&address, answer, context),
+            Event::Checked { address, runs, is_idle } => self.on_checked(&address, &runs, is_idle.ok(), context),
         }
     }
 
-    pub(super) fn call(&mut self, errand: Errand, desk: &mut Desk) {
-        self.calls += usize::from(!matches!(errand, Errand::Check { .. }));
-        desk.changes.calls.push(Call { job: self.name.clone(), number: self.cursor.number, errand });
+    pub(super) fn call(&mut self, request: ExecutorRequest, context: &mut SchedulerContext) {
+        self.calls += usize::from(!matches!(request, ExecutorRequest::Check { .. }));
+        context.changes.calls.push(Call { job: self.name.clone(), number: self.cursor.number, request });
     }
 
     pub(super) fn wake(&mut self, time: Timestamp) {
@@ -186,89 +190,89 @@ impl Book {
     }
 
     /// Whether nothing is left of the job.
-    pub(super) fn is_spent(&self) -> bool {
+    pub(super) fn is_removable(&self) -> bool {
         self.definition.is_missing() && self.open.is_empty() && self.finished.is_empty() && self.calls == 0
     }
 
-    pub(super) fn save_cursor(&mut self, desk: &mut Desk) {
+    pub(super) fn save_cursor(&mut self, context: &mut SchedulerContext) {
         let write = if std::mem::replace(&mut self.is_stored, true) { Write::Set } else { Write::Create };
-        desk.changes.write(layout::job(&self.name), write(to_json(&self.cursor)));
+        context.changes.write(layout::job(&self.name), write(to_json(&self.cursor)));
     }
 
-    pub(super) fn is_full(&self, desk: &Desk) -> bool {
-        self.open.len() >= MOST_OPEN_OF_A_JOB || desk.owners.len() >= MOST_OPEN
+    pub(super) fn is_full(&self, context: &SchedulerContext) -> bool {
+        self.open.len() >= MOST_OPEN_OF_A_JOB || context.owners.len() >= MOST_OPEN
     }
 
-    pub(super) fn add_within_limits(&mut self, run: Run, desk: &mut Desk) {
-        let (id, is_full) = (run.id, self.is_full(desk));
-        self.add(run, desk);
+    pub(super) fn add_within_limits(&mut self, run: Run, context: &mut SchedulerContext) {
+        let (id, is_full) = (run.id, self.is_full(context));
+        self.add(run, context);
         if is_full {
             let limit = format!("the limit is {MOST_OPEN_OF_A_JOB} open runs of a job, and {MOST_OPEN} of all jobs");
-            self.end(id, State::Skipped, Some(limit), desk);
+            self.end(id, State::Skipped, Some(limit), context);
         }
     }
 
-    pub(super) fn add(&mut self, run: Run, desk: &mut Desk) {
+    pub(super) fn add(&mut self, run: Run, context: &mut SchedulerContext) {
         if !self.is_stored {
-            self.save_cursor(desk);
+            self.save_cursor(context);
         }
-        desk.changes.write(layout::run(&self.name, run.id), Write::Create(to_json(&run)));
-        self.keep(run, desk);
-        self.wake(desk.now);
+        context.changes.write(layout::run(&self.name, run.id), Write::Create(to_json(&run)));
+        self.keep(run, context);
+        self.wake(context.now);
     }
 
-    fn keep(&mut self, run: Run, desk: &mut Desk) {
-        desk.owners.insert(run.id, self.name.clone());
-        self.open.insert(run.id, Open { run, is_punctual: false, stranded_at: None, has_bounced: false });
+    fn keep(&mut self, run: Run, context: &mut SchedulerContext) {
+        context.owners.insert(run.id, self.name.clone());
+        self.open.insert(run.id, OpenRun { run, is_on_time: false, blocked_since: None, was_undeliverable: false });
     }
 
-    pub(super) fn edit(&mut self, id: u64, desk: &mut Desk, edit: impl FnOnce(&mut Run)) {
-        if let Some(Open { run, .. }) = self.open.get_mut(&id) {
+    pub(super) fn edit(&mut self, id: u64, context: &mut SchedulerContext, edit: impl FnOnce(&mut Run)) {
+        if let Some(OpenRun { run, .. }) = self.open.get_mut(&id) {
             edit(run);
-            desk.save(run);
+            context.save(run);
         }
     }
 
     /// The ids of the open runs that match, oldest first.
-    pub(super) fn select(&self, matches: impl Fn(&Open) -> bool) -> Vec<u64> {
+    pub(super) fn select(&self, matches: impl Fn(&OpenRun) -> bool) -> Vec<u64> {
         self.open.values().filter(|open| matches(open)).map(|open| open.run.id).collect()
     }
 
     /// Ends a run, and queues its retry if it gets one.
-    pub(super) fn end(&mut self, id: u64, state: State, message: Option<String>, desk: &mut Desk) {
-        let Some(Open { mut run, .. }) = self.open.remove(&id) else { return };
-        desk.owners.remove(&id);
-        self.leave_lane(&run);
+    pub(super) fn end(&mut self, id: u64, state: State, message: Option<String>, context: &mut SchedulerContext) {
+        let Some(OpenRun { mut run, .. }) = self.open.remove(&id) else { return };
+        context.owners.remove(&id);
+        self.leave_queue(&run);
         let may_retry = |job: &&Arc<Job>| state.is_failure() && run.killing.is_none() && run.attempt <= job.retries;
         if let Some(job) = self.definition.job().filter(may_retry) {
-            let not_before = Some(desk.now + job.delay_after(run.attempt));
-            let retry = Run { attempt: run.attempt + 1, not_before, ..run.follower(desk.next_id(), desk.now) };
+            let not_before = Some(context.now + job.delay_after(run.attempt));
+            let retry = Run { attempt: run.attempt + 1, not_before, ..run.follower(context.next_id(), context.now) };
             run.followers.push(retry.id);
-            self.add(retry, desk);
+            self.add(retry, context);
         } else if state != State::Succeeded && run.shard.is_some() {
             for sibling in self.select(|open| open.run.origin == run.origin && !open.run.shard_failed) {
-                self.edit(sibling, desk, |sibling| sibling.shard_failed = true);
+                self.edit(sibling, context, |sibling| sibling.shard_failed = true);
             }
         }
-        (run.state, run.ended_at, run.killing) = (state, Some(desk.now), None);
+        (run.state, run.ended_at, run.killing) = (state, Some(context.now), None);
         (run.message, run.param) = (message.map(|text| shorten(&text, BYTES_KEPT)), shorten(&run.param, BYTES_KEPT));
-        desk.save(&run);
-        self.finished.push_back(Finished { id, key: run.key.clone() });
-        desk.finished += 1;
-        desk.changes.ended.push(run);
+        context.save(&run);
+        self.finished.push_back(FinishedRun { id, key: run.key.clone() });
+        context.finished += 1;
+        context.changes.ended.push(run);
         self.dispatcher.resume();
-        self.wake(desk.now);
+        self.wake(context.now);
     }
 
-    pub(super) fn forget_oldest(&mut self, desk: &mut Desk) {
-        let Some(Finished { id, key }) = self.finished.pop_front() else { return };
-        desk.finished -= 1;
-        desk.changes.write(layout::run(&self.name, id), Write::Delete);
+    pub(super) fn forget_oldest(&mut self, context: &mut SchedulerContext) {
+        let Some(FinishedRun { id, key }) = self.finished.pop_front() else { return };
+        context.finished -= 1;
+        context.changes.write(layout::run(&self.name, id), Write::Delete);
         if let Some(key) = key {
-            desk.changes.write(layout::key(&self.name, &key), Write::Delete);
+            context.changes.write(layout::key(&self.name, &key), Write::Delete);
         }
-        if self.is_spent() {
-            self.wake(desk.now);
+        if self.is_removable() {
+            self.wake(context.now);
         }
     }
 }

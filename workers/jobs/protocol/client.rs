@@ -52,13 +52,13 @@ pub(crate) enum CallError {
     Refused(String),
 }
 
-pub(crate) struct Caller {
+pub(crate) struct ExecutorClient {
     http: Client,
     allowed: Networks,
     timeout: Duration,
 }
 
-impl Caller {
+impl ExecutorClient {
     pub(crate) fn new(settings: &ExecutorSettings) -> Result<Self, Problem> {
         let mut token =
             HeaderValue::from_str(settings.token.expose()).map_err(|error| Problem::new("executors.token", error))?;

@@ -91,7 +91,7 @@ proptest! {
         world.dead.clear();
         world.define("job", json!({ "routing": job["routing"], "overlap": job["overlap"] }));
         for _ in 0..400 {
-            if world.ledger.open_runs() > 0 {
+            if world.scheduler.open_runs() > 0 {
                 world.held.clone().into_iter().for_each(|run| world.post_result(run, State::Succeeded));
                 world.pass(2);
             }

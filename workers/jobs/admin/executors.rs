@@ -7,18 +7,18 @@ use std::{
 
 use jiff::Timestamp;
 
-use crate::workers::jobs::roster::Registration;
+use crate::workers::jobs::registration::Registration;
 
 #[derive(Default)]
-pub(super) struct Pool {
+pub(super) struct Executors {
     /// When each address of each application last registered.
     apps: HashMap<String, BTreeMap<String, Timestamp>>,
     seen: HashMap<String, Timestamp>,
     /// Those that a call failed to reach, with the registration that they had then. The next one clears them.
-    suspects: HashMap<String, Timestamp>,
+    unreachable: HashMap<String, Timestamp>,
 }
 
-impl Pool {
+impl Executors {
     pub(super) fn replace(&mut self, registrations: impl IntoIterator<Item = (Registration, Timestamp)>) {
         self.apps.clear();
         self.seen.clear();
@@ -26,7 +26,7 @@ impl Pool {
             self.seen.entry(address.clone()).and_modify(|latest| *latest = seen.max(*latest)).or_insert(seen);
             self.apps.entry(app).or_default().insert(address, seen);
         }
-        self.suspects.retain(|address, seen| self.seen.get(address) == Some(seen));
+        self.unreachable.retain(|address, seen| self.seen.get(address) == Some(seen));
     }
 
     /// Sorted by address.
@@ -39,15 +39,15 @@ impl Pool {
         self.seen.get(address).copied()
     }
 
-    pub(super) fn is_suspect(&self, address: &str) -> bool {
-        self.suspects.contains_key(address)
+    pub(super) fn is_unreachable(&self, address: &str) -> bool {
+        self.unreachable.contains_key(address)
     }
 
-    pub(super) fn suspect(&mut self, address: &str) {
-        self.suspects.extend(self.last_seen(address).map(|seen| (address.to_owned(), seen)));
+    pub(super) fn mark_unreachable(&mut self, address: &str) {
+        self.unreachable.extend(self.last_seen(address).map(|seen| (address.to_owned(), seen)));
     }
 
-    pub(super) fn acquit(&mut self, address: &str) {
-        self.suspects.remove(address);
+    pub(super) fn mark_reachable(&mut self, address: &str) {
+        self.unreachable.remove(address);
     }
 }

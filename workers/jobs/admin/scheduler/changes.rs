@@ -67,7 +67,7 @@ impl Changes {
     }
 
     /// Leaves out the write to `path` if it is a delete, and says whether it was.
-    pub(crate) fn forgo_delete(&mut self, path: &str) -> bool {
+    pub(crate) fn skip_delete(&mut self, path: &str) -> bool {
         matches!(self.writes.get(path), Some(Write::Delete)) && self.writes.remove(path).is_some()
     }
 }

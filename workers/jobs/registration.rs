@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     job::check_label,
     layout::{self, EXECUTORS, to_json},
-    protocol::{AddressError, Caller},
+    protocol::{AddressError, ExecutorClient},
 };
 use crate::{
     Problem,
@@ -25,7 +25,7 @@ pub(super) struct Registration {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum RosterError {
+pub(super) enum RegistrationError {
     #[error(transparent)]
     Invalid(#[from] Problem),
     #[error(transparent)]
@@ -38,16 +38,16 @@ pub(super) enum RosterError {
 
 impl Registration {
     /// Makes or renews it. The time of the write is when the executor was last seen.
-    pub(super) async fn renew(&self, store: &Store, caller: &Caller) -> Result<(), RosterError> {
+    pub(super) async fn renew(&self, store: &Store, client: &ExecutorClient) -> Result<(), RegistrationError> {
         check_label("registryKey", &self.app)?;
         check_label("registryValue", &self.address)?;
-        caller.check_address(&self.address).await?;
+        client.check_address(&self.address).await?;
         if apply(store, Op::set(self.path(), to_json(self)), Refusal::Missing).await? {
             return Ok(());
         }
         store.ensure(EXECUTORS).await?;
         if store.children(EXECUTORS).await?.len() >= MOST_EXECUTORS {
-            return Err(RosterError::Full);
+            return Err(RegistrationError::Full);
         }
         if apply(store, Op::create(self.path(), to_json(self)), Refusal::Exists).await? {
             tracing::info!(app = self.app, address = self.address, "an executor registered");

@@ -15,7 +15,7 @@ const LARGEST_LOG: usize = 16 << 20;
 const PAGE: usize = 256 << 10;
 
 #[derive(Clone)]
-pub(super) struct Journal {
+pub(super) struct RunLogs {
     directory: PathBuf,
     keep: Duration,
 }
@@ -26,7 +26,7 @@ pub(super) struct Log {
     room: usize,
 }
 
-impl Journal {
+impl RunLogs {
     pub(super) fn new(directory: PathBuf, keep: Duration) -> Self {
         Self { directory, keep }
     }
@@ -119,32 +119,32 @@ impl Log {
 mod tests {
     use super::*;
 
-    fn page(journal: &Journal, from_line_num: u64, has_ended: bool) -> (String, u64) {
-        let page = journal.read(&LogRequest { log_id: 7, log_date_tim: 0, from_line_num }, has_ended).unwrap();
+    fn page(logs: &RunLogs, from_line_num: u64, has_ended: bool) -> (String, u64) {
+        let page = logs.read(&LogRequest { log_id: 7, log_date_tim: 0, from_line_num }, has_ended).unwrap();
         (page.log_content.unwrap(), page.to_line_num)
     }
 
     #[test]
     fn an_unfinished_line_waits_for_the_run_to_end() {
         let directory = tempfile::tempdir().unwrap();
-        let journal = Journal::new(directory.path().into(), Duration::ZERO);
-        assert_eq!(page(&journal, 1, false), (String::new(), 0));
-        journal.log(7, 0).append(b"one\n\xfftwo\nthr");
-        assert_eq!(page(&journal, 2, false), ("\u{fffd}two\n".to_owned(), 2));
-        assert_eq!(page(&journal, 3, true), ("thr\n".to_owned(), 3));
-        assert_eq!(page(&journal, 4, true), (String::new(), 3));
+        let logs = RunLogs::new(directory.path().into(), Duration::ZERO);
+        assert_eq!(page(&logs, 1, false), (String::new(), 0));
+        logs.log(7, 0).append(b"one\n\xfftwo\nthr");
+        assert_eq!(page(&logs, 2, false), ("\u{fffd}two\n".to_owned(), 2));
+        assert_eq!(page(&logs, 3, true), ("thr\n".to_owned(), 3));
+        assert_eq!(page(&logs, 4, true), (String::new(), 3));
     }
 
     #[test]
     fn a_log_stops_at_its_limit_and_goes_when_it_is_old() {
         let directory = tempfile::tempdir().unwrap();
-        let journal = Journal::new(directory.path().into(), Duration::from_hours(24));
-        let (mut old, now) = (journal.log(7, 0), Timestamp::now().as_millisecond());
+        let logs = RunLogs::new(directory.path().into(), Duration::from_hours(24));
+        let (mut old, now) = (logs.log(7, 0), Timestamp::now().as_millisecond());
         (0..20).for_each(|_| old.append(&vec![b'x'; 1 << 20]));
-        assert_eq!(page(&journal, 1, true).0.len(), LARGEST_LOG + 1);
-        assert_eq!(page(&journal, 2, true).0, "[the log has reached its limit of 16 MiB]\n");
-        journal.log(8, now).append(b"new\n");
-        journal.prune().unwrap();
-        assert!(!journal.path(7, 0).exists() && journal.path(8, now).exists());
+        assert_eq!(page(&logs, 1, true).0.len(), LARGEST_LOG + 1);
+        assert_eq!(page(&logs, 2, true).0, "[the log has reached its limit of 16 MiB]\n");
+        logs.log(8, now).append(b"new\n");
+        logs.prune().unwrap();
+        assert!(!logs.path(7, 0).exists() && logs.path(8, now).exists());
     }
 }

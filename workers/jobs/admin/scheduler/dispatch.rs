@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Desk, book::Book, lanes::Lane};
+use super::{SchedulerContext, in_flight::ExecutorQueue, job_state::JobState};
 use crate::workers::{
     jobs::{
-        admin::calls::Errand,
+        admin::calls::ExecutorRequest,
         job::{Job, Routing},
         layout::to_json,
         protocol::{BEAN, BlockStrategy, CallError, RunRequest},
@@ -39,12 +39,12 @@ impl Dispatcher {
     }
 }
 
-impl Book {
-    pub(super) fn dispatch(&mut self, job: &Job, desk: &mut Desk) {
+impl JobState {
+    pub(super) fn dispatch(&mut self, job: &Job, context: &mut SchedulerContext) {
         if self.calls > 0 {
             return;
         }
-        let (now, probed) = (desk.now, self.dispatcher.probed.take());
+        let (now, probed) = (context.now, self.dispatcher.probed.take());
         let queued = self.open.values().map(|open| &open.run).filter(|run| run.state == State::Queued && run.admitted);
         let (ready, later): (Vec<_>, Vec<_>) = queued.partition(|run| run.not_before.is_none_or(|time| time <= now));
         let (ready, next): (Vec<_>, _) =
@@ -54,38 +54,40 @@ impl Book {
             return;
         }
 
-        let available = desk.pool.available(&job.app, now, desk.limits.expiry);
-        let sound: Vec<_> = available.iter().filter(|address| !desk.pool.is_suspect(address)).cloned().collect();
+        let available = context.executors.available(&job.app, now, context.limits.expiry);
+        let sound: Vec<_> =
+            available.iter().filter(|address| !context.executors.is_unreachable(address)).cloned().collect();
         if available.is_empty() {
             self.wake(now + LOOK_AGAIN_AFTER);
-            return self.await_executor(&ready, &format!("no executor of `{}` is available", job.app), desk);
+            return self.await_executor(&ready, &format!("no executor of `{}` is available", job.app), context);
         }
         let always_probes = matches!(job.routing, Routing::Failover | Routing::BusyOver);
         let candidates = match probed {
             Some(found) if always_probes => vec![found],
-            _ if sound.is_empty() => return self.probe(job, &ready, available, desk),
-            _ if always_probes => return self.probe(job, &ready, sound, desk),
+            _ if sound.is_empty() => return self.probe(job, &ready, available, context),
+            _ if always_probes => return self.probe(job, &ready, sound, context),
             _ => sound,
         };
-        self.send(job, &ready, &available, &candidates, desk);
+        self.send(job, &ready, &available, &candidates, context);
     }
 
     /// Every live executor registers within a heartbeat, so a run waits that long for one.
-    fn await_executor(&mut self, ids: &[u64], cause: &str, desk: &mut Desk) {
-        self.strand(ids, desk.limits.heartbeat, State::Failed, &shorten(cause, BYTES_KEPT), desk);
+    fn await_executor(&mut self, ids: &[u64], cause: &str, context: &mut SchedulerContext) {
+        self.block(ids, context.limits.heartbeat, State::Failed, &shorten(cause, BYTES_KEPT), context);
     }
 
-    fn unstrand(&mut self) {
-        self.open.values_mut().for_each(|open| open.stranded_at = None);
+    fn unblock(&mut self) {
+        self.open.values_mut().for_each(|open| open.blocked_since = None);
     }
 
-    fn probe(&mut self, job: &Job, ready: &[u64], addresses: Vec<String>, desk: &mut Desk) {
-        let Some((until, obstacle)) = self.dispatcher.rest.clone().filter(|(until, _)| *until > desk.now) else {
-            return self.call(Errand::Probe { addresses, must_be_idle: job.routing == Routing::BusyOver }, desk);
+    fn probe(&mut self, job: &Job, ready: &[u64], addresses: Vec<String>, context: &mut SchedulerContext) {
+        let Some((until, obstacle)) = self.dispatcher.rest.clone().filter(|(until, _)| *until > context.now) else {
+            return self
+                .call(ExecutorRequest::Probe { addresses, must_be_idle: job.routing == Routing::BusyOver }, context);
         };
         self.wake(until);
         if let Some(obstacle) = obstacle {
-            self.await_executor(ready, &obstacle, desk);
+            self.await_executor(ready, &obstacle, context);
         }
     }
 
@@ -94,48 +96,55 @@ impl Book {
         found: Option<String>,
         silent: &[(String, CallError)],
         some_were_busy: bool,
-        desk: &mut Desk,
+        context: &mut SchedulerContext,
     ) {
-        silent.iter().for_each(|(address, _)| desk.pool.suspect(address));
-        found.iter().for_each(|address| desk.pool.acquit(address));
+        silent.iter().for_each(|(address, _)| context.executors.mark_unreachable(address));
+        found.iter().for_each(|address| context.executors.mark_reachable(address));
         let obstacle = silent.first().filter(|_| !some_were_busy).map(|(address, error)| format!("{address} {error}"));
         if some_were_busy {
-            self.unstrand();
+            self.unblock();
         }
-        self.dispatcher.rest = found.is_none().then_some((desk.now + LOOK_AGAIN_AFTER, obstacle));
+        self.dispatcher.rest = found.is_none().then_some((context.now + LOOK_AGAIN_AFTER, obstacle));
         self.dispatcher.probed = found;
     }
 
-    fn send(&mut self, job: &Job, ready: &[u64], available: &[String], candidates: &[String], desk: &mut Desk) {
-        self.unstrand();
+    fn send(
+        &mut self,
+        job: &Job,
+        ready: &[u64],
+        available: &[String],
+        candidates: &[String],
+        context: &mut SchedulerContext,
+    ) {
+        self.unblock();
         let mut batches = BTreeMap::<_, Vec<_>>::new();
         let mut has_shards = self.open.values().any(|open| open.run.shard.is_some());
         for &id in ready {
-            let Some(open) = self.open.get(&id).filter(|_| desk.changes.has_room()) else { break };
+            let Some(open) = self.open.get(&id).filter(|_| context.changes.has_room()) else { break };
             let address = match open.run.shard {
                 // Shards count against the limits too, so it waits whole until earlier ones have ended.
-                None if job.routing == Routing::Broadcast && has_shards && self.is_full(desk) => continue,
+                None if job.routing == Routing::Broadcast && has_shards && self.is_full(context) => continue,
                 // Its shards are sent in the next round.
                 None if job.routing == Routing::Broadcast => {
-                    self.split(id, available.len(), desk);
+                    self.split(id, available.len(), context);
                     has_shards = true;
                     continue;
                 }
                 None => self.choose(job.routing, candidates),
                 Some(Shard { index, .. }) => {
-                    let among = if open.has_bounced { candidates } else { available };
+                    let among = if open.was_undeliverable { candidates } else { available };
                     among.get(index as usize % among.len())
                 }
             };
             let Some(address) = address.filter(|address| self.has_room_on(address)) else {
                 if job.routing == Routing::Broadcast { continue } else { break }
             };
-            let now = desk.now;
-            self.edit(id, desk, |run| {
+            let now = context.now;
+            self.edit(id, context, |run| {
                 (run.state, run.executor, run.sent_at) = (State::Sending, Some(address.clone()), Some(now));
                 run.message = None;
             });
-            self.lane(address, desk).enter(id);
+            self.queue(address, context).enter(id);
             let run = &self.open[&id].run;
             batches.entry(address).or_default().push((request(job, self.cursor.number, run, now), run.due()));
             if job.routing == Routing::BusyOver {
@@ -143,12 +152,12 @@ impl Book {
             }
         }
         for (address, runs) in batches {
-            self.call(Errand::Send { address: address.clone(), runs }, desk);
+            self.call(ExecutorRequest::Send { address: address.clone(), runs }, context);
         }
         // Otherwise a probe would follow at once, and find the same full executor.
-        self.dispatcher.rest = (self.calls == 0).then_some((desk.now + LOOK_AGAIN_AFTER, None));
+        self.dispatcher.rest = (self.calls == 0).then_some((context.now + LOOK_AGAIN_AFTER, None));
         if self.calls == 0 {
-            self.wake(desk.now + LOOK_AGAIN_AFTER);
+            self.wake(context.now + LOOK_AGAIN_AFTER);
         }
     }
 
@@ -169,51 +178,53 @@ impl Book {
     }
 
     fn has_room_on(&self, address: &str) -> bool {
-        self.lanes.get(address).is_none_or(Lane::has_room)
+        self.queues.get(address).is_none_or(ExecutorQueue::has_room)
     }
 
-    fn split(&mut self, id: u64, executors: usize, desk: &mut Desk) {
+    fn split(&mut self, id: u64, executors: usize, context: &mut SchedulerContext) {
         let whole = self.open[&id].run.clone();
         let most = LARGEST_BROADCAST / (SHARD_SIZE + to_json(&whole.param).len());
         let Some(total) = u32::try_from(executors).ok().filter(|_| executors <= most) else {
             let limit = format!("with this parameter a broadcast reaches at most {most} executors, not {executors}");
-            return self.end(id, State::Failed, Some(limit), desk);
+            return self.end(id, State::Failed, Some(limit), context);
         };
         let mut followers = Vec::new();
         for index in 1..total {
-            let shard = Run { shard: Some(Shard { index, total }), ..whole.follower(desk.next_id(), desk.now) };
+            let shard = Run { shard: Some(Shard { index, total }), ..whole.follower(context.next_id(), context.now) };
             followers.push(shard.id);
-            self.add(shard, desk);
+            self.add(shard, context);
         }
-        self.edit(id, desk, |run| (run.shard, run.followers) = (Some(Shard { index: 0, total }), followers));
-        self.wake(desk.now);
+        self.edit(id, context, |run| (run.shard, run.followers) = (Some(Shard { index: 0, total }), followers));
+        self.wake(context.now);
     }
 
-    pub(super) fn on_sent(&mut self, id: u64, answer: Result<(), CallError>, desk: &mut Desk) {
+    pub(super) fn on_sent(&mut self, id: u64, answer: Result<(), CallError>, context: &mut SchedulerContext) {
         // Its callback may have come first.
         let Some(open) = self.open.get_mut(&id) else { return };
         let address = open.run.executor.clone().unwrap_or_default();
-        let Err(error) = answer else { return self.edit(id, desk, |run| run.state = State::Running) };
+        let Err(error) = answer else { return self.edit(id, context, |run| run.state = State::Running) };
         let message = Some(shorten(&format!("{address} {error}"), BYTES_KEPT));
         match error {
-            CallError::Refused(_) => self.end(id, State::Failed, message, desk),
-            CallError::Unanswered(_) => self.edit(id, desk, |run| (run.state, run.message) = (State::Unknown, message)),
+            CallError::Refused(_) => self.end(id, State::Failed, message, context),
+            CallError::Unanswered(_) => {
+                self.edit(id, context, |run| (run.state, run.message) = (State::Unknown, message))
+            }
             CallError::Unreachable(_) => {
-                open.has_bounced = true;
-                desk.pool.suspect(&address);
-                self.requeue(id, desk);
-                self.edit(id, desk, |run| run.message = message);
+                open.was_undeliverable = true;
+                context.executors.mark_unreachable(&address);
+                self.requeue(id, context);
+                self.edit(id, context, |run| run.message = message);
             }
         }
     }
 
     /// Takes back a run that is known not to have left this node.
-    pub(super) fn requeue(&mut self, id: u64, desk: &mut Desk) {
+    pub(super) fn requeue(&mut self, id: u64, context: &mut SchedulerContext) {
         let Some(run) = self.open.get(&id).map(|open| open.run.clone()) else { return };
-        self.leave_lane(&run);
-        self.edit(id, desk, |run| (run.state, run.executor, run.sent_at) = (State::Queued, None, None));
+        self.leave_queue(&run);
+        self.edit(id, context, |run| (run.state, run.executor, run.sent_at) = (State::Queued, None, None));
         if run.killing.is_some() {
-            self.end(id, State::Killed, run.killing, desk);
+            self.end(id, State::Killed, run.killing, context);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{HashSet, VecDeque};
 use futures_util::{FutureExt, future::try_join_all};
 use serde::{Deserialize, Serialize};
 
-use super::ledger::Ledger;
+use super::scheduler::Scheduler;
 use crate::{
     store::{Entry, Store, StoreError, Watch},
     workers::jobs::{
@@ -22,7 +22,7 @@ pub(crate) struct Progress {
     messages: usize,
 }
 
-pub(super) struct Intake {
+pub(super) struct InboxReader {
     /// Absent once the inbox may have changed.
     watch: Option<Watch>,
     /// The last listing. A lagging server can list an entry that has already been taken in.
@@ -33,7 +33,7 @@ pub(super) struct Intake {
     progress: Progress,
 }
 
-impl Intake {
+impl InboxReader {
     pub(super) fn new(progress: Progress) -> Self {
         Self { watch: None, listed: HashSet::new(), unread: VecDeque::new(), entries: VecDeque::new(), progress }
     }
@@ -71,17 +71,17 @@ impl Intake {
         self.listed = names.into_iter().collect();
     }
 
-    /// Hands over as much as fits the ledger's next transaction.
-    pub(super) fn feed(&mut self, ledger: &mut Ledger) {
+    /// Hands over as much as fits the scheduler's next transaction.
+    pub(super) fn feed(&mut self, scheduler: &mut Scheduler) {
         while let Some((path, messages)) = self.entries.front() {
             let done = if self.progress.entry == *path { self.progress.messages } else { 0 };
             for (place, message) in messages.iter().enumerate().skip(done) {
-                if !(ledger.has_room() && ledger.take_in(message)) {
+                if !(scheduler.has_room() && scheduler.apply_message(message)) {
                     self.progress = Progress { entry: path.clone(), messages: place };
                     return;
                 }
             }
-            ledger.consume(path);
+            scheduler.consume(path);
             if self.progress.entry == *path {
                 self.progress = Progress::default();
             }
@@ -119,8 +119,8 @@ mod tests {
     #[test]
     fn the_entry_that_the_last_admin_began_is_read_first() {
         let entry = format!("{INBOX}/999");
-        let mut intake = Intake::new(Progress { entry: entry.clone(), messages: 3 });
-        intake.list((100..=999).map(|name| name.to_string()).collect());
-        assert_eq!((&intake.unread[0], &intake.unread[1]), (&entry, &format!("{INBOX}/100")));
+        let mut inbox = InboxReader::new(Progress { entry: entry.clone(), messages: 3 });
+        inbox.list((100..=999).map(|name| name.to_string()).collect());
+        assert_eq!((&inbox.unread[0], &inbox.unread[1]), (&entry, &format!("{INBOX}/100")));
     }
 }

@@ -1,9 +1,9 @@
 use State::*;
 
 use super::*;
-use crate::workers::jobs::admin::ledger::{
-    book::{MOST_OPEN, MOST_OPEN_OF_A_JOB},
-    lanes::WINDOW,
+use crate::workers::jobs::admin::scheduler::{
+    in_flight::WINDOW,
+    job_state::{MOST_OPEN, MOST_OPEN_OF_A_JOB},
 };
 
 fn addresses_under(routing: &str) -> Vec<String> {
@@ -282,7 +282,7 @@ fn a_busy_job_crowds_no_other_out_of_the_history_and_a_removed_one_leaves_nothin
         world.settle();
         world.finish(run, Succeeded);
         if job == "removed" {
-            world.ledger.books.get_mut(job).unwrap().define(Definition::Missing, 0, world.now);
+            world.scheduler.jobs.get_mut(job).unwrap().define(Definition::Missing, 0, world.now);
         }
     }
     assert_eq!((world.runs("daily").len(), world.runs("job").len(), world.store.len()), (1, 9, 13));
@@ -297,7 +297,7 @@ fn open_runs_are_limited_and_an_executor_gets_only_a_window_of_them() {
     assert!(last.state == Skipped && last.message.unwrap().contains("10000 open runs"));
     assert_eq!(world.received.len(), WINDOW);
 
-    world.ledger.desk.owners.extend((MOST_OPEN_OF_A_JOB..MOST_OPEN).map(|id| (id as u64, String::new())));
+    world.scheduler.context.owners.extend((MOST_OPEN_OF_A_JOB..MOST_OPEN).map(|id| (id as u64, String::new())));
     world.post_trigger("other", "");
     world.commit();
     assert_eq!(world.runs("other")[0].state, Skipped);
@@ -306,10 +306,10 @@ fn open_runs_are_limited_and_an_executor_gets_only_a_window_of_them() {
 #[test]
 fn broadcasts_are_split_only_as_the_limit_on_open_runs_allows() {
     let mut world = World::new(5, json!({ "routing": "broadcast" }));
-    world.ledger.desk.owners.extend((30..MOST_OPEN).map(|id| (id as u64, String::new())));
+    world.scheduler.context.owners.extend((30..MOST_OPEN).map(|id| (id as u64, String::new())));
     (0..30).for_each(|_| _ = world.post_trigger("job", ""));
     world.settle();
-    assert_eq!((world.ledger.open_runs(), world.received.len()), (MOST_OPEN + 4, 5));
+    assert_eq!((world.scheduler.open_runs(), world.received.len()), (MOST_OPEN + 4, 5));
     while let Some(&run) = world.held.first() {
         world.finish(run, Succeeded);
     }
@@ -324,7 +324,7 @@ fn a_flood_of_triggers_stops_neither_schedules_nor_the_trimming_of_the_history()
     world.define("flooded", json!({ "overlap": "skip" }));
     for _ in 0..20 {
         world.now += Duration::from_millis(100);
-        while world.ledger.has_room() {
+        while world.scheduler.has_room() {
             world.post_trigger("flooded", "");
         }
         world.round();

@@ -1,6 +1,6 @@
-//! The ledger in a world of its own: a map for a store, a clock that the test moves, and executors that it plays.
+//! The scheduler in a world of its own: a map for a store, a clock that the test moves, and executors that it plays.
 
-mod promises;
+mod guarantees;
 mod random;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -11,10 +11,10 @@ use super::*;
 use crate::{
     store::{LARGEST_TRANSACTION, Op},
     workers::jobs::{
-        admin::calls::{Call, Errand, Event},
+        admin::calls::{Call, Event, ExecutorRequest},
         layout::RUNS,
         protocol::{CallError, RunRequest},
-        roster::Registration,
+        registration::Registration,
         run::State,
     },
 };
@@ -22,7 +22,7 @@ use crate::{
 const LIMITS: Limits = Limits { heartbeat: Duration::from_secs(30), expiry: Duration::from_secs(90), history: 30_000 };
 
 struct World {
-    ledger: Ledger,
+    scheduler: Scheduler,
     limits: Limits,
     now: Timestamp,
     store: BTreeMap<String, Vec<u8>>,
@@ -42,7 +42,7 @@ impl World {
     fn new(executors: usize, job: Value) -> Self {
         let now: Timestamp = "2030-01-01T00:00:00Z".parse().unwrap();
         let mut world = Self {
-            ledger: Ledger::new(Arc::default(), LIMITS, now),
+            scheduler: Scheduler::new(Arc::default(), LIMITS, now),
             limits: LIMITS,
             now,
             store: BTreeMap::from([(RUNS.to_owned(), Vec::new())]),
@@ -61,7 +61,7 @@ impl World {
     fn define(&mut self, name: &str, mut job: Value) {
         (job["app"], job["handler"]) = (json!("app"), json!("handler"));
         let revision = self.jobs.get(name).map_or(1, |(_, revision, _)| revision + 1);
-        self.ledger.define_one(name, Ok(serde_json::from_value(job.clone()).unwrap()), revision, self.now);
+        self.scheduler.define_one(name, Ok(serde_json::from_value(job.clone()).unwrap()), revision, self.now);
         self.jobs.insert(name.to_owned(), (job, revision, self.now));
     }
 
@@ -69,12 +69,12 @@ impl World {
     fn fail_over(&mut self, seconds: u64) {
         self.now += Duration::from_secs(seconds);
         self.calls.clear();
-        self.ledger = Ledger::new(self.ledger.desk.ids.clone(), self.limits, self.now);
+        self.scheduler = Scheduler::new(self.scheduler.context.ids.clone(), self.limits, self.now);
         for (name, cursor) in children(&self.store, RUNS) {
-            self.ledger.load(name, cursor, children(&self.store, &layout::job(name)));
+            self.scheduler.load(name, cursor, children(&self.store, &layout::job(name)));
         }
         for (name, (job, revision, written_at)) in &self.jobs {
-            self.ledger.define_one(name, Ok(serde_json::from_value(job.clone()).unwrap()), *revision, *written_at);
+            self.scheduler.define_one(name, Ok(serde_json::from_value(job.clone()).unwrap()), *revision, *written_at);
         }
         self.heartbeats();
     }
@@ -85,12 +85,15 @@ impl World {
             .filter(|(address, _)| !self.dead.contains(address))
             .for_each(|(_, seen)| *seen = self.now);
         let registration = |address: &String| Registration { app: "app".to_owned(), address: address.clone() };
-        self.ledger.desk.pool.replace(self.executors.iter().map(|(address, seen)| (registration(address), *seen)));
+        self.scheduler
+            .context
+            .executors
+            .replace(self.executors.iter().map(|(address, seen)| (registration(address), *seen)));
     }
 
-    /// Applies the ledger's writes as strictly as the store would.
+    /// Applies the scheduler's writes as strictly as the store would.
     fn commit(&mut self) {
-        let changes = self.ledger.take_changes();
+        let changes = self.scheduler.take_changes();
         assert!(changes.ops().iter().map(Op::size).sum::<usize>() < LARGEST_TRANSACTION - 20_000);
         for (path, write) in changes.writes {
             assert_eq!(self.store.contains_key(&path), !matches!(write, Write::Create(_)), "{path}");
@@ -103,8 +106,8 @@ impl World {
     }
 
     fn round(&mut self) {
-        self.ledger.set_time(self.now);
-        self.ledger.step(true);
+        self.scheduler.set_time(self.now);
+        self.scheduler.step(true);
         self.commit();
     }
 
@@ -112,12 +115,12 @@ impl World {
     fn settle(&mut self) {
         for _ in 0..10_000 {
             self.round();
-            if self.calls.is_empty() && !self.ledger.idle_for(self.now).is_zero() {
+            if self.calls.is_empty() && !self.scheduler.idle_for(self.now).is_zero() {
                 return;
             }
             while self.answer(Ok(())) {}
         }
-        panic!("the ledger never comes to rest");
+        panic!("the scheduler never comes to rest");
     }
 
     fn pass(&mut self, seconds: u64) {
@@ -130,10 +133,10 @@ impl World {
 
     /// Makes the oldest call, if there is one. A live executor gives `answer` to a run or a kill.
     fn answer(&mut self, answer: Result<(), CallError>) -> bool {
-        let Some(Call { job, number, errand }) = self.calls.pop_front() else { return false };
+        let Some(Call { job, number, request }) = self.calls.pop_front() else { return false };
         let gone = || CallError::Unreachable("connection refused".to_owned());
-        let events = match errand {
-            Errand::Send { address, runs } => {
+        let events = match request {
+            ExecutorRequest::Send { address, runs } => {
                 let answer = if self.dead.contains(&address) { Err(gone()) } else { answer };
                 let mut events = Vec::new();
                 for (request, _) in runs {
@@ -145,7 +148,7 @@ impl World {
                 }
                 events.into_iter().chain([Event::SendEnded]).collect()
             }
-            Errand::Probe { addresses, must_be_idle } => {
+            ExecutorRequest::Probe { addresses, must_be_idle } => {
                 let (dead, alive): (Vec<_>, Vec<_>) =
                     addresses.into_iter().partition(|address| self.dead.contains(address));
                 let found =
@@ -153,13 +156,13 @@ impl World {
                 let silent = dead.into_iter().map(|address| (address, gone())).collect();
                 vec![Event::Probed { found, silent, some_were_busy: !alive.is_empty() }]
             }
-            Errand::Kill { address } => {
-                let (answer, doomed) =
+            ExecutorRequest::Kill { address } => {
+                let (answer, to_kill) =
                     (if self.dead.contains(&address) { Err(gone()) } else { answer }, self.runs_on(&address, number));
-                self.held.retain(|id| answer.is_err() || !doomed.contains(id));
+                self.held.retain(|id| answer.is_err() || !to_kill.contains(id));
                 vec![Event::Killed { address, answer }]
             }
-            Errand::Check { address, runs } => {
+            ExecutorRequest::Check { address, runs } => {
                 let is_idle = if self.dead.contains(&address) {
                     Err(gone())
                 } else {
@@ -170,7 +173,7 @@ impl World {
         };
         for event in events {
             self.make_room();
-            self.ledger.hear(News { job: job.clone(), event });
+            self.scheduler.handle_response(ExecutorResponse { job: job.clone(), event });
         }
         true
     }
@@ -181,20 +184,20 @@ impl World {
     }
 
     fn make_room(&mut self) {
-        if !self.ledger.has_room() {
+        if !self.scheduler.has_room() {
             self.commit();
         }
     }
 
     fn post(&mut self, message: &Message) {
         self.make_room();
-        while !self.ledger.take_in(message) {
+        while !self.scheduler.apply_message(message) {
             self.commit();
         }
     }
 
     fn post_trigger(&mut self, job: &str, param: &str) -> u64 {
-        let id = self.ledger.desk.next_id();
+        let id = self.scheduler.context.next_id();
         self.post(&Message::Trigger(Box::new(Run::new(id, job, Cause::Trigger, param, self.now))));
         id
     }
