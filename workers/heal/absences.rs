@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use jiff::Timestamp;
 
 use super::{
-    roll::{Roll, State},
+    membership::{MemberState, Membership},
     settings::HealSettings,
 };
 
@@ -27,7 +27,7 @@ pub(super) struct Absence {
     pub(super) reload_at: Timestamp,
     /// Whether this healer saw it go, rather than found it gone.
     pub(super) witnessed: bool,
-    /// No supervisor or operator has owned up to it.
+    /// No supervisor or operator has put it on the board.
     unexplained: bool,
 }
 
@@ -58,23 +58,23 @@ impl<'a> Absences<'a> {
         self.by_key.get(key).copied()
     }
 
-    pub(super) fn update(&mut self, roll: &Roll, now: Timestamp) {
+    pub(super) fn update(&mut self, membership: &Membership, now: Timestamp) {
         let new = if self.has_looked { Absence::witnessed(now) } else { Absence::found(now, self.session_timeout) };
         self.has_looked = true;
-        let absent = roll.members.iter().filter(|(_, standing)| standing.presence.is_none());
-        let absences = absent.map(|(key, standing)| {
+        let absent = membership.members.iter().filter(|(_, status)| status.live.is_none());
+        let absences = absent.map(|(key, status)| {
             let mut absence = self.get(key).unwrap_or(new);
             // The board is followed apart from `/ha`, so a supervisor's entry may be seen a moment late.
-            absence.unexplained &= now >= absence.since + GATHER || standing.state() == State::Missing;
-            // An unlisted member stays missing for weeks, and would make a crowd at the start of every term.
-            absence.unexplained &= absence.witnessed || standing.manager(self.settings).is_some();
+            absence.unexplained &= now >= absence.since + GATHER || status.state() == MemberState::Missing;
+            // An unlisted member stays missing for weeks, and would look like a mass absence at the start of every term.
+            absence.unexplained &= absence.witnessed || status.manager(self.settings).is_some();
             (key.clone(), absence)
         });
         self.by_key = absences.collect();
-        self.hold_back_crowds(now);
+        self.delay_mass_absences(now);
     }
 
-    fn hold_back_crowds(&mut self, now: Timestamp) {
+    fn delay_mass_absences(&mut self, now: Timestamp) {
         let mut unexplained: Vec<_> = self.by_key.values_mut().filter(|absence| absence.unexplained).collect();
         unexplained.sort_by_key(|absence| absence.since);
         for later in 1..unexplained.len() {
@@ -96,12 +96,12 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::{
-        super::case::{Record, Recovery, Stored},
+        super::records::{Recovery, RosterEntry, Versioned},
         *,
     };
 
-    fn stored<T>(value: T) -> Stored<T> {
-        Stored { value, version: 0, revision: 0, written_at: Timestamp::UNIX_EPOCH }
+    fn stored<T>(value: T) -> Versioned<T> {
+        Versioned { value, version: 0, revision: 0, written_at: Timestamp::UNIX_EPOCH }
     }
 
     /// When the member `a` is first acted on, after looks at the given milliseconds. Each names those that are gone,
@@ -111,26 +111,26 @@ mod tests {
         let settings = from_value(json!({"managers": listed})).unwrap();
         let mut absences = Absences::new(&settings, Duration::ZERO);
         for (time, gone, on_board) in looks {
-            let mut roll = Roll::default();
+            let mut membership = Membership::default();
             for host in gone.chars() {
                 let record = json!({"ip": "", "catalina": format!("http://{host}"), "webApp": ""});
-                let case = &mut roll.members.entry(host.into()).or_default().case;
-                case.record = Some(stored(from_value::<Record>(record).unwrap()));
-                case.board = on_board.contains(host).then(|| stored(Recovery::default()));
+                let records = &mut membership.members.entry(host.into()).or_default().records;
+                records.record = Some(stored(from_value::<RosterEntry>(record).unwrap()));
+                records.board = on_board.contains(host).then(|| stored(Recovery::default()));
             }
-            absences.update(&roll, Timestamp::from_millisecond(*time).unwrap());
+            absences.update(&membership, Timestamp::from_millisecond(*time).unwrap());
         }
         absences.by_key["a"].act_at.as_millisecond()
     }
 
     #[test]
-    fn a_crash_that_a_supervisor_owns_up_to_a_moment_later_makes_no_crowd() {
+    fn a_crash_that_a_supervisor_reports_a_moment_later_is_no_mass_absence() {
         let after = |last| first_acted_on(&[(0, "", ""), (0, "a", ""), (2_000, "ab", "a"), last, (2_250, "ab", "ab")]);
         assert_eq!((after((2_001, "ab", "ab")), after((2_250, "ab", "a"))), (2_250, 30_000));
     }
 
     #[test]
-    fn an_unlisted_member_that_went_long_ago_makes_no_crowd() {
+    fn an_unlisted_member_that_went_long_ago_is_no_mass_absence() {
         assert_eq!(["au", "ab"].map(|gone| first_acted_on(&[(0, gone, ""), (250, gone, "")])), [250, 30_000]);
     }
 
@@ -142,7 +142,7 @@ mod tests {
             let absence = Absence::witnessed(Timestamp::from_second(*second).unwrap());
             absences.by_key.insert(second.to_string(), absence);
         }
-        absences.hold_back_crowds(Timestamp::MAX);
+        absences.delay_mass_absences(Timestamp::MAX);
         seconds.iter().map(|second| absences.by_key[&second.to_string()].act_at.as_second()).collect()
     }
 

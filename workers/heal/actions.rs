@@ -4,11 +4,11 @@ use axum::http::StatusCode;
 use serde::Deserialize;
 
 use super::{
-    case::{BOARD, Case, Intent, ROSTER, Record, Recovery},
     manager::{Command, Manager, ManagerError},
     member::Identity,
+    membership::{MemberStatus, Membership},
     metrics,
-    roll::{Roll, Standing},
+    records::{BOARD, Intent, MemberRecords, ROSTER, Recovery, RosterEntry},
     settings::HealSettings,
 };
 use crate::{ApiError, Backoff, Node, store::StoreError, workers::text::nearest};
@@ -49,7 +49,7 @@ impl Action {
         }
     }
 
-    fn told_of(self, member: &Identity) -> String {
+    fn confirmation(self, member: &Identity) -> String {
         match self {
             Self::Start => format!("started {member}"),
             Self::Stop => format!("stopped {member}"),
@@ -61,7 +61,7 @@ impl Action {
     }
 
     /// The member's record once this is under way. `None` forgets it.
-    fn record(self, before: Record, is_alive: bool, settings: &HealSettings) -> Option<Record> {
+    fn record(self, before: RosterEntry, is_alive: bool, settings: &HealSettings) -> Option<RosterEntry> {
         let intent = match (self, before.intent) {
             (Self::Retire, _) if !is_alive => return None,
             (Self::Retire, _) => Intent::Retired,
@@ -80,28 +80,28 @@ impl Action {
             // The healer calls it off, and notes that it did.
             _ => before.recovery,
         };
-        Some(Record { intent, recovery, recovered: None, ..before })
+        Some(RosterEntry { intent, recovery, recovered: None, ..before })
     }
 }
 
 /// Acts on the member whose identity, node name or context path is `name`, and says what was done.
 pub(super) async fn act(node: &Node, name: &str, action: Action) -> Result<String, ApiError> {
     let settings = HealSettings::of(node.settings());
-    let roll = Roll::read(node.store(), settings).await?;
-    let (identity, standing) = find(&roll, name)?;
+    let membership = Membership::read(node.store(), settings).await?;
+    let (identity, status) = find(&membership, name)?;
     let call = action.command().map(|command| Ok::<_, ApiError>((manager(node, &identity)?, command))).transpose()?;
 
-    let (is_alive, member) = (standing.presence.is_some(), standing.member().cloned().unwrap_or_default());
+    let (is_alive, member) = (status.live.is_some(), status.member().cloned().unwrap_or_default());
     let is_this_node = member.url.as_deref() == Some(node.url()) && member.node.as_deref() == Some(node.name());
-    let known = |case: &Case| Record {
+    let known = |records: &MemberRecords| RosterEntry {
         member: member.clone(),
-        intent: standing.intent(),
-        recovery: case.board().cloned(),
+        intent: status.intent(),
+        recovery: records.board().cloned(),
         recovered: None,
     };
     tokio::try_join!(node.store().ensure(ROSTER), node.store().ensure(BOARD))?;
-    let ordered = |case: &Case| action.record(known(case), is_alive, settings);
-    amend(node, &identity, ordered).await?;
+    let ordered = |records: &MemberRecords| action.record(known(records), is_alive, settings);
+    update(node, &identity, ordered).await?;
 
     if let Some((manager, command)) = call {
         let called = tokio::select! {
@@ -111,12 +111,12 @@ pub(super) async fn act(node: &Node, name: &str, action: Action) -> Result<Strin
         };
         if let Err(error) = called {
             // What another operator has ordered meanwhile stands.
-            let intent = ordered(&standing.case).map(|record| record.intent);
-            let undo = |case: &Case| match current(case) {
-                Some(now) if Some(now.intent) == intent => Some(after_failure(known(case), &standing.case, &error)),
+            let intent = ordered(&status.records).map(|record| record.intent);
+            let undo = |records: &MemberRecords| match current(records) {
+                Some(now) if Some(now.intent) == intent => Some(after_failure(known(records), &status.records, &error)),
                 overtaken => overtaken,
             };
-            amend(node, &identity, undo).await?;
+            update(node, &identity, undo).await?;
             return Err(ApiError::new(
                 StatusCode::BAD_GATEWAY,
                 format!("cannot {} {identity}: {error}", action.as_str()),
@@ -124,11 +124,11 @@ pub(super) async fn act(node: &Node, name: &str, action: Action) -> Result<Strin
         }
         // A start that was under way may have finished first, and a member's registering ends a stop.
         if action == Action::Stop && !is_this_node {
-            amend(node, &identity, |case| action.record(current(case)?, is_alive, settings)).await?;
+            update(node, &identity, |records| action.record(current(records)?, is_alive, settings)).await?;
         }
     }
     metrics::note_action(&identity.to_string(), action);
-    Ok(action.told_of(&identity))
+    Ok(action.confirmation(&identity))
 }
 
 async fn carry_out(manager: &Manager<'_>, command: Command, path: &str) -> Result<(), ManagerError> {
@@ -143,17 +143,17 @@ async fn carry_out(manager: &Manager<'_>, command: Command, path: &str) -> Resul
 }
 
 /// The record that, if written, leaves both of the member's znodes as they are.
-fn current(case: &Case) -> Option<Record> {
-    Some(Record { recovery: case.board().cloned(), ..case.record()?.clone() })
+fn current(records: &MemberRecords) -> Option<RosterEntry> {
+    Some(RosterEntry { recovery: records.board().cloned(), ..records.record()?.clone() })
 }
 
 /// Puts the record back as it was `before`, but for the news that a refused password must not be sent again.
-fn after_failure(record: Record, before: &Case, error: &ManagerError) -> Record {
+fn after_failure(record: RosterEntry, before: &MemberRecords, error: &ManagerError) -> RosterEntry {
     let recovery = before.board().cloned().map(|recovery| {
         let denied = matches!(error, ManagerError::Denied(_));
         Recovery { error: Some(error.to_string()), denied, given_up: recovery.given_up || denied, ..recovery }
     });
-    Record { recovery, ..record }
+    RosterEntry { recovery, ..record }
 }
 
 fn manager<'a>(node: &'a Node, identity: &Identity) -> Result<Manager<'a>, ApiError> {
@@ -168,23 +168,27 @@ fn manager<'a>(node: &'a Node, identity: &Identity) -> Result<Manager<'a>, ApiEr
     Manager::new(settings).map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))
 }
 
-async fn amend(node: &Node, identity: &Identity, edit: impl Fn(&Case) -> Option<Record>) -> Result<(), StoreError> {
+async fn update(
+    node: &Node,
+    identity: &Identity,
+    edit: impl Fn(&MemberRecords) -> Option<RosterEntry>,
+) -> Result<(), StoreError> {
     let (mut backoff, mut attempts) = (Backoff::default(), 1..ATTEMPTS);
     loop {
-        let case = Case::read(node.store(), &identity.key(), HealSettings::of(node.settings())).await?;
-        match node.store().transact(&case.rewrite(edit(&case).as_ref())).await {
+        let records = MemberRecords::read(node.store(), &identity.key(), HealSettings::of(node.settings())).await?;
+        match node.store().transact(&records.rewrite(edit(&records).as_ref())).await {
             Err(StoreError::Refused { .. }) if attempts.next().is_some() => backoff.wait().await,
             written => return written.map(drop),
         }
     }
 }
 
-fn find<'a>(roll: &'a Roll, name: &str) -> Result<(Identity, &'a Standing), ApiError> {
-    let known: Vec<_> = roll.members.values().filter_map(|standing| Some((standing.identity()?, standing))).collect();
-    let is_named = |(identity, standing): &&(Identity, &Standing)| {
+fn find<'a>(membership: &'a Membership, name: &str) -> Result<(Identity, &'a MemberStatus), ApiError> {
+    let known: Vec<_> = membership.members.values().filter_map(|status| Some((status.identity()?, status))).collect();
+    let is_named = |(identity, status): &&(Identity, &MemberStatus)| {
         identity.to_string() == name.trim_end_matches('/')
             || identity.path() == name
-            || standing.member().is_some_and(|member| member.node.as_deref() == Some(name))
+            || status.member().is_some_and(|member| member.node.as_deref() == Some(name))
     };
     let refuse = |status, message: String| Err(ApiError::new(status, message));
     match known.iter().filter(is_named).collect::<Vec<_>>()[..] {
@@ -193,7 +197,7 @@ fn find<'a>(roll: &'a Roll, name: &str) -> Result<(Identity, &'a Standing), ApiE
             StatusCode::UNPROCESSABLE_ENTITY,
             format!("`{name}` names several members, such as {} and {}; give the whole identity", first.0, second.0),
         ),
-        [] if roll.plain.iter().any(|presence| presence.member.node.as_deref() == Some(name)) => refuse(
+        [] if membership.plain.iter().any(|live| live.member.node.as_deref() == Some(name)) => refuse(
             StatusCode::UNPROCESSABLE_ENTITY,
             format!("node {name} has no manager; run it under `hotseat supervise --manager-listen ADDRESS`"),
         ),

@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 
 use super::{
-    case::{Case, Intent, Record, Recovery},
     manager::{Command, Manager, ManagerError},
     member::Identity,
     plan::{Step, give_up},
+    records::{Intent, MemberRecords, Recovery, RosterEntry},
     settings::{HealSettings, ManagerSettings},
 };
 use crate::{
@@ -24,7 +24,7 @@ pub(super) struct Attempt {
 
 /// Why a try did not end in the manager's `OK`.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Halt {
+pub(super) enum AttemptError {
     #[error("the member is back")]
     Back,
     #[error("the member is no longer this healer's to recover")]
@@ -37,11 +37,11 @@ pub(super) enum Halt {
     Store(#[from] StoreError),
 }
 
-impl Halt {
+impl AttemptError {
     /// What this changes on the board.
-    pub(super) fn next_step(&self, record: &Record) -> Step {
+    pub(super) fn next_step(&self, record: &RosterEntry) -> Step {
         let Some(recovery) = record.recovery.clone() else { return Step::Rest };
-        let store = |recovery| Step::Write(Some(Record { recovery, ..record.clone() }));
+        let store = |recovery| Step::Write(Some(RosterEntry { recovery, ..record.clone() }));
         let error = Some(self.to_string());
         match *self {
             Self::NotWanted => Step::Rest,
@@ -61,17 +61,17 @@ impl Halt {
 }
 
 impl Attempt {
-    pub(super) async fn run(&self) -> Result<(), Halt> {
+    pub(super) async fn run(&self) -> Result<(), AttemptError> {
         let manager = Manager::new(&self.manager)?;
         self.confirm().await?;
         if !manager.is_running(self.identity.path()).await? {
             return self.send(&manager, Command::Start).await;
         }
         if Timestamp::now() < self.reload_at {
-            return Err(Halt::TooEarly(self.reload_at));
+            return Err(AttemptError::TooEarly(self.reload_at));
         }
         match self.send(&manager, Command::Reload).await {
-            Err(Halt::Manager(ManagerError::Failed(_))) => {
+            Err(AttemptError::Manager(ManagerError::Failed(_))) => {
                 self.send(&manager, Command::Stop).await?;
                 self.send(&manager, Command::Start).await
             }
@@ -79,7 +79,7 @@ impl Attempt {
         }
     }
 
-    async fn send(&self, manager: &Manager<'_>, command: Command) -> Result<(), Halt> {
+    async fn send(&self, manager: &Manager<'_>, command: Command) -> Result<(), AttemptError> {
         self.confirm().await?;
         tracing::info!(member = %self.identity, "asking the manager to {}", command.as_str());
         manager.call(command, self.identity.path()).await?;
@@ -87,13 +87,14 @@ impl Attempt {
     }
 
     /// Asks the store itself, since a mirror may be behind.
-    async fn confirm(&self) -> Result<(), Halt> {
+    async fn confirm(&self) -> Result<(), AttemptError> {
         let node = self.term.node();
-        let case = Case::read(node.store(), &self.identity.key(), HealSettings::of(node.settings())).await?;
+        let records =
+            MemberRecords::read(node.store(), &self.identity.key(), HealSettings::of(node.settings())).await?;
         if self.identity.is_registered(node.store(), &self.ha).await? {
-            return Err(Halt::Back);
+            return Err(AttemptError::Back);
         }
-        let is_wanted = case.record().is_some_and(|record| record.intent == Intent::Run);
-        if is_wanted && self.term.is_held() { Ok(()) } else { Err(Halt::NotWanted) }
+        let is_wanted = records.record().is_some_and(|record| record.intent == Intent::Run);
+        if is_wanted && self.term.is_held() { Ok(()) } else { Err(AttemptError::NotWanted) }
     }
 }

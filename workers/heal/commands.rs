@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use super::{
     actions::Action,
-    history::Ended,
+    history::PastRecovery,
     overview::{BoardView, MemberView, Overview},
     routes::Done,
 };
@@ -85,9 +85,9 @@ fn board_table(board: &[BoardView]) -> Table<6> {
     table
 }
 
-fn recovery_table(recoveries: &[Ended]) -> Table<7> {
+fn recovery_table(recoveries: &[PastRecovery]) -> Table<7> {
     let mut table = Table::new(["RECOVERY OF", "OUTCOME", "ENDED", "TOOK", "BY", "TRIES", "LAST ERROR"]);
-    for Ended { id, outcome, since, ended, by, tries, error } in recoveries.iter().take(RECOVERIES_SHOWN) {
+    for PastRecovery { id, outcome, since, ended, by, tries, error } in recoveries.iter().take(RECOVERIES_SHOWN) {
         table.row([
             id.clone(),
             outcome.as_str().to_owned(),

@@ -14,14 +14,14 @@ use url::Url;
 
 use super::{
     absences::Absences,
-    attempt::{Attempt, Halt},
-    case::{BOARD, Case, ROSTER, Recovery},
-    history::Ended,
+    attempt::{Attempt, AttemptError},
+    history::PastRecovery,
     manager::ManagerError,
     member::{HA, Identity},
-    metrics::{self, Census},
-    plan::{Situation, Step},
-    roll::{Roll, Skipped, Standing, State},
+    membership::{MemberState, MemberStatus, Membership, Skipped},
+    metrics::{self, MemberCounts},
+    plan::{Planner, Step},
+    records::{BOARD, MemberRecords, ROSTER, Recovery},
     settings::HealSettings,
 };
 use crate::{
@@ -55,7 +55,7 @@ impl Worker for Healer {
             return Err(Failure::permanent(format!("a cluster has one healer, heal/{TASK}; remove this task")));
         }
         let node = term.node().clone();
-        Rounds::new(term, &node, HealSettings::of(node.settings())).run().await
+        HealerLoop::new(term, &node, HealSettings::of(node.settings())).run().await
     }
 
     /// A node that may call no manager could recover nobody.
@@ -78,7 +78,7 @@ pub(super) async fn ensure_task(node: &Node) -> Result<(), Error> {
     }
 }
 
-struct Rounds<'a> {
+struct HealerLoop<'a> {
     term: Term<()>,
     node: &'a Node,
     settings: &'a HealSettings,
@@ -86,13 +86,13 @@ struct Rounds<'a> {
     roster: Mirror,
     board: Mirror,
     absences: Absences<'a>,
-    attempts: JoinSet<(Identity, Result<(), Halt>)>,
+    attempts: JoinSet<(Identity, Result<(), AttemptError>)>,
     /// The member that each busy manager is being called for. One at a time, so a wrong password is sent only once.
     calling: HashMap<Url, Identity>,
     reported: Vec<Skipped>,
 }
 
-impl<'a> Rounds<'a> {
+impl<'a> HealerLoop<'a> {
     fn new(term: Term<()>, node: &'a Node, settings: &'a HealSettings) -> Self {
         let store = node.store();
         Self {
@@ -132,33 +132,34 @@ impl<'a> Rounds<'a> {
 
     /// Takes each member's next step, and tells when another is due.
     async fn round(&mut self) -> Result<Option<Timestamp>, Failure> {
-        let roll = Roll::new(&self.ha.entries(), &self.roster.entries(), &self.board.entries(), self.settings);
-        // One reading for the whole round, or a try could fall due before its member is seen to be one of a crowd.
+        let membership =
+            Membership::new(&self.ha.entries(), &self.roster.entries(), &self.board.entries(), self.settings);
+        // One reading for the whole round, or a try could fall due before its member is seen to be one of many that went.
         let now = Timestamp::now();
-        self.absences.update(&roll, now);
-        self.publish(&roll);
+        self.absences.update(&membership, now);
+        self.publish(&membership);
         let mut due = Vec::new();
-        for standing in roll.members.values() {
-            let manager = standing.manager(self.settings);
+        for status in membership.members.values() {
+            let manager = status.manager(self.settings);
             let busy = manager.and_then(|manager| self.calling.get(&manager.url.parsed));
-            let step = Situation {
-                standing,
-                absence: self.absences.get(&standing.case.key),
+            let step = Planner {
+                status,
+                absence: self.absences.get(&status.records.key),
                 settings: self.settings,
                 listed: manager.is_some(),
-                denied: &|| manager.is_some_and(|manager| roll.is_denied_by(manager)),
+                denied: &|| manager.is_some_and(|manager| membership.is_denied_by(manager)),
                 healer: self.node.name(),
                 now,
             }
             .next_step();
             match step {
-                _ if busy.is_some_and(|called| called.key() == standing.case.key) => {}
+                _ if busy.is_some_and(|called| called.key() == status.records.key) => {}
                 Step::Rest => {}
                 Step::Wait(time) => due.push(time),
                 Step::Try(_) if busy.is_some() || self.calling.len() >= CALLS_AT_ONCE => {}
                 step => {
-                    if self.is_current(standing).await? {
-                        self.take(&standing.case, step).await?;
+                    if self.is_current(status).await? {
+                        self.take(&status.records, step).await?;
                     }
                     due.push(Timestamp::now() + LOOK_AGAIN);
                 }
@@ -168,29 +169,29 @@ impl<'a> Rounds<'a> {
     }
 
     /// Each mirror lags by itself, so together they can show a state that the store was never in.
-    async fn is_current(&self, standing: &Standing) -> Result<bool, StoreError> {
-        let (store, seen) = (self.node.store(), &standing.case);
+    async fn is_current(&self, status: &MemberStatus) -> Result<bool, StoreError> {
+        let (store, seen) = (self.node.store(), &status.records);
         // In this order, because a member registers before it clears its entry.
-        let case = Case::read(store, &seen.key, self.settings).await?;
-        let is_registered = match standing.identity() {
+        let records = MemberRecords::read(store, &seen.key, self.settings).await?;
+        let is_registered = match status.identity() {
             Some(identity) => identity.is_registered(store, &self.ha).await?,
             None => false,
         };
-        Ok(case.record == seen.record && case.board == seen.board && is_registered == standing.presence.is_some())
+        Ok(records.record == seen.record && records.board == seen.board && is_registered == status.live.is_some())
     }
 
-    /// Returns false if the case had changed meanwhile, and so nothing was done.
-    async fn take(&mut self, case: &Case, step: Step) -> Result<bool, Failure> {
-        let identity = case.record().and_then(|record| record.member.identity());
+    /// Returns false if the records had changed meanwhile, and so nothing was done.
+    async fn take(&mut self, records: &MemberRecords, step: Step) -> Result<bool, Failure> {
+        let identity = records.record().and_then(|record| record.member.identity());
         let (record, ended, is_try) = match step {
             Step::Rest | Step::Wait(_) => return Ok(true),
             Step::Write(record) => (record, None, false),
             Step::Try(record) => (Some(record), None, true),
             Step::End(record, outcome, recovery) => {
-                (record, identity.as_ref().map(|identity| Ended::new(identity, outcome, recovery)), false)
+                (record, identity.as_ref().map(|identity| PastRecovery::new(identity, outcome, recovery)), false)
             }
         };
-        let mut ops = case.rewrite(record.as_ref());
+        let mut ops = records.rewrite(record.as_ref());
         if let Some(ended) = &ended {
             ops.push(ended.append(self.node.store()).await?);
         }
@@ -217,21 +218,21 @@ impl<'a> Rounds<'a> {
     }
 
     /// Puts what came of a try on the board. After an `OK` there is nothing to add: the member has until the deadline.
-    async fn conclude(&mut self, (identity, result): (Identity, Result<(), Halt>)) -> Result<(), Failure> {
+    async fn conclude(&mut self, (identity, result): (Identity, Result<(), AttemptError>)) -> Result<(), Failure> {
         self.calling.retain(|_, called| *called != identity);
-        let Err(halt) = result else { return Ok(()) };
-        if matches!(halt, Halt::Manager(_) | Halt::Store(_)) {
-            tracing::warn!(member = %identity, error = %halt, "a try at recovery failed");
+        let Err(error) = result else { return Ok(()) };
+        if matches!(error, AttemptError::Manager(_) | AttemptError::Store(_)) {
+            tracing::warn!(member = %identity, error = %error, "a try at recovery failed");
         }
         let (key, mut backoff) = (identity.key(), Backoff::default());
         loop {
-            let case = Case::read(self.node.store(), &key, self.settings).await?;
-            if self.take(&case, case.record().map_or(Step::Rest, |record| halt.next_step(record))).await? {
+            let records = MemberRecords::read(self.node.store(), &key, self.settings).await?;
+            if self.take(&records, records.record().map_or(Step::Rest, |record| error.next_step(record))).await? {
                 break;
             }
             backoff.wait().await;
         }
-        if matches!(halt, Halt::Manager(ManagerError::Denied(_))) {
+        if matches!(error, AttemptError::Manager(ManagerError::Denied(_))) {
             let _ = timeout(MIRROR_LAG, self.denial_seen(&key)).await;
         }
         Ok(())
@@ -244,26 +245,26 @@ impl<'a> Rounds<'a> {
         }
     }
 
-    fn publish(&mut self, roll: &Roll) {
-        let skipped = roll.skipped(self.settings);
+    fn publish(&mut self, membership: &Membership) {
+        let skipped = membership.skipped(self.settings);
         for Skipped { znode, reason } in skipped.iter().filter(|skipped| !self.reported.contains(skipped)) {
             tracing::warn!(member = ?znode, reason, "skipping a member");
         }
         let given_up =
-            roll.members.values().filter(|standing| standing.state() == State::GivenUp).filter_map(|standing| {
-                Some(format!("gave up on {}: {}", standing.identity()?, standing.case.board()?.error.as_deref()?))
+            membership.members.values().filter(|status| status.state() == MemberState::GivenUp).filter_map(|status| {
+                Some(format!("gave up on {}: {}", status.identity()?, status.records.board()?.error.as_deref()?))
             });
         let mut report = Report::default();
         report.notes.extend(
             given_up.chain(skipped.iter().map(|Skipped { znode, reason }| format!("skipping {znode}: {reason}"))),
         );
         self.term.report(report);
-        metrics::publish(self.node, Some(Census::of(roll, skipped.len())));
+        metrics::publish(self.node, Some(MemberCounts::of(membership, skipped.len())));
         self.reported = skipped;
     }
 }
 
-impl Drop for Rounds<'_> {
+impl Drop for HealerLoop<'_> {
     fn drop(&mut self) {
         metrics::publish(self.node, None);
     }

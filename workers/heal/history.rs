@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    case::{Recovery, to_json},
     member::Identity,
+    records::{Recovery, to_json},
 };
 use crate::store::{Op, Store, StoreError};
 
@@ -13,7 +13,7 @@ const PATH: &str = "/hotseat/recoveries";
 const KEPT: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Ended {
+pub(super) struct PastRecovery {
     pub(super) id: String,
     pub(super) outcome: Outcome,
     pub(super) since: Timestamp,
@@ -45,7 +45,7 @@ impl Outcome {
     }
 }
 
-impl Ended {
+impl PastRecovery {
     pub(super) fn new(identity: &Identity, outcome: Outcome, recovery: Recovery) -> Self {
         let Recovery { since, by, tries, error, .. } = recovery;
         Self { id: identity.to_string(), outcome, since, ended: Timestamp::now(), by, tries, error }
@@ -60,7 +60,7 @@ impl Ended {
 }
 
 /// Newest first. `None` before the first.
-pub(super) async fn read(store: &Store) -> Result<Option<Vec<Ended>>, StoreError> {
+pub(super) async fn read(store: &Store) -> Result<Option<Vec<PastRecovery>>, StoreError> {
     let unreadable = |error| {
         tracing::warn!(%error, "ignoring what {PATH} holds");
         Vec::new()

@@ -115,7 +115,7 @@ impl<'a> Manager<'a> {
         let request = request.basic_auth(user, Some(password.expose())).header(header::ACCEPT_LANGUAGE, "en");
         let response = request.send().await?;
         match response.status() {
-            StatusCode::OK => verdict(read_body(response).await?),
+            StatusCode::OK => check_reply(read_body(response).await?),
             status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => Err(ManagerError::Denied(status)),
             status if status.is_redirection() => Err(ManagerError::Redirect(status)),
             status => Err(ManagerError::Status(status)),
@@ -135,7 +135,7 @@ async fn read_body(mut response: Response) -> Result<String, ManagerError> {
 }
 
 /// A failure also comes as a 200, and may be translated, so only `OK -` is a success.
-fn verdict(reply: String) -> Result<String, ManagerError> {
+fn check_reply(reply: String) -> Result<String, ManagerError> {
     if reply.starts_with("OK -") {
         return Ok(reply);
     }
@@ -225,8 +225,8 @@ mod tests {
 
     #[test]
     fn only_ok_is_a_success_and_a_failure_is_quoted_briefly() {
-        let failure = |reply: &str| verdict(reply.to_owned()).unwrap_err().to_string();
-        assert!(verdict("OK - Started application at context path [/app]\r\n".to_owned()).is_ok());
+        let failure = |reply: &str| check_reply(reply.to_owned()).unwrap_err().to_string();
+        assert!(check_reply("OK - Started application at context path [/app]\r\n".to_owned()).is_ok());
         assert_eq!(failure("FALLO - No existe [&#47;app]\r\n"), "the manager said: FALLO - No existe [/app]");
         assert!(failure(&"<html>".repeat(1_000)).len() < 300);
     }

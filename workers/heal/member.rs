@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use url::{Url, form_urlencoded};
 
-use super::case::to_json;
+use super::records::to_json;
 use crate::{
     Period,
     store::{Entry, Mirror, Store, StoreError},

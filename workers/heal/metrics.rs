@@ -5,9 +5,9 @@ use tokio::sync::watch;
 
 use super::{
     actions::Action,
-    history::{Ended, Outcome},
+    history::{Outcome, PastRecovery},
     manager::{Command, ManagerError},
-    roll::{Roll, State},
+    membership::{MemberState, Membership},
     settings::HealSettings,
 };
 use crate::Node;
@@ -15,21 +15,22 @@ use crate::Node;
 const CALL_OUTCOMES: [&str; 4] = ["ok", "failed", "denied", "unreachable"];
 
 /// What the healer last saw.
-pub(super) struct Census {
-    states: Vec<State>,
+pub(super) struct MemberCounts {
+    states: Vec<MemberState>,
     on_board: usize,
     skipped: usize,
 }
 
-type Latest = watch::Sender<Option<Census>>;
+type Latest = watch::Sender<Option<MemberCounts>>;
 
-impl Census {
-    pub(super) fn of(roll: &Roll, skipped: usize) -> Self {
-        let known = roll.members.values().filter(|standing| standing.member().is_some());
-        let states = known.map(|standing| standing.state()).chain(roll.plain.iter().map(|_| State::Alive)).collect();
+impl MemberCounts {
+    pub(super) fn of(membership: &Membership, skipped: usize) -> Self {
+        let known = membership.members.values().filter(|status| status.member().is_some());
+        let states =
+            known.map(|status| status.state()).chain(membership.plain.iter().map(|_| MemberState::Alive)).collect();
         Self {
             states,
-            on_board: roll.members.values().filter(|standing| standing.case.board.is_some()).count(),
+            on_board: membership.members.values().filter(|status| status.records.board.is_some()).count(),
             skipped,
         }
     }
@@ -70,7 +71,7 @@ pub(super) fn note_action(member: &str, action: Action) {
     counter!("hotseat_member_actions_total", "action" => action.as_str()).increment(1);
 }
 
-pub(super) fn note_ending(Ended { id: member, outcome, since, ended, tries, error, .. }: &Ended) {
+pub(super) fn note_ending(PastRecovery { id: member, outcome, since, ended, tries, error, .. }: &PastRecovery) {
     counter!("hotseat_recoveries_total", "outcome" => outcome.as_str()).increment(1);
     match outcome {
         Outcome::Recovered => {
@@ -82,24 +83,24 @@ pub(super) fn note_ending(Ended { id: member, outcome, since, ended, tries, erro
     }
 }
 
-pub(super) fn publish(node: &Node, census: Option<Census>) {
+pub(super) fn publish(node: &Node, counts: Option<MemberCounts>) {
     if let Some(latest) = node.state::<Latest>() {
-        latest.send_replace(census);
+        latest.send_replace(counts);
     }
 }
 
 pub(super) fn gauges(node: &Node) {
     let Some(latest) = node.state::<Latest>() else { return };
-    let Some(census) = &*latest.borrow() else { return };
+    let Some(counts) = &*latest.borrow() else { return };
     describe_gauge!("hotseat_members", "The cluster's members, by state.");
     describe_gauge!("hotseat_members_skipped", "Members that are malformed, or whose manager is not listed.");
     describe_gauge!("hotseat_board_entries", "Recoveries on the board, under way or given up.");
     describe_gauge!("hotseat_recoveries_given_up", "Members that the healer has given up on, and that are still gone.");
-    let count = |state| census.states.iter().filter(|seen| **seen == state).count() as f64;
-    for state in State::ALL {
+    let count = |state| counts.states.iter().filter(|seen| **seen == state).count() as f64;
+    for state in MemberState::ALL {
         gauge!("hotseat_members", "state" => state.as_str()).set(count(state));
     }
-    gauge!("hotseat_members_skipped").set(census.skipped as f64);
-    gauge!("hotseat_board_entries").set(census.on_board as f64);
-    gauge!("hotseat_recoveries_given_up").set(count(State::GivenUp));
+    gauge!("hotseat_members_skipped").set(counts.skipped as f64);
+    gauge!("hotseat_board_entries").set(counts.on_board as f64);
+    gauge!("hotseat_recoveries_given_up").set(count(MemberState::GivenUp));
 }

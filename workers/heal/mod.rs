@@ -3,7 +3,6 @@
 mod absences;
 mod actions;
 mod attempt;
-mod case;
 mod commands;
 mod console;
 mod endpoint;
@@ -11,11 +10,12 @@ mod healer;
 mod history;
 mod manager;
 mod member;
+mod membership;
 mod metrics;
 mod overview;
 mod plan;
+mod records;
 mod registration;
-mod roll;
 mod routes;
 mod settings;
 

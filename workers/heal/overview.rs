@@ -5,11 +5,11 @@ use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    case::Recovery,
     healer::{Healer, TASK},
-    history::{self, Ended},
+    history::{self, PastRecovery},
     member::{Member, Role},
-    roll::{Presence, Roll, Skipped, State},
+    membership::{LiveMember, MemberState, Membership, Skipped},
+    records::Recovery,
     settings::HealSettings,
 };
 use crate::{ApiError, Node, Worker};
@@ -21,7 +21,7 @@ pub(super) struct Overview {
     pub(super) members: Vec<MemberView>,
     pub(super) board: Vec<BoardView>,
     /// Newest first.
-    pub(super) recoveries: Vec<Ended>,
+    pub(super) recoveries: Vec<PastRecovery>,
     pub(super) skipped: Vec<Skipped>,
 }
 
@@ -31,7 +31,7 @@ pub(super) struct MemberView {
     pub(super) id: String,
     #[serde(flatten)]
     pub(super) member: Member,
-    pub(super) state: State,
+    pub(super) state: MemberState,
     /// This and the next are known while it is registered.
     pub(super) role: Option<Role>,
     pub(super) registered: Option<Timestamp>,
@@ -46,19 +46,19 @@ pub(super) struct BoardView {
 
 pub(super) async fn read(node: &Node) -> Result<Overview, ApiError> {
     let settings = HealSettings::of(node.settings());
-    let roll = Roll::read(node.store(), settings).await?;
+    let membership = Membership::read(node.store(), settings).await?;
     let (recoveries, task) = tokio::try_join!(history::read(node.store()), node.task(Healer::GROUP, TASK))?;
 
-    let managed = roll
+    let managed = membership
         .members
         .values()
-        .filter_map(|standing| Some(MemberView::new(standing.member()?, standing.state(), standing.presence.as_ref())));
-    let plain = roll.plain.iter().map(|presence| MemberView::new(&presence.member, State::Alive, Some(presence)));
+        .filter_map(|status| Some(MemberView::new(status.member()?, status.state(), status.live.as_ref())));
+    let plain = membership.plain.iter().map(|live| MemberView::new(&live.member, MemberState::Alive, Some(live)));
     let mut members: Vec<_> = managed.chain(plain).collect();
     members.sort_by(|a, b| a.id.cmp(&b.id));
-    let board = roll.members.iter().filter_map(|(key, standing)| {
+    let board = membership.members.iter().filter_map(|(key, status)| {
         let id = percent_decode_str(&key.replace('+', " ")).decode_utf8_lossy().into_owned();
-        Some(BoardView { id, recovery: standing.case.board()?.clone() })
+        Some(BoardView { id, recovery: status.records.board()?.clone() })
     });
     Ok(Overview {
         healer: task.and_then(|task| task.active).map(|term| term.node),
@@ -66,18 +66,18 @@ pub(super) async fn read(node: &Node) -> Result<Overview, ApiError> {
         board: board.collect(),
         recoveries: recoveries.unwrap_or_default(),
         // A node that lists no managers is never the healer, so it cannot tell which the healer lacks.
-        skipped: if settings.managers.is_empty() { roll.malformed.clone() } else { roll.skipped(settings) },
+        skipped: if settings.managers.is_empty() { membership.malformed.clone() } else { membership.skipped(settings) },
     })
 }
 
 impl MemberView {
-    fn new(member: &Member, state: State, presence: Option<&Presence>) -> Self {
+    fn new(member: &Member, state: MemberState, live: Option<&LiveMember>) -> Self {
         Self {
             id: member.identity().map(|identity| identity.to_string()).or(member.node.clone()).unwrap_or_default(),
             member: member.clone(),
             state,
-            role: presence.map(|presence| presence.role),
-            registered: presence.map(|presence| presence.since),
+            role: live.map(|live| live.role),
+            registered: live.map(|live| live.since),
         }
     }
 }

@@ -10,9 +10,9 @@ use std::{
 use tokio::time::{Instant, timeout};
 
 use super::{
-    case::{BOARD, Case, Intent, ROSTER, Record, Recovery, board_entry, to_json},
     endpoint::{ManagerFlags, WEB_APP, own_entry},
     member::{ADMIN_PREFIX, HA, Identity, Member},
+    records::{BOARD, Intent, MemberRecords, ROSTER, Recovery, RosterEntry, board_entry, to_json},
     settings::HealSettings,
 };
 use crate::{
@@ -78,8 +78,8 @@ impl Registration {
             Member { session_timeout: node.store().session_timeout().map(Period::from), ..self.member.clone() };
         let path = self.create(node, &member).await?;
         if let Some(identity) = member.identity() {
-            outlast_rivals(node.store(), &path, &identity).await?;
-            enrol(node, &identity, member).await?;
+            wait_for_duplicates(node.store(), &path, &identity).await?;
+            enroll(node, &identity, member).await?;
             self.is_enrolled.store(true, Ordering::Release);
         }
         Ok(path)
@@ -148,12 +148,12 @@ pub(super) async fn leave(node: &Node) -> Result<(), StoreError> {
     let Some(identity) = enrolled.and_then(|registration| registration.member.identity()) else { return Ok(()) };
     let mut backoff = Backoff::default();
     loop {
-        let case = Case::read(node.store(), &identity.key(), HealSettings::of(node.settings())).await?;
+        let records = MemberRecords::read(node.store(), &identity.key(), HealSettings::of(node.settings())).await?;
         // On the board, this stop is the first half of a reload.
-        let wanted = case.record().filter(|record| record.intent == Intent::Run && case.board.is_none());
+        let wanted = records.record().filter(|record| record.intent == Intent::Run && records.board.is_none());
         let Some(record) = wanted else { return Ok(()) };
-        let stopped = Record { intent: Intent::Stopped, recovery: None, ..record.clone() };
-        match node.store().transact(&case.rewrite(Some(&stopped))).await {
+        let stopped = RosterEntry { intent: Intent::Stopped, recovery: None, ..record.clone() };
+        match node.store().transact(&records.rewrite(Some(&stopped))).await {
             Err(error) if error.is_passing() => backoff.wait().await,
             written => return written.map(drop),
         }
@@ -186,11 +186,12 @@ fn is_owned_by(name: &str, owner: &str) -> bool {
 }
 
 /// Waits for each earlier znode of the same identity to go, as that of a dead session will.
-async fn outlast_rivals(store: &Store, own: &str, identity: &Identity) -> Result<(), JoinError> {
+async fn wait_for_duplicates(store: &Store, own: &str, identity: &Identity) -> Result<(), JoinError> {
     let created = store.get(own).await?.ok_or(StoreError::SessionEnded)?.created;
-    let rival = |entry: &Entry| Member::read(entry).ok().filter(|member| member.identity().as_ref() == Some(identity));
+    let duplicate =
+        |entry: &Entry| Member::read(entry).ok().filter(|member| member.identity().as_ref() == Some(identity));
     for (name, entry) in store.list(HA).await? {
-        let Some(member) = rival(&entry).filter(|_| entry.created < created) else { continue };
+        let Some(member) = duplicate(&entry).filter(|_| entry.created < created) else { continue };
         let session = member.session_timeout.map(|period| *period).or(store.session_timeout()).unwrap_or_default();
         // A session outlives its timeout by up to a tick, which is at most half of it.
         let (path, patience) = (format!("{HA}/{name}"), session * 3 / 2 + Duration::from_secs(1));
@@ -219,13 +220,13 @@ async fn goes_within(store: &Store, path: &str, patience: Duration) -> Result<bo
 }
 
 /// Puts the node on the roster, even if no healer runs yet, and takes it off the board.
-async fn enrol(node: &Node, identity: &Identity, member: Member) -> Result<(), StoreError> {
+async fn enroll(node: &Node, identity: &Identity, member: Member) -> Result<(), StoreError> {
     let (store, key) = (node.store(), identity.key());
     tokio::try_join!(store.ensure(ROSTER), store.ensure(BOARD))?;
-    let case = Case::read(store, &key, HealSettings::of(node.settings())).await?;
-    let known = case.record().cloned().unwrap_or_default();
+    let records = MemberRecords::read(store, &key, HealSettings::of(node.settings())).await?;
+    let known = records.record().cloned().unwrap_or_default();
     let intent = if known.intent == Intent::Maintenance { known.intent } else { Intent::Run };
     // The record keeps the recovery, for the healer to add to the history.
-    let record = Record { member, intent, recovery: case.board().cloned().or(known.recovery), ..known };
-    store.transact(&case.rewrite_with(Some(&record), None)).await.map(drop)
+    let record = RosterEntry { member, intent, recovery: records.board().cloned().or(known.recovery), ..known };
+    store.transact(&records.rewrite_with(Some(&record), None)).await.map(drop)
 }

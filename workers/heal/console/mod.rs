@@ -13,9 +13,9 @@ use serde::Deserialize;
 
 use super::{
     actions::{self, Action},
-    history::{Ended, Outcome},
+    history::{Outcome, PastRecovery},
+    membership::MemberState,
     overview::{self, BoardView, MemberView, Overview},
-    roll::State as Health,
 };
 use crate::{
     ApiError, Node, Registry,
@@ -33,7 +33,7 @@ pub(super) fn register(registry: &mut Registry) {
 
 async fn show(State(node): State<Node>) -> Result<Page, ApiError> {
     let Overview { healer, mut members, board, recoveries, skipped } = overview::read(&node).await?;
-    members.sort_by_cached_key(|view| (view.state == Health::Alive, name(view).to_owned()));
+    members.sort_by_cached_key(|view| (view.state == MemberState::Alive, name(view).to_owned()));
     let has_managed = members.iter().any(|view| view.member.identity().is_some());
     let names: Names = members.iter().map(|view| (view.id.as_str(), name(view))).collect();
     let body = html! {
@@ -91,13 +91,15 @@ fn name(view: &MemberView) -> &str {
 fn member_row(view: &MemberView) -> Markup {
     let MemberView { id, member, state, role, registered } = view;
     let (tone, offered): (_, &[_]) = match state {
-        Health::Alive => (Tone::Good, &[Action::Reload, Action::Stop, Action::Maintain, Action::Retire]),
-        Health::Missing | Health::GivenUp => (Tone::Bad, &[Action::Start, Action::Maintain, Action::Retire]),
-        Health::Recovering => (Tone::Busy, &[Action::Start, Action::Stop, Action::Maintain, Action::Retire]),
-        Health::Stopped => (Tone::Plain, &[Action::Start, Action::Retire]),
-        Health::Maintenance if registered.is_some() => (Tone::Warning, &[Action::Reload, Action::Stop, Action::Resume]),
-        Health::Maintenance => (Tone::Warning, &[Action::Start, Action::Resume]),
-        Health::Retired => (Tone::Plain, &[Action::Start, Action::Stop]),
+        MemberState::Alive => (Tone::Good, &[Action::Reload, Action::Stop, Action::Maintain, Action::Retire]),
+        MemberState::Missing | MemberState::GivenUp => (Tone::Bad, &[Action::Start, Action::Maintain, Action::Retire]),
+        MemberState::Recovering => (Tone::Busy, &[Action::Start, Action::Stop, Action::Maintain, Action::Retire]),
+        MemberState::Stopped => (Tone::Plain, &[Action::Start, Action::Retire]),
+        MemberState::Maintenance if registered.is_some() => {
+            (Tone::Warning, &[Action::Reload, Action::Stop, Action::Resume])
+        }
+        MemberState::Maintenance => (Tone::Warning, &[Action::Start, Action::Resume]),
+        MemberState::Retired => (Tone::Plain, &[Action::Start, Action::Stop]),
     };
     html! {
         tr {
@@ -144,7 +146,7 @@ fn board_row(BoardView { id, recovery }: &BoardView, names: &Names) -> Markup {
     }
 }
 
-fn recovery_row(Ended { id, outcome, since, ended, by, tries, error }: &Ended, names: &Names) -> Markup {
+fn recovery_row(PastRecovery { id, outcome, since, ended, by, tries, error }: &PastRecovery, names: &Names) -> Markup {
     let tone = match outcome {
         Outcome::Recovered => Tone::Good,
         Outcome::GivenUp => Tone::Bad,

@@ -9,9 +9,9 @@ use jiff::Timestamp;
 
 use super::{
     absences::Absence,
-    case::{Intent, Record, Recovered, Recovery, Stored},
     history::Outcome,
-    roll::{Presence, Standing},
+    membership::{LiveMember, MemberStatus},
+    records::{Intent, Recovered, Recovery, RosterEntry, Versioned},
     settings::HealSettings,
 };
 
@@ -29,15 +29,15 @@ pub(super) enum Step {
     Rest,
     Wait(Timestamp),
     /// Stores the record, or forgets the member.
-    Write(Option<Record>),
+    Write(Option<RosterEntry>),
     /// The same, and adds the recovery to the history.
-    End(Option<Record>, Outcome, Recovery),
+    End(Option<RosterEntry>, Outcome, Recovery),
     /// Stores the record, and then calls the manager.
-    Try(Record),
+    Try(RosterEntry),
 }
 
-pub(super) struct Situation<'a> {
-    pub(super) standing: &'a Standing,
+pub(super) struct Planner<'a> {
+    pub(super) status: &'a MemberStatus,
     pub(super) absence: Option<Absence>,
     pub(super) settings: &'a HealSettings,
     /// Whether the settings list the member's manager.
@@ -48,25 +48,25 @@ pub(super) struct Situation<'a> {
     pub(super) now: Timestamp,
 }
 
-impl Situation<'_> {
+impl Planner<'_> {
     pub(super) fn next_step(&self) -> Step {
-        match (&self.standing.case.record, &self.standing.presence, self.absence) {
-            (None, Some(presence), _) if self.listed => {
+        match (&self.status.records.record, &self.status.live, self.absence) {
+            (None, Some(live), _) if self.listed => {
                 let recovery = self.board().cloned();
-                Step::Write(Some(Record { member: presence.member.clone(), recovery, ..Record::default() }))
+                Step::Write(Some(RosterEntry { member: live.member.clone(), recovery, ..RosterEntry::default() }))
             }
             (None, ..) => self.board().map_or(Step::Rest, |stray| self.at(stray.deadline, || Step::Write(None))),
-            (Some(stored), ..) if self.standing.intent() != Intent::Run => self.left_alone(stored),
-            (Some(stored), Some(presence), _) => self.alive(&stored.value, presence),
+            (Some(stored), ..) if self.status.intent() != Intent::Run => self.left_alone(stored),
+            (Some(stored), Some(live), _) => self.alive(&stored.value, live),
             (Some(stored), None, Some(absence)) if self.listed => self.missing(stored, absence),
             (Some(stored), None, _) => self.forget_in_time(stored),
         }
     }
 
-    fn left_alone(&self, stored: &Stored<Record>) -> Step {
+    fn left_alone(&self, stored: &Versioned<RosterEntry>) -> Step {
         let record = &stored.value;
-        let is_over = record.intent == Intent::Retired && self.standing.presence.is_none();
-        let kept = (!is_over).then(|| Record { recovery: None, recovered: None, ..record.clone() });
+        let is_over = record.intent == Intent::Retired && self.status.live.is_none();
+        let kept = (!is_over).then(|| RosterEntry { recovery: None, recovered: None, ..record.clone() });
         match self.board().or(record.recovery.as_ref()) {
             Some(recovery) if !recovery.given_up => Step::End(kept, Outcome::CalledOff, recovery.clone()),
             Some(_) => Step::Write(kept),
@@ -76,30 +76,34 @@ impl Situation<'_> {
         }
     }
 
-    fn alive(&self, stored: &Record, presence: &Presence) -> Step {
-        let record = Record { member: presence.member.clone(), intent: Intent::Run, ..stored.clone() };
+    fn alive(&self, stored: &RosterEntry, live: &LiveMember) -> Step {
+        let record = RosterEntry { member: live.member.clone(), intent: Intent::Run, ..stored.clone() };
         // The entry is the member's to remove, when it has finished starting.
         let starting = self.board().filter(|recovery| self.now < recovery.deadline && !recovery.given_up);
         match (starting, self.board().or(stored.recovery.as_ref())) {
-            (Some(recovery), _) => match (Record { recovery: Some(recovery.clone()), ..record }) {
+            (Some(recovery), _) => match (RosterEntry { recovery: Some(recovery.clone()), ..record }) {
                 record if record == *stored => Step::Wait(recovery.deadline),
                 record => Step::Write(Some(record)),
             },
             (None, Some(recovery)) => {
                 let recovered = (!recovery.given_up).then_some(Recovered { at: self.now, tries: recovery.tries });
-                Step::End(Some(Record { recovery: None, recovered, ..record }), Outcome::Recovered, recovery.clone())
+                Step::End(
+                    Some(RosterEntry { recovery: None, recovered, ..record }),
+                    Outcome::Recovered,
+                    recovery.clone(),
+                )
             }
             (None, None) if record == *stored => Step::Rest,
             (None, None) => Step::Write(Some(record)),
         }
     }
 
-    fn missing(&self, stored: &Stored<Record>, absence: Absence) -> Step {
+    fn missing(&self, stored: &Versioned<RosterEntry>, absence: Absence) -> Step {
         let record = &stored.value;
         let so_far = match self.board() {
             Some(recovery) if recovery.given_up => return self.forget_in_time(stored),
             Some(recovery) if record.recovery.as_ref() != Some(recovery) => {
-                return Step::Write(Some(Record { recovery: Some(recovery.clone()), ..record.clone() }));
+                return Step::Write(Some(RosterEntry { recovery: Some(recovery.clone()), ..record.clone() }));
             }
             Some(recovery) => recovery.clone(),
             // A member can clear its entry and then fail to start, which only the healer that called it would know.
@@ -122,12 +126,12 @@ impl Situation<'_> {
             let (tries, deadline) = (so_far.tries + 1, self.now + *self.settings.start_within);
             let next_try = deadline + self.settings.pause_after(tries);
             let recovery = Recovery { by: self.healer.to_owned(), tries, deadline, next_try, ..so_far };
-            Step::Try(Record { recovery: Some(recovery), ..record.clone() })
+            Step::Try(RosterEntry { recovery: Some(recovery), ..record.clone() })
         })
     }
 
     /// A member that clears its own entry and dies again must not earn endless tries by that.
-    fn off_the_board(&self, record: &Record, absence: Absence) -> Recovery {
+    fn off_the_board(&self, record: &RosterEntry, absence: Absence) -> Recovery {
         let open = record.recovery.as_ref().filter(|recovery| !recovery.given_up).map(|recovery| recovery.tries);
         let relapse = record.recovered.filter(|recovered| recovered.at > absence.since - *self.settings.steady_after);
         let tries = open.or(relapse.map(|recovered| recovered.tries)).unwrap_or(0);
@@ -141,7 +145,7 @@ impl Situation<'_> {
         }
     }
 
-    fn forget_in_time(&self, stored: &Stored<Record>) -> Step {
+    fn forget_in_time(&self, stored: &Versioned<RosterEntry>) -> Step {
         let Some(absence) = self.absence else { return Step::Rest };
         self.at((stored.written_at + FORGET_AFTER).max(absence.since + LEAST_ABSENCE), || Step::Write(None))
     }
@@ -151,12 +155,12 @@ impl Situation<'_> {
     }
 
     fn board(&self) -> Option<&Recovery> {
-        self.standing.case.board()
+        self.status.records.board()
     }
 }
 
-pub(super) fn give_up(record: &Record, recovery: Recovery) -> Step {
+pub(super) fn give_up(record: &RosterEntry, recovery: Recovery) -> Step {
     let recovery = Recovery { given_up: true, ..recovery };
-    let record = Record { recovery: Some(recovery.clone()), recovered: None, ..record.clone() };
+    let record = RosterEntry { recovery: Some(recovery.clone()), recovered: None, ..record.clone() };
     Step::End(Some(record), Outcome::GivenUp, recovery)
 }

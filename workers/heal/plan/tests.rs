@@ -8,7 +8,7 @@ const INTENTS: [Intent; 4] = [Intent::Run, Intent::Stopped, Intent::Maintenance,
 /// One member and a healer, on a clock of their own.
 #[derive(Default)]
 struct World {
-    standing: Standing,
+    status: MemberStatus,
     absence: Option<Absence>,
     now: Timestamp,
     revision: u64,
@@ -27,32 +27,30 @@ impl World {
 
     fn register(&mut self) {
         self.revision += 1;
-        let presence =
-            Presence { member: Member::default(), role: Role::Admin, created: self.revision, since: self.now };
-        (self.standing.presence, self.standing.case.board, self.absence) = (Some(presence), None, None);
+        let live = LiveMember { member: Member::default(), role: Role::Admin, created: self.revision, since: self.now };
+        (self.status.live, self.status.records.board, self.absence) = (Some(live), None, None);
     }
 
     fn die(&mut self) {
-        self.standing.presence = None;
+        self.status.live = None;
         self.absence.get_or_insert(Absence::witnessed(self.now));
     }
 
     fn intend(&mut self, intent: Intent) {
-        self.store(self.standing.case.record().map(|record| Record { intent, ..record.clone() }));
+        self.store(self.status.records.record().map(|record| RosterEntry { intent, ..record.clone() }));
     }
 
-    fn store(&mut self, record: Option<Record>) {
+    fn store(&mut self, record: Option<RosterEntry>) {
         self.revision += 1;
         let (version, revision, written_at) = (0, self.revision, self.now);
         let recovery = record.as_ref().and_then(|record| record.recovery.clone());
-        self.standing.case.board = recovery.map(|value| Stored { value, version, revision, written_at });
-        self.standing.case.record = record.map(|value| Stored { value, version, revision, written_at });
+        self.status.records.board = recovery.map(|value| Versioned { value, version, revision, written_at });
+        self.status.records.record = record.map(|value| Versioned { value, version, revision, written_at });
     }
 
     fn next_step(&self) -> Step {
-        let (standing, absence, settings) = (&self.standing, self.absence, &HealSettings::default());
-        Situation { standing, absence, settings, listed: true, denied: &|| false, healer: "a", now: self.now }
-            .next_step()
+        let (status, absence, settings) = (&self.status, self.absence, &HealSettings::default());
+        Planner { status, absence, settings, listed: true, denied: &|| false, healer: "a", now: self.now }.next_step()
     }
 
     fn run(&mut self, seconds: u64) {
@@ -67,8 +65,8 @@ impl World {
                     self.store(record);
                 }
                 Step::Try(record) => {
-                    assert!(self.standing.presence.is_none() && self.standing.intent() == Intent::Run);
-                    assert!(self.standing.case.board().is_none_or(|earlier| earlier.deadline <= self.now));
+                    assert!(self.status.live.is_none() && self.status.intent() == Intent::Run);
+                    assert!(self.status.records.board().is_none_or(|earlier| earlier.deadline <= self.now));
                     self.calls.push(self.now.as_second());
                     self.store(Some(record));
                 }
@@ -105,7 +103,7 @@ fn a_new_healer_keeps_the_deadline_of_an_entry_that_a_failing_member_removed() {
     let mut world = World::with_a_member();
     world.die();
     world.run(10);
-    (world.standing.case.board, world.absence) = (None, Some(Absence::found(world.now, Duration::ZERO)));
+    (world.status.records.board, world.absence) = (None, Some(Absence::found(world.now, Duration::ZERO)));
     world.run(100);
     assert_eq!(world.calls, [100, 170]);
 }
@@ -129,9 +127,9 @@ fn what_nobody_will_start_is_forgotten_in_time_but_maintenance_is_not() {
         world.intend(intent);
         world.die();
         world.run(FORGET_AFTER.as_secs() - 1);
-        assert!(world.standing.case.record.is_some());
+        assert!(world.status.records.record.is_some());
         world.run(1_000);
-        assert_eq!((world.standing.case.record.is_some(), world.standing.case.board.is_some()), (kept, false));
+        assert_eq!((world.status.records.record.is_some(), world.status.records.board.is_some()), (kept, false));
     }
 }
 
@@ -148,7 +146,7 @@ proptest! {
             match event {
                 0 | 1 => world.register(),
                 2 => world.intend(INTENTS[seconds as usize % INTENTS.len()]),
-                3 => world.standing.case.board = None,
+                3 => world.status.records.board = None,
                 _ => world.die(),
             }
             world.run(seconds);
@@ -156,8 +154,8 @@ proptest! {
         let before = world.calls.len();
         world.run(100_000);
         prop_assert!(world.calls.len() - before <= 5);
-        let Standing { case, presence } = &world.standing;
-        let is_wanted = presence.is_none() && case.record().is_some_and(|record| record.intent == Intent::Run);
-        prop_assert_eq!(case.board().map(|recovery| recovery.given_up), is_wanted.then_some(true));
+        let MemberStatus { records, live } = &world.status;
+        let is_wanted = live.is_none() && records.record().is_some_and(|record| record.intent == Intent::Run);
+        prop_assert_eq!(records.board().map(|recovery| recovery.given_up), is_wanted.then_some(true));
     }
 }

@@ -1,4 +1,4 @@
-//! What the store remembers of one member: its record on the roster, and its entry on the board.
+//! What the store keeps on one member: its roster entry and, during a recovery, its board entry.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,7 @@ const LONGEST_WORDS: usize = 500;
 
 /// A member that ought to be alive, unless its intent says otherwise.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Record {
+pub(super) struct RosterEntry {
     #[serde(flatten)]
     pub(super) member: Member,
     #[serde(default)]
@@ -98,22 +98,22 @@ impl Recovery {
 
 /// A znode's value, with what a write needs to know about it.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Stored<T> {
+pub(super) struct Versioned<T> {
     pub(super) value: T,
     pub(super) version: i32,
     pub(super) revision: u64,
     pub(super) written_at: Timestamp,
 }
 
-impl<T> Stored<T> {
+impl<T> Versioned<T> {
     fn new(value: T, entry: &Entry) -> Self {
         Self { value, version: entry.version, revision: entry.revision, written_at: entry.written_at }
     }
 }
 
-impl Stored<Record> {
+impl Versioned<RosterEntry> {
     pub(super) fn record(key: &str, entry: &Entry) -> Result<Self, Malformed> {
-        let mut record: Record = entry.json()?;
+        let mut record: RosterEntry = entry.json()?;
         record.member.check()?;
         record.recovery = record.recovery.map(Recovery::brief);
         match record.member.identity().ok_or(Malformed::Lacks("catalina"))?.key() {
@@ -123,7 +123,7 @@ impl Stored<Record> {
     }
 }
 
-impl Stored<Recovery> {
+impl Versioned<Recovery> {
     pub(super) fn recovery(entry: &Entry, settings: &HealSettings) -> Self {
         Self::new(Recovery::read(entry, settings), entry)
     }
@@ -131,27 +131,27 @@ impl Stored<Recovery> {
 
 /// One member's persistent znodes, as they were read.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Case {
+pub(super) struct MemberRecords {
     pub(super) key: String,
-    pub(super) record: Option<Stored<Record>>,
-    pub(super) board: Option<Stored<Recovery>>,
+    pub(super) record: Option<Versioned<RosterEntry>>,
+    pub(super) board: Option<Versioned<Recovery>>,
     /// The version of a record that cannot be read. It is replaced when the member is next enrolled.
     pub(super) unreadable: Option<i32>,
 }
 
-impl Case {
+impl MemberRecords {
     pub(super) async fn read(store: &Store, key: &str, settings: &HealSettings) -> Result<Self, StoreError> {
         store.sync().await?;
-        let mut case = Self { key: key.to_owned(), ..Self::default() };
+        let mut records = Self { key: key.to_owned(), ..Self::default() };
         if let Some(entry) = store.get(&format!("{ROSTER}/{key}")).await? {
-            case.record = Stored::record(key, &entry).ok();
-            case.unreadable = case.record.is_none().then_some(entry.version);
+            records.record = Versioned::record(key, &entry).ok();
+            records.unreadable = records.record.is_none().then_some(entry.version);
         }
-        case.board = store.get(&format!("{BOARD}/{key}")).await?.map(|entry| Stored::recovery(&entry, settings));
-        Ok(case)
+        records.board = store.get(&format!("{BOARD}/{key}")).await?.map(|entry| Versioned::recovery(&entry, settings));
+        Ok(records)
     }
 
-    pub(super) fn record(&self) -> Option<&Record> {
+    pub(super) fn record(&self) -> Option<&RosterEntry> {
         self.record.as_ref().map(|stored| &stored.value)
     }
 
@@ -161,12 +161,12 @@ impl Case {
 
     /// The steps that store `record`, with its recovery on the board, or that forget the member. They are refused if
     /// either znode has changed since it was read.
-    pub(super) fn rewrite(&self, record: Option<&Record>) -> Vec<Op> {
+    pub(super) fn rewrite(&self, record: Option<&RosterEntry>) -> Vec<Op> {
         self.rewrite_with(record, record.and_then(|record| record.recovery.as_ref()))
     }
 
     /// The same, but with `board` on the board.
-    pub(super) fn rewrite_with(&self, record: Option<&Record>, board: Option<&Recovery>) -> Vec<Op> {
+    pub(super) fn rewrite_with(&self, record: Option<&RosterEntry>, board: Option<&Recovery>) -> Vec<Op> {
         let version = self.record.as_ref().map(|stored| stored.version).or(self.unreadable);
         let roster = write(format!("{ROSTER}/{}", self.key), version, record.map(to_json));
         let entry = record.zip(board).map(|(record, recovery)| board_entry(&record.member, recovery));

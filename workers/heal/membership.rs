@@ -1,4 +1,4 @@
-//! Who is registered, who ought to be, and who is on the board, put side by side.
+//! Joins the live members, the roster and the board into one status for each member.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    case::{BOARD, Case, Intent, ROSTER, Stored},
     member::{HA, Identity, Malformed, Member, Role},
+    records::{BOARD, Intent, MemberRecords, ROSTER, Versioned},
     settings::{HealSettings, ManagerSettings},
 };
 use crate::{
@@ -16,23 +16,23 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(super) struct Roll {
+pub(super) struct Membership {
     /// By encoded identity.
-    pub(super) members: BTreeMap<String, Standing>,
+    pub(super) members: BTreeMap<String, MemberStatus>,
     /// Nodes without a manager.
-    pub(super) plain: Vec<Presence>,
+    pub(super) plain: Vec<LiveMember>,
     pub(super) malformed: Vec<Skipped>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Standing {
-    pub(super) case: Case,
-    pub(super) presence: Option<Presence>,
+pub(super) struct MemberStatus {
+    pub(super) records: MemberRecords,
+    pub(super) live: Option<LiveMember>,
 }
 
 /// A znode under `/ha`.
 #[derive(Clone, Debug)]
-pub(super) struct Presence {
+pub(super) struct LiveMember {
     pub(super) member: Member,
     pub(super) role: Role,
     pub(super) created: u64,
@@ -47,7 +47,7 @@ pub(super) struct Skipped {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum State {
+pub(super) enum MemberState {
     Alive,
     /// Gone, and not yet on the board.
     Missing,
@@ -58,7 +58,7 @@ pub(super) enum State {
     Retired,
 }
 
-impl Roll {
+impl Membership {
     pub(super) async fn read(store: &Store, settings: &HealSettings) -> Result<Self, StoreError> {
         let list = async |path| {
             let entries = store.list(path).await?.into_iter().map(|(name, entry)| (name, Arc::new(entry)));
@@ -70,33 +70,33 @@ impl Roll {
     }
 
     pub(super) fn new(ha: &Entries, roster: &Entries, board: &Entries, settings: &HealSettings) -> Self {
-        let mut roll = Self::default();
+        let mut membership = Self::default();
         for (name, entry) in ha {
             match Member::read(entry) {
-                Ok(member) => roll.register(name, entry, member),
-                Err(cause) => roll.skip(HA, name, &cause),
+                Ok(member) => membership.register(name, entry, member),
+                Err(cause) => membership.skip(HA, name, &cause),
             }
         }
         for (key, entry) in roster {
-            match Stored::record(key, entry) {
-                Ok(record) => roll.standing(key).case.record = Some(record),
+            match Versioned::record(key, entry) {
+                Ok(record) => membership.status(key).records.record = Some(record),
                 Err(cause) => {
-                    roll.skip(ROSTER, key, &cause);
-                    if let Some(standing) = roll.members.get_mut(key) {
-                        standing.case.unreadable = Some(entry.version);
+                    membership.skip(ROSTER, key, &cause);
+                    if let Some(status) = membership.members.get_mut(key) {
+                        status.records.unreadable = Some(entry.version);
                     }
                 }
             }
         }
         for (key, entry) in board {
-            roll.standing(key).case.board = Some(Stored::recovery(entry, settings));
+            membership.status(key).records.board = Some(Versioned::recovery(entry, settings));
         }
-        roll
+        membership
     }
 
     /// What a healer with these settings leaves alone, and why.
     pub(super) fn skipped(&self, settings: &HealSettings) -> Vec<Skipped> {
-        let identities = self.members.values().filter_map(Standing::identity);
+        let identities = self.members.values().filter_map(MemberStatus::identity);
         let unlisted = identities.filter(|identity| settings.manager(&identity.catalina).is_none()).map(|identity| {
             Skipped { znode: identity.to_string(), reason: "its manager is not listed in heal.managers".to_owned() }
         });
@@ -105,24 +105,24 @@ impl Roll {
 
     /// Whether `manager` has refused the credentials in a recovery that nobody has seen to yet.
     pub(super) fn is_denied_by(&self, manager: &ManagerSettings) -> bool {
-        let denied = self.members.values().filter(|standing| standing.case.board().is_some_and(|board| board.denied));
-        denied.filter_map(Standing::identity).any(|identity| manager.is_at(&identity.catalina))
+        let denied = self.members.values().filter(|status| status.records.board().is_some_and(|board| board.denied));
+        denied.filter_map(MemberStatus::identity).any(|identity| manager.is_at(&identity.catalina))
     }
 
     fn register(&mut self, name: &str, entry: &Entry, member: Member) {
         let identity = member.identity();
-        let presence = Presence { member, role: Role::of(name), created: entry.created, since: entry.written_at };
-        let Some(identity) = identity else { return self.plain.push(presence) };
+        let live = LiveMember { member, role: Role::of(name), created: entry.created, since: entry.written_at };
+        let Some(identity) = identity else { return self.plain.push(live) };
         // The later of two is a duplicate that is about to exit, or a restart that waits for the earlier to expire.
-        let known = &mut self.standing(&identity.key()).presence;
-        if known.as_ref().is_none_or(|known| presence.created < known.created) {
-            *known = Some(presence);
+        let known = &mut self.status(&identity.key()).live;
+        if known.as_ref().is_none_or(|known| live.created < known.created) {
+            *known = Some(live);
         }
     }
 
-    fn standing(&mut self, key: &str) -> &mut Standing {
-        let case = || Case { key: key.to_owned(), ..Case::default() };
-        self.members.entry(key.to_owned()).or_insert_with(|| Standing { case: case(), presence: None })
+    fn status(&mut self, key: &str) -> &mut MemberStatus {
+        let records = || MemberRecords { key: key.to_owned(), ..MemberRecords::default() };
+        self.members.entry(key.to_owned()).or_insert_with(|| MemberStatus { records: records(), live: None })
     }
 
     fn skip(&mut self, directory: &str, name: &str, cause: &Malformed) {
@@ -131,10 +131,10 @@ impl Roll {
     }
 }
 
-impl Standing {
+impl MemberStatus {
     /// `None` for a board entry of nobody known.
     pub(super) fn member(&self) -> Option<&Member> {
-        self.presence.as_ref().map(|presence| &presence.member).or(self.case.record().map(|record| &record.member))
+        self.live.as_ref().map(|live| &live.member).or(self.records.record().map(|record| &record.member))
     }
 
     pub(super) fn identity(&self) -> Option<Identity> {
@@ -148,28 +148,28 @@ impl Standing {
 
     /// The recorded intent, unless the member has ended a stop or a retirement by registering since.
     pub(super) fn intent(&self) -> Intent {
-        let Some(record) = &self.case.record else { return Intent::Run };
-        let has_returned = self.presence.as_ref().is_some_and(|presence| presence.created > record.revision);
+        let Some(record) = &self.records.record else { return Intent::Run };
+        let has_returned = self.live.as_ref().is_some_and(|live| live.created > record.revision);
         match record.value.intent {
             Intent::Stopped | Intent::Retired if has_returned => Intent::Run,
             intent => intent,
         }
     }
 
-    pub(super) fn state(&self) -> State {
-        match (self.intent(), &self.presence, self.case.board()) {
-            (Intent::Stopped, ..) => State::Stopped,
-            (Intent::Maintenance, ..) => State::Maintenance,
-            (Intent::Retired, ..) => State::Retired,
-            (Intent::Run, Some(_), _) => State::Alive,
-            (Intent::Run, None, None) => State::Missing,
-            (Intent::Run, None, Some(recovery)) if recovery.given_up => State::GivenUp,
-            (Intent::Run, None, Some(_)) => State::Recovering,
+    pub(super) fn state(&self) -> MemberState {
+        match (self.intent(), &self.live, self.records.board()) {
+            (Intent::Stopped, ..) => MemberState::Stopped,
+            (Intent::Maintenance, ..) => MemberState::Maintenance,
+            (Intent::Retired, ..) => MemberState::Retired,
+            (Intent::Run, Some(_), _) => MemberState::Alive,
+            (Intent::Run, None, None) => MemberState::Missing,
+            (Intent::Run, None, Some(recovery)) if recovery.given_up => MemberState::GivenUp,
+            (Intent::Run, None, Some(_)) => MemberState::Recovering,
         }
     }
 }
 
-impl State {
+impl MemberState {
     pub(super) const ALL: [Self; 7] =
         [Self::Alive, Self::Missing, Self::Recovering, Self::GivenUp, Self::Stopped, Self::Maintenance, Self::Retired];
 
