@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 use tokio::{task::JoinHandle, time::timeout};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::startup_definitions;
 use crate::{
     config::Error,
     election::{self, Peer, ProcessInfo},
@@ -40,6 +41,7 @@ impl RunningNode {
         }
         let node = started.node.clone();
         started.node.spawn(async move { node.fail(Error::usage(node.store().unusable().await)) });
+        started.node.spawn(started.node.store().clone().recheck_write_faults());
         Ok(started)
     }
 
@@ -52,7 +54,7 @@ impl RunningNode {
         let node = &self.node;
         let peer = self.peer().await?;
         node.catalog().loaded().await;
-        self.apply().await?;
+        startup_definitions::apply(node).await?;
         for extension in &self.registry.extensions {
             extension.join(node).await?;
         }
@@ -102,15 +104,6 @@ impl RunningNode {
             ))),
             None => Ok(peer),
         }
-    }
-
-    async fn apply(&self) -> Result<(), Error> {
-        let Some(source) = &self.node.launch().to_apply else { return Ok(()) };
-        let applied = self.node.catalog().apply(self.node.applied().clone()).await;
-        let applied = applied.map_err(|error| error.in_file(source))?;
-        applied.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        tracing::info!(changed = applied.changes.len(), unchanged = applied.unchanged, "applied {}", source.display());
-        Ok(())
     }
 }
 

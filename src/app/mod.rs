@@ -3,6 +3,7 @@
 mod command_line;
 mod lifecycle;
 mod run;
+mod startup_definitions;
 
 use std::{process::ExitCode, sync::Arc};
 

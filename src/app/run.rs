@@ -5,24 +5,38 @@ use std::sync::Arc;
 use clap::{ArgMatches, FromArgMatches};
 use futures_util::future::OptionFuture;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::SignalKind;
 
 use super::RunningNode;
 use crate::{
     config::{DataDir, Error, logging, new_owner_tag},
     extension::{Listener, Registry},
-    runtime::{Launch, Node},
+    runtime::{Launch, Node, Source},
     server::{
         cli::NodeFlags,
         console, http,
-        supervisor::{ParentPipe, stop_signal},
+        supervisor::{ParentPipe, StopSignals},
     },
     store::open_backend,
 };
 
 pub(super) async fn run(registry: Arc<Registry>, matches: &ArgMatches) -> Result<(), Error> {
-    let stop_signal = stop_signal()?;
+    let signals = StopSignals::listen()?;
     let flags = NodeFlags::from_arg_matches(matches).map_err(Error::usage)?;
+    let parent_pipe = flags.supervised_as.as_ref().map(|_| ParentPipe::from_parent()).transpose()?.map(Arc::new);
+    let outcome = run_node(registry, matches, flags, signals, parent_pipe.clone()).await;
+    if let (Err(error), Some(parent_pipe)) = (&outcome, parent_pipe) {
+        parent_pipe.report_error(error);
+    }
+    outcome
+}
+
+async fn run_node(
+    registry: Arc<Registry>,
+    matches: &ArgMatches,
+    flags: NodeFlags,
+    mut signals: StopSignals,
+    parent_pipe: Option<Arc<ParentPipe>>,
+) -> Result<(), Error> {
     let settings = flags.settings.load(&registry)?;
     let definitions = flags.definitions(&registry, matches, &settings)?;
     let _logs = logging::init(&settings);
@@ -35,12 +49,11 @@ pub(super) async fn run(registry: Arc<Registry>, matches: &ArgMatches) -> Result
     let url = advertised.unwrap_or_else(|| listener.url(&settings.advertised_host()));
     let backend = open_backend(&settings)?;
     data_dir.publish_url(&url)?;
-    let parent_pipe = flags.supervised_as.as_ref().map(|_| ParentPipe::from_parent()).transpose()?.map(Arc::new);
-    let is_applying = !flags.already_applied && !definitions.is_empty();
+    let source = flags.apply.map_or(Source::Program, Source::File);
     let launch = Launch {
         token: settings.node.api.token.clone().map_or_else(|| data_dir.token(), Ok)?,
         settle_after: data_dir.note_start(*settings.node.balance.after)?,
-        to_apply: is_applying.then(|| flags.apply.unwrap_or_else(|| "the command line".into())),
+        to_apply: (!flags.already_applied).then_some(source),
         supervised: parent_pipe.is_some(),
         owner: flags.supervised_as.unwrap_or_else(new_owner_tag),
         flags: matches.clone(),
@@ -53,16 +66,23 @@ pub(super) async fn run(registry: Arc<Registry>, matches: &ArgMatches) -> Result
     let node = started.node.clone();
     let routes = http::routes(&node, &registry).merge(console::routes(&node, &registry.pages));
     node.spawn(listener.serve(routes.with_state(node.clone())));
-    node.spawn(stop_when_asked(node.clone(), stop_signal, parent_pipe.clone()));
+    let live = async {
+        match node.until_stopping(started.join()).await {
+            Some(Ok(())) => announce(&node, parent_pipe.as_deref()),
+            Some(Err(error)) => node.fail(error),
+            None => {}
+        }
+        node.stopping().await;
+        started.stop().await
+    };
     tokio::select! {
-        joined = started.join() => match joined {
-            Ok(()) => announce(&node, parent_pipe.as_deref()),
-            Err(error) => node.fail(error),
-        },
-        () = node.stopping() => {}
+        stopped = live => stopped?,
+        () = stop_when_asked(&node, &mut signals, parent_pipe.as_deref()) => {
+            // The workers are dropped as in a crash, but their successors need not wait for the sessions to expire.
+            node.store().close().await;
+            return Err(Error::failed("asked to stop a second time, so the workers were not waited for"));
+        }
     }
-    node.stopping().await;
-    started.stop().await?;
     data_dir.note_orderly_stop().inspect(|()| tracing::info!("stopped"))
 }
 
@@ -72,16 +92,19 @@ fn announce(node: &Node, parent_pipe: Option<&ParentPipe>) {
     console::announce(node);
 }
 
-async fn stop_when_asked(
-    node: Node,
-    stop_signal: impl Future<Output = SignalKind>,
-    parent_pipe: Option<Arc<ParentPipe>>,
-) {
+/// Begins an orderly stop at the first signal, and resolves at the second.
+async fn stop_when_asked(node: &Node, signals: &mut StopSignals, parent_pipe: Option<&ParentPipe>) {
     tokio::select! {
-        _ = stop_signal => tracing::info!("stopping"),
-        Some(()) = OptionFuture::from(parent_pipe.as_deref().map(ParentPipe::cut)) => tracing::warn!("the supervisor is gone; stopping"),
+        _ = signals.next() => {
+            tracing::info!("stopping; a second signal ends the node at once");
+            node.stop();
+        }
+        Some(()) = OptionFuture::from(parent_pipe.map(ParentPipe::cut)) => {
+            tracing::warn!("the supervisor is gone; stopping");
+            node.fail(Error::failed("its supervisor died"));
+        }
     }
-    node.stop();
+    signals.repeated().await;
 }
 
 /// The usual soft limit of 1,024 is too few for a node that follows many files.

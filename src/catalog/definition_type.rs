@@ -6,7 +6,7 @@ use std::{
 };
 
 use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{DefinitionId, Kind, ValidationContext};
@@ -24,6 +24,7 @@ pub(crate) struct DefinitionType {
     pub(crate) directory: String,
     pub(crate) schema: Value,
     pub(super) localize: fn(&mut Value, &Path) -> Result<(), Problem>,
+    parses: fn(&Value) -> bool,
     check: Check,
     uses: Uses,
 }
@@ -35,6 +36,7 @@ impl DefinitionType {
             directory: K::DIRECTORY.to_owned(),
             schema: schema::of::<K::Definition>(),
             localize: K::localize,
+            parses: |table| K::Definition::deserialize(table).is_ok(),
             check: Box::new(move |table, context| kind.check(&schema::parse(table)?, context)),
             uses: Box::new(|_| Vec::new()),
         }
@@ -52,6 +54,7 @@ impl DefinitionType {
             directory: format!("tasks/{group}"),
             schema: json!({ "allOf": [schema::of::<C>(), schema::of::<Placement>()] }),
             localize,
+            parses: |table| C::deserialize(table).is_ok(),
             check: Box::new(move |table, context| check(&schema::parse(table)?, context)),
             uses: Box::new(move |table| schema::parse(table).map(|config| uses(&config)).unwrap_or_default()),
         }
@@ -69,11 +72,19 @@ impl DefinitionType {
         format!("/hotseat/{}", self.directory)
     }
 
+    /// Respells a table's keys, and refuses one that the type does not read.
+    pub(crate) fn conform(&self, table: &mut Value) -> Result<(), Problem> {
+        schema::conform_with_aliases(table, &self.schema, |table| {
+            let mut own = table.clone();
+            (self.group().is_none() || Placement::take(&mut own).is_ok()) && (self.parses)(&own)
+        })
+    }
+
     /// Reads a stored value, which anyone may have written, into a table with its keys respelt.
     pub(crate) fn read(&self, stored: &[u8]) -> Result<Value, Problem> {
         let not_json = |error| Problem::new("", format!("the stored value is not JSON: {error}"));
         let mut table = serde_json::from_slice(stored).map_err(not_json)?;
-        schema::conform(&mut table, &self.schema)?;
+        self.conform(&mut table)?;
         Ok(table)
     }
 

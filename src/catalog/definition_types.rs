@@ -39,7 +39,7 @@ impl DefinitionTypes {
         let directory = absolute.parent().unwrap_or(&absolute);
         let localized = self.parse(document).and_then(|mut bundle| {
             self.edit_each(&mut bundle, |definition_type, table| {
-                schema::conform(table, &definition_type.schema)?;
+                definition_type.conform(table)?;
                 (definition_type.localize)(table, directory)
             })?;
             Ok(bundle)
@@ -68,7 +68,7 @@ impl DefinitionTypes {
 
     /// Respells every table's keys, so that definitions can read each other while they are checked.
     pub(crate) fn conform(&self, bundle: &mut Bundle) -> Result<(), CatalogError> {
-        self.edit_each(bundle, |definition_type, table| schema::conform(table, &definition_type.schema))
+        self.edit_each(bundle, |definition_type, table| definition_type.conform(table))
     }
 
     /// Checks every definition of a conformed bundle, and returns the warnings or every problem.

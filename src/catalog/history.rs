@@ -30,11 +30,10 @@ impl From<&Entry> for Version {
 }
 
 impl Catalog {
-    /// The present version of a definition and up to ten earlier ones, newest first.
+    /// The present version of a definition and up to ten earlier ones, newest first. Pauses are not versions.
     pub(crate) async fn history(&self, id: &DefinitionId) -> Result<Vec<Version>, CatalogError> {
-        let present = self.read(id).await?;
-        let earlier = self.store().get(&path(id)).await?;
-        Ok(std::iter::once(present).chain(versions(earlier.as_ref())).collect())
+        let entry = self.entry(id).await?;
+        Ok(all_versions(id, &entry, self.store().get(&path(id)).await?.as_ref()))
     }
 
     /// Stores an earlier version again, checked like any other edit. A paused task stays paused. It is a conflict if
@@ -63,20 +62,37 @@ pub(super) fn path(id: &DefinitionId) -> String {
     format!("/hotseat/history/{id}")
 }
 
+/// Whether two tables of a task differ in nothing but the key `paused`.
+pub(crate) fn same_but_for_pause(a: &Value, b: &Value) -> bool {
+    let (Some(a), Some(b)) = (a.as_object(), b.as_object()) else { return a == b };
+    let agrees = |key: &String| key.eq_ignore_ascii_case("paused") || a.get(key) == b.get(key);
+    a.keys().chain(b.keys()).all(agrees)
+}
+
+/// Newest first. A pause rewrites the definition's znode, so it first copies the present version to the history.
+/// That copy then stands for the znode, and keeps the revision and time of the last real edit.
+pub(super) fn all_versions(id: &DefinitionId, present: &Entry, earlier: Option<&Entry>) -> Vec<Version> {
+    let mut versions: Vec<Version> = earlier.and_then(|entry| entry.json().ok()).unwrap_or_default();
+    let present = Version::from(present);
+    let is_copy =
+        |newest: &Version| id.group().is_some() && same_but_for_pause(&newest.definition, &present.definition);
+    if !versions.first().is_some_and(is_copy) {
+        versions.insert(0, present);
+    }
+    versions.truncate(VERSIONS_KEPT + 1);
+    versions
+}
+
 /// The step that adds `replaced` to the history stored in `earlier`.
 pub(super) fn record(id: &DefinitionId, replaced: &Entry, earlier: Option<&Entry>) -> Op {
     let mut room = LARGEST_DEFINITION + 1_000;
     let fits = |version: &Value| room.checked_sub(version.to_string().len()).map(|left| room = left).is_some();
-    let all = std::iter::once(Version::from(replaced)).chain(versions(earlier));
-    let kept: Value = all.map(|version| serde_json::json!(version)).take(VERSIONS_KEPT).take_while(fits).collect();
+    let all = all_versions(id, replaced, earlier).into_iter();
+    let kept: Value = all.map(|version| serde_json::json!(version)).take_while(fits).collect();
     match earlier {
         Some(earlier) => Op::set(path(id), kept.to_string()).at_version(earlier.version),
         None => Op::create(path(id), kept.to_string()),
     }
-}
-
-fn versions(stored: Option<&Entry>) -> Vec<Version> {
-    stored.and_then(|entry| entry.json().ok()).unwrap_or_default()
 }
 
 /// A table as TOML, which has no null.

@@ -80,7 +80,9 @@ impl Catalog {
 
     /// The present version of a definition, straight from the store.
     pub async fn read(&self, id: &DefinitionId) -> Result<Version, CatalogError> {
-        Ok(Version::from(&self.entry(id).await?))
+        let entry = self.entry(id).await?;
+        let edit = history::all_versions(id, &entry, self.store().get(&history::path(id)).await?.as_ref()).remove(0);
+        Ok(Version { definition: Version::from(&entry).definition, ..edit })
     }
 
     /// Every stored definition of the kinds and groups that this node knows.

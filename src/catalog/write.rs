@@ -6,6 +6,7 @@ use std::{
 };
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -16,7 +17,7 @@ use crate::{
 };
 
 /// Another node applying the same file is the usual reason to need a second.
-const ATTEMPTS: usize = 5;
+const ATTEMPTS: usize = 8;
 
 /// What applying a bundle did, or would do.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -52,28 +53,26 @@ impl Catalog {
     /// Checks every definition, and stores them only if all are valid. A paused task stays paused unless its table
     /// says otherwise.
     ///
+    /// A write whose reply is lost is read back. Only if that fails too is the error [`StoreError::OutcomeUnknown`].
+    ///
     /// Up to [`LARGEST_TRANSACTION`] bytes are stored at once. A larger bundle is stored in several steps, tasks last,
     /// and applying it again completes one that was interrupted.
     pub async fn apply(&self, bundle: Bundle) -> Result<Applied, CatalogError> {
-        let (mut backoff, mut attempts) = (Backoff::default(), 1..ATTEMPTS);
-        // The first write whose reply was lost, and the error that said so. Planning again reads back what it stored.
-        let mut unconfirmed: Option<(Applied, StoreError)> = None;
-        loop {
-            let written = match self.plan(bundle.clone()).await {
-                Ok((applied, steps)) => (self.write(&applied, steps).await, applied),
-                Err(CatalogError::Store(error)) => return Err(unconfirmed.map_or(error, |(_, lost)| lost).into()),
-                Err(error) => return Err(error),
-            };
-            match written {
-                (Ok(()), applied) => return Ok(unconfirmed.map_or(applied, |(first, _)| first)),
-                (Err(lost @ (StoreError::OutcomeUnknown(_) | StoreError::SessionEnded)), applied) => {
-                    unconfirmed.get_or_insert((applied, lost));
+        // An attempt whose reply was lost may have stored its changes, which the next then finds unchanged.
+        let unconfirmed = Mutex::new(None);
+        until_stored(|| async {
+            let (applied, steps) = self.plan(bundle.clone()).await?;
+            match self.write(&applied, steps).await {
+                Ok(()) => Ok(unconfirmed.lock().take().unwrap_or(applied)),
+                Err(error) => {
+                    if error.is_outage() {
+                        unconfirmed.lock().get_or_insert(applied);
+                    }
+                    Err(error.into())
                 }
-                (Err(StoreError::Refused { .. }), _) if attempts.next().is_some() => {}
-                (Err(error), _) => return Err(unconfirmed.map_or(error, |(_, lost)| lost).into()),
             }
-            backoff.wait().await;
-        }
+        })
+        .await
     }
 
     /// Checks a bundle and tells what [`Catalog::apply`] would change.
@@ -96,24 +95,38 @@ impl Catalog {
         if let Some(user) = self.first_user(id) {
             return Err(CatalogError::Conflict(format!("{id} is used by {user}; change or remove that first")));
         }
-        let history = self.store().get(&history::path(id)).await?.map(|_| Op::delete(history::path(id)));
-        self.store().transact(&[Op::delete(id.path())].into_iter().chain(history).collect::<Vec<_>>()).await?;
+        let delete = || async {
+            let mut deletes = Vec::new();
+            for path in [id.path(), history::path(id)] {
+                deletes.extend(self.store().get(&path).await?.map(|entry| Op::delete(path).at_version(entry.version)));
+            }
+            self.store().transact(&deletes).await.map_err(CatalogError::from)
+        };
+        until_stored(delete).await?;
         self.catch_up(id, |seen| seen.is_none()).await;
         Ok(())
     }
 
     /// Sets a task's `paused` key. It checks nothing else, so that even an invalid task can be paused.
     pub(crate) async fn set_paused(&self, id: &DefinitionId, paused: bool) -> Result<(), CatalogError> {
-        let entry = self.entry(id).await?;
-        let mut table = Version::from(&entry).definition;
-        let not_a_table = || CatalogError::Conflict(format!("{id} is not a JSON table; replace or remove it"));
-        let keys = table.as_object_mut().ok_or_else(not_a_table)?;
-        keys.retain(|key, _| !key.eq_ignore_ascii_case("paused"));
-        if paused {
-            keys.insert("paused".to_owned(), true.into());
-        }
-        self.store().transact(&[Op::set(id.path(), table.to_string()).at_version(entry.version)]).await?;
-        Ok(())
+        until_stored(|| async {
+            let entry = self.entry(id).await?;
+            let mut table = Version::from(&entry).definition;
+            let not_a_table = || CatalogError::Conflict(format!("{id} is not a JSON table; replace or remove it"));
+            let keys = table.as_object_mut().ok_or_else(not_a_table)?;
+            keys.retain(|key, _| !key.eq_ignore_ascii_case("paused"));
+            if paused {
+                keys.insert("paused".to_owned(), true.into());
+            }
+            if table != Version::from(&entry).definition {
+                self.store().ensure(&format!("/hotseat/history/{}", id.directory)).await?;
+                let history = history::record(id, &entry, self.store().get(&history::path(id)).await?.as_ref());
+                let set = Op::set(id.path(), table.to_string()).at_version(entry.version);
+                self.store().transact(&[set, history]).await?;
+            }
+            Ok(())
+        })
+        .await
     }
 
     /// The outcome, and for each changed definition the steps that store it.
@@ -184,8 +197,10 @@ impl Catalog {
             transaction.extend(ops);
         }
         self.store().transact(&transaction).await?;
+        // It is stored, whatever becomes of these reads.
         for Change { id, .. } in applied.changes.iter().filter(|change| change.id.group().is_none()) {
-            let revision = self.store().get(&id.path()).await?.map(|entry| entry.revision);
+            let Ok(entry) = self.store().get(&id.path()).await else { break };
+            let revision = entry.map(|entry| entry.revision);
             self.catch_up(id, |seen| seen >= revision).await;
         }
         Ok(())
@@ -218,12 +233,40 @@ impl Catalog {
     }
 }
 
+/// Repeats a change that reads the store and then writes what is still to do, if its write loses a race or its reply.
+/// The next read shows whether an unanswered write happened. If that fails too, the error says that nobody knows.
+async fn until_stored<T, F>(mut change: impl FnMut() -> F) -> Result<T, CatalogError>
+where
+    F: Future<Output = Result<T, CatalogError>>,
+{
+    let (mut delays, mut unanswered) = (Backoff::default().take(ATTEMPTS), false);
+    loop {
+        let error = match change().await {
+            Err(CatalogError::Store(error)) => error,
+            result => return result,
+        };
+        let was_sent = error.may_have_written();
+        unanswered |= was_sent;
+        match delays.next().filter(|_| was_sent || error.refusal().is_some()) {
+            Some(delay) => tokio::time::sleep(delay).await,
+            None if unanswered && !matches!(error, StoreError::OutcomeUnknown(_)) => {
+                return Err(StoreError::OutcomeUnknown(error.to_string()).into());
+            }
+            None => return Err(error.into()),
+        }
+    }
+}
+
 fn check_expected(id: &DefinitionId, expected: Option<u64>, stored: Option<&Stored>) -> Result<(), CatalogError> {
-    let conflict = match (expected, stored.map(|stored| stored.entry.revision)) {
+    // Every revision from the last edit on has the same table, but for a pause.
+    let revisions = stored.map(|Stored { entry, history }| {
+        history::all_versions(id, entry, history.as_ref())[0].revision.min(entry.revision)..=entry.revision
+    });
+    let conflict = match (expected, revisions) {
         (None, _) | (Some(0), None) => return Ok(()),
-        (Some(expected), Some(revision)) if expected == revision => return Ok(()),
+        (Some(expected), Some(revisions)) if revisions.contains(&expected) => return Ok(()),
         (Some(0), Some(_)) => format!("{id} already exists"),
-        (Some(_), Some(revision)) => format!("{id} was changed by someone else, and is now at revision {revision}"),
+        (Some(_), Some(now)) => format!("{id} was changed by someone else, and is now at revision {}", now.start()),
         (Some(_), None) => format!("{id} was removed by someone else"),
     };
     Err(CatalogError::Conflict(conflict))

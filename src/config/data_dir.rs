@@ -76,18 +76,22 @@ impl DataDir {
         self.replace("starts", "")
     }
 
-    /// The file is readable by its owner alone.
     fn replace(&self, name: &str, line: &str) -> Result<(), Error> {
-        let path = self.path.join(name);
-        let write = || -> io::Result<()> {
-            let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
-            writeln!(file, "{line}")?;
-            file.as_file().sync_all()?;
-            fs::rename(file.into_temp_path().keep()?, &path)?;
-            File::open(&self.path)?.sync_all()
-        };
-        write().map_err(|error| Error::failed(format!("cannot write {}: {error}", path.display())))
+        replace_file(&self.path.join(name), line)
     }
+}
+
+/// Writes one line to a file, all at once and durably. Only its owner can read it.
+pub(crate) fn replace_file(path: &Path, line: &str) -> Result<(), Error> {
+    let directory = path.parent().unwrap_or(path);
+    let write = || -> io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(directory)?;
+        writeln!(file, "{line}")?;
+        file.as_file().sync_all()?;
+        fs::rename(file.into_temp_path().keep()?, path)?;
+        File::open(directory)?.sync_all()
+    };
+    write().map_err(|error| Error::failed(format!("cannot write {}: {error}", path.display())))
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ mod state;
 mod text;
 
 pub(crate) use self::{
-    data_dir::DataDir,
+    data_dir::{DataDir, replace_file},
     name::check_stored_name,
     placement::Placement,
     random::{new_owner_tag, random_hex},
@@ -23,7 +23,7 @@ pub(crate) use self::{
         Identity, Layer, LogFormat, SectionType, ZooKeeperSettings, check_worker_count, default_data_dir, host_name,
     },
     state::SharedState,
-    text::{did_you_mean, nearest, shorten},
+    text::{did_you_mean, nearest, read_bytes, shorten},
 };
 pub use self::{
     error::Error,

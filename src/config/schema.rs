@@ -2,7 +2,7 @@
 
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Deserialize, Deserializer};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::{Problem, did_you_mean};
 
@@ -39,7 +39,26 @@ fn in_plain_words(message: &str) -> String {
 
 /// Respells keys and choices as the schema has them, and refuses a key that it does not know.
 pub(crate) fn conform(value: &mut Value, schema: &Value) -> Result<(), Problem> {
-    conform_to_any(value, &alternatives(schema))
+    conform_with_aliases(value, schema, |_| false)
+}
+
+/// The same, but keeps a key that the schema lacks if the type reads it, as it does a `#[serde(alias)]`.
+/// `parses` tells whether a table deserializes.
+pub(crate) fn conform_with_aliases(
+    value: &mut Value,
+    schema: &Value,
+    parses: impl Fn(&Value) -> bool,
+) -> Result<(), Problem> {
+    let mut unknown = Vec::new();
+    conform_to_any(value, &alternatives(schema), "", &mut unknown)?;
+    // serde skips a key that it does not know. So it reads this one if a value that fits no type breaks the table.
+    let is_read = |pointer: &str| {
+        let mut spoiled = value.clone();
+        spoiled.pointer_mut(pointer).map(|slot| *slot = json!([[{ "": [null, 0.5] }], 0.5])).is_some()
+            && !parses(&spoiled)
+    };
+    let is_valid = !unknown.is_empty() && parses(value);
+    unknown.into_iter().find(|(pointer, _)| !(is_valid && is_read(pointer))).map_or(Ok(()), |(_, problem)| Err(problem))
 }
 
 /// A name without its letter case and word separators.
@@ -72,13 +91,16 @@ pub(crate) fn choices<'a>(schemas: &[&'a Value]) -> Vec<&'a str> {
     listed.chain(schemas.iter().map(|schema| &schema["const"])).filter_map(Value::as_str).collect()
 }
 
-fn conform_to_any(value: &mut Value, schemas: &[&Value]) -> Result<(), Problem> {
+/// The keys that a schema lacks: the JSON pointer of each, and what to say of it.
+type Unknown = Vec<(String, Problem)>;
+
+fn conform_to_any(value: &mut Value, schemas: &[&Value], pointer: &str, unknown: &mut Unknown) -> Result<(), Problem> {
     match value {
-        Value::Object(table) => *table = conform_table(std::mem::take(table), schemas)?,
+        Value::Object(table) => *table = conform_table(std::mem::take(table), schemas, pointer, unknown)?,
         Value::Array(items) => {
             let schemas = parts(schemas, |schema| schema.get("items"));
             for (index, item) in items.iter_mut().enumerate() {
-                conform_to_any(item, &schemas).map_err(|problem| problem.within(&format!("[{index}]")))?;
+                conform_part(item, &schemas, &format!("{pointer}/{index}"), &format!("[{index}]"), unknown)?;
             }
         }
         Value::String(text) => {
@@ -91,18 +113,41 @@ fn conform_to_any(value: &mut Value, schemas: &[&Value]) -> Result<(), Problem> 
     Ok(())
 }
 
-fn conform_table(table: Map<String, Value>, schemas: &[&Value]) -> Result<Map<String, Value>, Problem> {
+/// Conforms an item or a key's value, which problems call `name`.
+fn conform_part(
+    part: &mut Value,
+    schemas: &[&Value],
+    pointer: &str,
+    name: &str,
+    unknown: &mut Unknown,
+) -> Result<(), Problem> {
+    let mut found = Vec::new();
+    conform_to_any(part, schemas, pointer, &mut found).map_err(|problem| problem.within(name))?;
+    unknown.extend(found.into_iter().map(|(pointer, problem)| (pointer, problem.within(name))));
+    Ok(())
+}
+
+fn conform_table(
+    table: Map<String, Value>,
+    schemas: &[&Value],
+    pointer: &str,
+    unknown: &mut Unknown,
+) -> Result<Map<String, Value>, Problem> {
     let listed: Vec<_> = schemas.iter().filter_map(|schema| schema["properties"].as_object()).collect();
     let known: Vec<&str> = listed.iter().flat_map(|properties| properties.keys()).map(String::as_str).collect();
     let others = parts(schemas, |schema| schema.get("additionalProperties").filter(|others| **others != false));
+    let below = |key: &str| format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"));
     let mut conformed = Map::new();
     for (key, mut value) in table {
         let (key, schemas) = match spelling(&key, &known) {
             Some(key) => (key.to_owned(), parts(schemas, |schema| schema["properties"].get(key))),
             None if listed.is_empty() || !others.is_empty() => (key, others.clone()),
-            None => return Err(Problem::new(&key, format!("unknown key; {}", did_you_mean(&key, &known)))),
+            None => {
+                unknown.push((below(&key), Problem::new(&key, format!("unknown key; {}", did_you_mean(&key, &known)))));
+                (key, Vec::new())
+            }
         };
-        conform_to_any(&mut value, &schemas).map_err(|problem| problem.within(&key))?;
+        conform_part(&mut value, &schemas, &below(&key), &key, unknown)?;
         if conformed.contains_key(&key) {
             return Err(Problem::new(key, "given twice, in different spellings; remove one"));
         }
@@ -125,13 +170,12 @@ pub(crate) fn spelling<'a>(written: &str, known: &[&'a str]) -> Option<&'a str> 
 mod tests {
     use std::collections::BTreeMap;
 
-    use serde_json::json;
-
     use super::*;
 
     #[derive(Debug, PartialEq, Deserialize, JsonSchema)]
     #[serde(rename_all = "camelCase")]
     struct Shop {
+        #[serde(alias = "format")]
         log_type: String,
         #[serde(default)]
         fields: BTreeMap<String, Kind>,
@@ -146,11 +190,14 @@ mod tests {
 
     #[derive(Debug, PartialEq, Deserialize, JsonSchema)]
     struct Source {
+        #[serde(alias = "paths")]
         files: String,
     }
 
     fn read(mut value: Value) -> Result<Shop, String> {
-        conform(&mut value, &of::<Shop>()).and_then(|()| parse(value)).map_err(|problem| problem.to_string())
+        conform_with_aliases(&mut value, &of::<Shop>(), |table| Shop::deserialize(table).is_ok())
+            .and_then(|()| parse(value))
+            .map_err(|problem| problem.to_string())
     }
 
     #[test]
@@ -171,6 +218,13 @@ mod tests {
         assert_eq!(parse::<std::num::NonZeroU8>(json!(0)).unwrap_err().message, "must be a whole number from 1 to 255");
         assert_eq!(parse::<u64>(json!(-1)).unwrap_err().message, "must be a whole number, 0 or more");
         assert_eq!(parse::<f64>(json!("x")).unwrap_err().message, "must be a number");
+    }
+
+    #[test]
+    fn an_alias_is_accepted_at_any_depth_and_lets_no_unknown_key_in() {
+        let shop = read(json!({"format": "a", "from": [{"paths": "x"}]})).unwrap();
+        assert_eq!((&*shop.log_type, &*shop.from.unwrap()[0].files), ("a", "x"));
+        assert!(read(json!({"format": "a", "feilds": {}})).unwrap_err().starts_with("feilds: unknown key"));
     }
 
     #[test]

@@ -9,11 +9,17 @@ const LARGEST_FILE: u64 = 16 << 20;
 
 /// Reads a UTF-8 file of up to 16 MiB that a person wrote, without its byte-order mark and with LF line ends.
 pub fn read_text(path: &Path) -> io::Result<String> {
-    let mut text = String::new();
-    if File::open(path)?.take(LARGEST_FILE + 1).read_to_string(&mut text)? as u64 > LARGEST_FILE {
+    let text = String::from_utf8(read_bytes(path)?);
+    let text = text.map_err(|_| io::Error::new(io::ErrorKind::InvalidData, "the file is not valid UTF-8"))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+pub(crate) fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)? as u64 > LARGEST_FILE {
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, "the file is larger than the limit of 16 MiB"));
     }
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(bytes)
 }
 
 /// The candidate that `word` is most likely a misspelling of, if any is close.

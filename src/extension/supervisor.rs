@@ -11,6 +11,8 @@ pub struct Supervisor {
     pub(crate) settings: Arc<Settings>,
     pub(crate) flags: Arc<ArgMatches>,
     pub(crate) child: watch::Receiver<Option<ChildStatus>>,
+    /// Why the last child ended.
+    pub(crate) last_exit: watch::Receiver<String>,
     pub(crate) orders: mpsc::Sender<(Order, oneshot::Sender<()>)>,
 }
 
@@ -49,6 +51,13 @@ impl Supervisor {
     /// The running node. `None` while it is stopped, or between a crash and its restart.
     pub fn child(&self) -> Option<ChildStatus> {
         self.child.borrow().clone()
+    }
+
+    /// Waits until the running node is ready. Fails with the cause if it ends first, or if none is running.
+    pub async fn ready(&self) -> Result<(), Error> {
+        let mut child = self.child.clone();
+        let settled = child.wait_for(|child| child.as_ref().is_none_or(|child| child.ready)).await;
+        if settled.is_ok_and(|child| child.is_some()) { Ok(()) } else { Err(Error::failed(&*self.last_exit.borrow())) }
     }
 
     /// Starts the node unless it is running, so it never races the supervisor's own restart.

@@ -20,5 +20,10 @@ pub use self::{
     worker::{Failure, Term, TermHandle, Worker},
 };
 pub(crate) use self::{
-    ending::ENDING_LABELS, group::Group, node::Launch, reconciler::reconcile, threads::Threads, worker_type::WorkerType,
+    ending::ENDING_LABELS,
+    group::Group,
+    node::{Launch, Source},
+    reconciler::reconcile,
+    threads::Threads,
+    worker_type::WorkerType,
 };

@@ -26,14 +26,22 @@ pub(crate) struct Launch {
     pub(crate) settings: Arc<Settings>,
     pub(crate) flags: ArgMatches,
     pub(crate) definitions: Bundle,
-    /// Names `definitions` in messages. `None` if they are not to be stored.
-    pub(crate) to_apply: Option<PathBuf>,
+    /// Where `definitions` come from. `None` if they are not to be stored.
+    pub(crate) to_apply: Option<Source>,
     pub(crate) owner: String,
     pub(crate) supervised: bool,
     pub(crate) url: String,
     pub(crate) token: Secret,
     /// How long the node must have been up before it is handed work.
     pub(crate) settle_after: Duration,
+}
+
+/// What declares the definitions that a node starts with.
+pub(crate) enum Source {
+    /// `--apply`.
+    File(PathBuf),
+    /// Flags such as `--tail`, or the program's own code.
+    Program,
 }
 
 /// One running hotseat process, as workers, routes and extensions see it. Clones are cheap and share everything.
@@ -184,9 +192,19 @@ impl Node {
         self.stop();
     }
 
+    /// Whether the node is stopping because of an [error](Node::fail), and not because it was asked to.
+    pub fn has_failed(&self) -> bool {
+        self.0.failure.lock().is_some()
+    }
+
     /// Resolves when the node begins to stop.
     pub async fn stopping(&self) {
         self.0.stopping.cancelled().await;
+    }
+
+    /// Runs `work` unless the node begins to stop first.
+    pub(crate) async fn until_stopping<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.0.stopping.run_until_cancelled(work).await
     }
 
     /// Why the node cannot take work, if it cannot.
@@ -195,6 +213,8 @@ impl Node {
             Some("stopping".to_owned())
         } else if !self.store().is_connected() {
             Some(format!("cannot reach {}", self.store().address()))
+        } else if let Some(fault) = self.store().write_fault() {
+            Some(fault)
         } else {
             (!self.0.joined.load(Ordering::Acquire)).then(|| "starting".to_owned())
         }

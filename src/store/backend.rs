@@ -27,6 +27,11 @@ pub(crate) trait Backend: Send + Sync {
     /// The bytes that the server puts before every path.
     fn chroot_len(&self) -> usize;
 
+    /// Why the last write failed, if the store itself was at fault and no write has succeeded since.
+    fn write_fault(&self) -> Option<String> {
+        None
+    }
+
     async fn connect(&self) -> Result<Box<dyn Link>, StoreError>;
 }
 

@@ -24,7 +24,7 @@ pub(crate) use self::{
     embedded::Embedded,
     pool::SessionSlot,
     retry::patiently,
-    session::Session,
+    session::{ROOT, Session, format_of},
     zookeeper::ZooKeeper,
 };
 pub use self::{
@@ -33,6 +33,9 @@ pub use self::{
     op::{Entry, LARGEST_TRANSACTION, Mode, Op, Outcome, Refusal, StoreError},
 };
 use crate::config::{Error, Settings};
+
+/// The embedded store, in a data directory.
+pub(crate) const EMBEDDED_FILE: &str = "store.sqlite";
 
 /// How many requests a bulk operation keeps in flight.
 pub(crate) const PIPELINE: usize = 128;
@@ -44,7 +47,7 @@ pub type Watch = BoxFuture<'static, ()>;
 pub(crate) fn open_backend(settings: &Settings) -> Result<Arc<dyn Backend>, Error> {
     Ok(match &settings.node.zookeeper {
         Some(zookeeper) => Arc::new(ZooKeeper::new(zookeeper).map_err(Error::usage)?),
-        None => Arc::new(Embedded::open(&settings.data_dir().join("store.sqlite")).map_err(Error::usage)?),
+        None => Arc::new(Embedded::open(&settings.data_dir().join(EMBEDDED_FILE)).map_err(Error::usage)?),
     })
 }
 
@@ -142,8 +145,8 @@ impl Store {
 
     /// Whether every session is connected and certain to be alive.
     pub fn is_connected(&self) -> bool {
-        let (sessions, sound) = self.session_counts();
-        sessions == sound
+        let (sessions, healthy) = self.session_counts();
+        sessions == healthy
     }
 
     /// How many sessions there should be, and how many of them are connected and hold their lease.
@@ -153,6 +156,29 @@ impl Store {
 
     pub(crate) fn address(&self) -> String {
         self.pool.backend.address()
+    }
+
+    /// Why the store takes no writes, such as a full disk under an embedded one.
+    pub(crate) fn write_fault(&self) -> Option<String> {
+        self.pool.backend.write_fault()
+    }
+
+    /// Tries a write every second while there is a fault, so that its end is noticed even if nothing else writes.
+    pub(crate) async fn recheck_write_faults(self) {
+        const PROBE: &str = "/hotseat/write-probe";
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if self.write_fault().is_some()
+                && let Err(error) = self.transact(&[Op::create(PROBE, [0; 64 << 10]), Op::delete(PROBE)]).await
+            {
+                tracing::debug!(%error, "the store still takes no writes");
+            }
+        }
+    }
+
+    /// Differs between two stores, and between a store and its successor at the same address.
+    pub(crate) async fn identity(&self) -> Result<String, StoreError> {
+        Ok(self.get(ROOT).await?.map(|root| format!("{} {}", root.created, root.written_at)).unwrap_or_default())
     }
 
     /// The coordination threads, which no worker runs on.

@@ -37,6 +37,8 @@ pub struct Op {
     pub(super) path: String,
     pub(super) action: Action,
     pub(super) version: Option<i32>,
+    /// Who else may read the znode that this creates, each as ZooKeeper's `scheme:id`.
+    pub(super) readers: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -92,6 +94,10 @@ impl Op {
         Self { version: Some(version), ..self }
     }
 
+    pub(crate) fn readable_by(self, readers: Vec<String>) -> Self {
+        Self { readers, ..self }
+    }
+
     /// What this step counts toward [`LARGEST_TRANSACTION`].
     pub fn size(&self) -> usize {
         // Covers the step's header, its ACL and a chroot.
@@ -104,7 +110,7 @@ impl Op {
     }
 
     fn new(path: impl Into<String>, action: Action) -> Self {
-        Self { path: path.into(), action, version: None }
+        Self { path: path.into(), action, version: None, readers: Vec::new() }
     }
 }
 
@@ -162,7 +168,7 @@ pub enum StoreError {
     #[error("cannot reach {0}")]
     Unreachable(String),
     /// The request was sent but not answered, so a write may or may not have happened.
-    #[error("the store did not answer: {0}")]
+    #[error("the store did not answer, so a change may or may not have been stored: {0}")]
     OutcomeUnknown(String),
     /// The session ended, and a write may or may not have happened before it did. A new session replaces it.
     #[error("the session with the store ended")]
@@ -187,9 +193,14 @@ impl StoreError {
         }
     }
 
-    /// Whether the store was out of reach. Unless this is [`StoreError::Unreachable`], a write may have happened.
+    /// Whether the store was out of reach.
     pub fn is_outage(&self) -> bool {
         matches!(self, Self::Unreachable(_) | Self::OutcomeUnknown(_) | Self::SessionEnded)
+    }
+
+    /// Whether a write that ended in this error may have happened all the same.
+    pub fn may_have_written(&self) -> bool {
+        matches!(self, Self::OutcomeUnknown(_) | Self::SessionEnded)
     }
 
     /// Whether reading again and retrying can help: the store was out of reach, or someone else wrote first.

@@ -32,7 +32,7 @@ pub(super) struct Pool {
     pub(super) unusable: watch::Sender<Option<StoreError>>,
     sessions: Mutex<Vec<Arc<PooledSession>>>,
     closing: CancellationToken,
-    keepers: TaskTracker,
+    maintainers: TaskTracker,
 }
 
 /// A succession of sessions: when one ends, the next is opened.
@@ -42,7 +42,7 @@ struct PooledSession {
     reserved: AtomicUsize,
 }
 
-/// Room for some paths in one lane, given back on drop.
+/// Room for some paths in one pooled session, given back on drop.
 pub(crate) struct SessionSlot {
     pooled: Arc<PooledSession>,
     bytes: usize,
@@ -56,7 +56,7 @@ impl Pool {
             unusable: watch::Sender::default(),
             sessions: Mutex::default(),
             closing: CancellationToken::new(),
-            keepers: TaskTracker::new(),
+            maintainers: TaskTracker::new(),
         })
     }
 
@@ -64,11 +64,11 @@ impl Pool {
     pub(super) fn reserve(self: &Arc<Self>, count: usize, length: usize) -> SessionSlot {
         let bytes = count * (self.backend.chroot_len() + length);
         let mut sessions = self.sessions.lock();
-        let roomy =
+        let with_room =
             sessions.iter().find(|pooled| pooled.reserved.load(Ordering::Relaxed) + bytes <= PATH_BYTES_PER_SESSION);
-        let pooled = roomy.cloned().unwrap_or_else(|| {
+        let pooled = with_room.cloned().unwrap_or_else(|| {
             let pooled = Arc::new(PooledSession::default());
-            self.keepers.spawn_on(self.clone().keep(pooled.clone()), &self.threads);
+            self.maintainers.spawn_on(self.clone().maintain(pooled.clone()), &self.threads);
             sessions.push(pooled.clone());
             pooled
         });
@@ -79,20 +79,20 @@ impl Pool {
     /// How many sessions there should be, and how many of them are connected and hold their lease.
     pub(super) fn session_counts(&self) -> (usize, usize) {
         let sessions = self.sessions.lock();
-        let is_sound = |session: &Arc<Session>| session.lease().holds() && session.is_connected();
+        let is_healthy = |session: &Arc<Session>| session.lease().holds() && session.is_connected();
         (
             sessions.len(),
-            sessions.iter().filter(|pooled| pooled.current.borrow().as_ref().is_some_and(is_sound)).count(),
+            sessions.iter().filter(|pooled| pooled.current.borrow().as_ref().is_some_and(is_healthy)).count(),
         )
     }
 
     pub(super) async fn close(&self) {
         self.closing.cancel();
-        self.keepers.close();
-        self.keepers.wait().await;
+        self.maintainers.close();
+        self.maintainers.wait().await;
     }
 
-    async fn keep(self: Arc<Self>, pooled: Arc<PooledSession>) {
+    async fn maintain(self: Arc<Self>, pooled: Arc<PooledSession>) {
         while let Some(session) = self.closing.run_until_cancelled(self.open()).await {
             pooled.current.send_replace(Some(session.clone()));
             let kept = futures_util::future::join(session.keep_alive(), self.log_outages(&session));
@@ -135,7 +135,7 @@ impl Pool {
 }
 
 impl SessionSlot {
-    /// Waits until the lane's session is connected.
+    /// Waits until the slot's session is connected.
     pub(crate) async fn session(&self) -> Arc<Session> {
         let mut current = self.pooled.current.subscribe();
         loop {

@@ -16,7 +16,7 @@ use super::{
 /// The ZooKeeper client's own queue is unbounded, and renewals would wait behind it.
 const REQUESTS_IN_FLIGHT: usize = 256;
 
-const ROOT: &str = "/hotseat";
+pub(crate) const ROOT: &str = "/hotseat";
 const FORMAT: i64 = 1;
 
 pub(crate) struct Session {
@@ -142,17 +142,21 @@ impl Session {
         }
     }
 
-    /// The root's value versions every znode that hotseat writes. A root that was made by hand is of the first format.
     async fn check_format(&self) -> Result<(), StoreError> {
-        #[derive(Deserialize)]
-        struct Root {
-            format: i64,
-        }
-
-        match self.get(ROOT).await?.map(|entry| entry.json()) {
+        match self.get(ROOT).await? {
             None => self.create_if_absent(ROOT, &format!(r#"{{"format":{FORMAT}}}"#)).await,
-            Some(Ok(Root { format })) if format > FORMAT => Err(newer_format(format, FORMAT)),
-            Some(_) => Ok(()),
+            Some(root) => format_of(&root).map(drop),
         }
     }
+}
+
+/// The root's value versions every znode that hotseat writes. A root that was made by hand is of the first format.
+pub(crate) fn format_of(root: &Entry) -> Result<i64, StoreError> {
+    #[derive(Deserialize)]
+    struct Root {
+        format: i64,
+    }
+
+    let format = root.json().map_or(1, |Root { format }| format);
+    if format > FORMAT { Err(newer_format(format, FORMAT)) } else { Ok(format) }
 }

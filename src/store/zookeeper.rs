@@ -18,6 +18,10 @@ use crate::config::{ZooKeeperSettings, read_text};
 
 const MOST_ATTEMPTS: u128 = 64;
 
+/// Znodes that a server makes itself.
+const SINCE_3_5: &str = "/zookeeper/config";
+const IN_EVERY_VERSION: &str = "/zookeeper/quota";
+
 pub(crate) struct ZooKeeper {
     hosts: String,
     chroot: String,
@@ -63,6 +67,11 @@ impl ZooKeeper {
             Some(tls) => connector.with_tls(tls.clone()).secure_connect(&self.attempts()).await?,
             None => connector.connect(&self.attempts()).await?,
         };
+        // A server before 3.5 never says its version. It only drops the connection at each transaction.
+        if let (Ok(None), Ok(Some(_))) = tokio::join!(client.check_stat(SINCE_3_5), client.check_stat(IN_EVERY_VERSION))
+        {
+            return Err(zk::Error::Unimplemented);
+        }
         if self.chroot.is_empty() {
             return Ok(client);
         }
@@ -99,6 +108,9 @@ impl Backend for ZooKeeper {
                 "`{}{}` is not a ZooKeeper address ({cause}); write host:port,host:port/chroot",
                 self.hosts, self.chroot
             )),
+            zk::Error::Unimplemented => {
+                StoreError::Unusable(format!("{} is older than version 3.5, which hotseat needs", self.address()))
+            }
             zk::Error::NoAuth | zk::Error::AuthFailed => translate(error),
             _ => StoreError::Unreachable(self.address()),
         })?;
@@ -154,7 +166,11 @@ impl Session {
                     Mode::Ephemeral => zk::CreateMode::Ephemeral,
                     Mode::EphemeralSequential => zk::CreateMode::EphemeralSequential,
                 };
-                writer.add_create(&op.path, data, &mode.with_acls(self.acls))
+                let readers = op.readers.iter().filter_map(|reader| reader.split_once(':'));
+                let readers =
+                    readers.map(|(scheme, id)| zk::Acl::new(zk::Permission::READ, zk::AuthId::new(scheme, id)));
+                let acls: Vec<_> = self.acls.iter().cloned().chain(readers).collect();
+                writer.add_create(&op.path, data, &mode.with_acls(zk::Acls::new(&acls)))
             }
         }
     }

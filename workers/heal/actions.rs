@@ -1,6 +1,7 @@
 //! What operators do to a member. The store is told first, so that the healer does not work against them.
 
 use axum::http::StatusCode;
+use backon::Retryable;
 use serde::Deserialize;
 
 use super::{
@@ -68,14 +69,14 @@ impl Action {
             (Self::Resume, Intent::Maintenance) => Intent::Run,
             (Self::Resume, _) => return Some(before),
             (Self::Maintain, _) | (_, Intent::Maintenance) => Intent::Maintenance,
-            (Self::Stop, Intent::Retired) => Intent::Retired,
+            // Even a retired member stays on the roster then, or nobody could start it again.
             (Self::Stop, _) => Intent::Stopped,
             (Self::Start | Self::Reload, _) => Intent::Run,
         };
         let recovery = match self {
             Self::Start if is_alive => None,
             Self::Start | Self::Reload if intent == Intent::Run => {
-                Some(Recovery::begun_by("an operator", settings.start_within))
+                Some(Recovery::begun_by("an operator", settings.start_within).continuing(before.recovery))
             }
             // The healer calls it off, and notes that it did.
             _ => before.recovery,
@@ -132,13 +133,14 @@ pub(super) async fn act(node: &Node, name: &str, action: Action) -> Result<Strin
 }
 
 async fn carry_out(manager: &Manager<'_>, command: Command, path: &str) -> Result<(), ManagerError> {
-    match manager.call(command, path).await {
+    let application = manager.find(path).await?;
+    match manager.send(command, &application).await {
         // Tomcat does not reload what is stopped.
         Err(ManagerError::Failed(_)) if command == Command::Reload => {
-            manager.call(Command::Stop, path).await?;
-            manager.call(Command::Start, path).await.map(drop)
+            manager.send(Command::Stop, &application).await?;
+            manager.send(Command::Start, &application).await
         }
-        called => called.map(drop),
+        sent => sent,
     }
 }
 
@@ -173,14 +175,11 @@ async fn update(
     identity: &Identity,
     edit: impl Fn(&MemberRecords) -> Option<RosterEntry>,
 ) -> Result<(), StoreError> {
-    let (mut backoff, mut attempts) = (Backoff::default(), 1..ATTEMPTS);
-    loop {
+    let write = || async {
         let records = MemberRecords::read(node.store(), &identity.key(), HealSettings::of(node.settings())).await?;
-        match node.store().transact(&records.rewrite(edit(&records).as_ref())).await {
-            Err(StoreError::Refused { .. }) if attempts.next().is_some() => backoff.wait().await,
-            written => return written.map(drop),
-        }
-    }
+        node.store().transact(&records.rewrite(edit(&records).as_ref())).await.map(drop)
+    };
+    write.retry(Backoff::default().take(ATTEMPTS)).when(StoreError::is_passing).await
 }
 
 fn find<'a>(membership: &'a Membership, name: &str) -> Result<(Identity, &'a MemberStatus), ApiError> {

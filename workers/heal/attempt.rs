@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{
-    manager::{Command, Manager, ManagerError},
+    manager::{Application, Command, Manager, ManagerError},
     member::Identity,
     plan::{Step, give_up},
     records::{Intent, MemberRecords, Recovery, RosterEntry},
@@ -64,26 +64,32 @@ impl Attempt {
     pub(super) async fn run(&self) -> Result<(), AttemptError> {
         let manager = Manager::new(&self.manager)?;
         self.confirm().await?;
-        if !manager.is_running(self.identity.path()).await? {
-            return self.send(&manager, Command::Start).await;
+        let application = manager.find(self.identity.path()).await?;
+        let send = |command| self.send(&manager, command, &application);
+        if !application.is_running() {
+            return send(Command::Start).await;
         }
         if Timestamp::now() < self.reload_at {
             return Err(AttemptError::TooEarly(self.reload_at));
         }
-        match self.send(&manager, Command::Reload).await {
+        match send(Command::Reload).await {
             Err(AttemptError::Manager(ManagerError::Failed(_))) => {
-                self.send(&manager, Command::Stop).await?;
-                self.send(&manager, Command::Start).await
+                send(Command::Stop).await?;
+                send(Command::Start).await
             }
             reloaded => reloaded,
         }
     }
 
-    async fn send(&self, manager: &Manager<'_>, command: Command) -> Result<(), AttemptError> {
+    async fn send(
+        &self,
+        manager: &Manager<'_>,
+        command: Command,
+        application: &Application,
+    ) -> Result<(), AttemptError> {
         self.confirm().await?;
         tracing::info!(member = %self.identity, "asking the manager to {}", command.as_str());
-        manager.call(command, self.identity.path()).await?;
-        Ok(())
+        Ok(manager.send(command, application).await?)
     }
 
     /// Asks the store itself, since a mirror may be behind.

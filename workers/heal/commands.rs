@@ -77,7 +77,7 @@ fn board_table(board: &[BoardView]) -> Table<6> {
             id.clone(),
             time(recovery.since),
             recovery.by.clone(),
-            recovery.tries.to_string(),
+            recovery.all_tries().to_string(),
             if recovery.given_up { "given up".to_owned() } else { time(recovery.next_try) },
             or_dash(recovery.error.clone()),
         ]);

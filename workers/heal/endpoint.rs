@@ -12,6 +12,7 @@ use axum::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use clap::Args;
 use serde::Deserialize;
+use tokio::time::timeout;
 
 use super::settings::{HealSettings, ManagerSettings};
 use crate::{Error, Listener, Secret, Settings, Supervisor, cli::printable};
@@ -21,6 +22,9 @@ pub(super) const WEB_APP: &str = "/hotseat";
 
 /// A node that is not ready by then counts as running, so that a reload replaces it.
 const STARTS_WITHIN: Duration = Duration::from_secs(30);
+
+/// How long a `start` or `reload` waits for the node to be ready. Callers wait a minute longer.
+const ANSWER_WITHIN: Duration = Duration::from_mins(4);
 
 #[derive(Args)]
 pub(super) struct ManagerFlags {
@@ -118,8 +122,11 @@ impl Endpoint {
             _ => return format!("FAIL - Unknown command [/{}]", printable(command)),
         };
         tracing::info!("carried out a {command} for the manager endpoint");
-        if command != "stop" && self.supervisor.child().is_none() {
-            return format!("FAIL - Application at context path [{WEB_APP}] could not be started");
+        if command != "stop" {
+            let started = timeout(ANSWER_WITHIN, self.supervisor.ready()).await;
+            if let Err(cause) = started.unwrap_or_else(|_| Err(Error::failed("the node is still not ready"))) {
+                return format!("FAIL - [{WEB_APP}] could not be started: {}", printable(&cause.to_string()));
+            }
         }
         format!("OK - {done} application at context path [{WEB_APP}]")
     }

@@ -25,7 +25,7 @@ use super::{
     settings::HealSettings,
 };
 use crate::{
-    Backoff, CatalogError, CommitError, Error, Failure, Node, Report, Settings, Term, Worker,
+    Backoff, CommitError, Error, Failure, Node, Report, Settings, Term, Worker,
     store::{Mirror, StoreError},
 };
 
@@ -66,16 +66,10 @@ impl Worker for Healer {
 
 /// A cluster gets a healer with the first node that could be one.
 pub(super) async fn ensure_task(node: &Node) -> Result<(), Error> {
-    if !node.runs(Healer::GROUP) {
-        return Ok(());
+    if node.runs(Healer::GROUP) {
+        node.catalog().ensure_task(Healer::GROUP, TASK, json!({})).await?;
     }
-    let mut backoff = Backoff::default();
-    loop {
-        match node.catalog().ensure_task(Healer::GROUP, TASK, json!({})).await {
-            Err(CatalogError::Store(error)) if error.is_passing() => backoff.wait().await,
-            ensured => return Ok(ensured?),
-        }
-    }
+    Ok(())
 }
 
 struct HealerLoop<'a> {

@@ -47,7 +47,8 @@ impl Outcome {
 
 impl PastRecovery {
     pub(super) fn new(identity: &Identity, outcome: Outcome, recovery: Recovery) -> Self {
-        let Recovery { since, by, tries, error, .. } = recovery;
+        let tries = recovery.all_tries();
+        let Recovery { since, by, error, .. } = recovery;
         Self { id: identity.to_string(), outcome, since, ended: Timestamp::now(), by, tries, error }
     }
 

@@ -41,6 +41,8 @@ pub(super) enum ManagerError {
     TooLarge,
     #[error("the manager said: {0}")]
     Failed(String),
+    #[error("the application failed to start after the reload; see Tomcat's log")]
+    StoppedByReload,
 }
 
 fn what_to_check(refusal: StatusCode) -> &'static str {
@@ -71,6 +73,39 @@ impl Command {
     }
 }
 
+/// One deployed version of an application, as a manager lists it.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Application {
+    path: String,
+    /// The `42` of `shop##42.war`. Tomcat finds such an application only by its path and this together.
+    version: Option<String>,
+    /// `None` if the manager does not list it.
+    running: Option<bool>,
+}
+
+impl Application {
+    pub(super) fn is_running(&self) -> bool {
+        self.running == Some(true)
+    }
+
+    /// Of several versions at `path`, picks one that runs, and then the one that Tomcat takes for the latest.
+    fn find(listing: &str, path: &str) -> Self {
+        let read = |line: &str| {
+            let mut columns = line.strip_prefix(path)?.strip_prefix(':')?.splitn(3, ':');
+            let running = match columns.next()? {
+                "running" => true,
+                "stopped" => false,
+                _ => return None,
+            };
+            let base = columns.nth(1).and_then(|base| base.trim_end_matches('/').rsplit('/').next());
+            let version = base.and_then(|base| base.split_once("##")).map(|(_, version)| version);
+            Some((running, version.map(|version| version.strip_suffix(".war").unwrap_or(version).to_owned())))
+        };
+        let (running, version) = listing.lines().filter_map(read).max().unzip();
+        Self { path: path.to_owned(), version: version.flatten(), running }
+    }
+}
+
 /// A manager that the node's own settings list: there is no way to make one from a member's words.
 pub(super) struct Manager<'a> {
     settings: &'a ManagerSettings,
@@ -94,23 +129,35 @@ impl<'a> Manager<'a> {
         Ok(Self { settings, http: http.build()? })
     }
 
-    pub(super) async fn is_running(&self, path: &str) -> Result<bool, ManagerError> {
-        Ok(lists_as_running(&self.call(Command::List, path).await?, path))
+    /// Asks for the list of applications, and finds the one at `path`.
+    pub(super) async fn find(&self, path: &str) -> Result<Application, ManagerError> {
+        Ok(Application::find(&self.call(Command::List, &[]).await?, path))
     }
 
-    /// Sends one command about the application at `path`, and returns the reply if it is a success.
-    pub(super) async fn call(&self, command: Command, path: &str) -> Result<String, ManagerError> {
-        let reply = self.exchange(command, path).await;
+    pub(super) async fn send(&self, command: Command, application: &Application) -> Result<(), ManagerError> {
+        let Application { path, version, .. } = application;
+        let version = version.as_deref().map(|version| ("version", version));
+        self.call(command, &[("path", path.as_str())].into_iter().chain(version).collect::<Vec<_>>()).await?;
+        // Tomcat answers a reload with OK even if the application then fails to start.
+        if command == Command::Reload && self.find(path).await?.running == Some(false) {
+            return Err(ManagerError::StoppedByReload);
+        }
+        Ok(())
+    }
+
+    /// Returns the reply if it is a success.
+    async fn call(&self, command: Command, query: &[(&str, &str)]) -> Result<String, ManagerError> {
+        let reply = self.exchange(command, query).await;
         metrics::count_call(command, reply.as_ref().err());
         reply
     }
 
-    async fn exchange(&self, command: Command, path: &str) -> Result<String, ManagerError> {
+    async fn exchange(&self, command: Command, query: &[(&str, &str)]) -> Result<String, ManagerError> {
         let ManagerSettings { url, user, password, .. } = self.settings;
         let request = self.http.get(format!("{}/manager/text/{}", url.text, command.as_str()));
         let request = match command {
             Command::List => request.timeout(LIST_WITHIN),
-            _ => request.timeout(COMMAND_WITHIN).query(&[("path", path)]),
+            _ => request.timeout(COMMAND_WITHIN).query(query),
         };
         let request = request.basic_auth(user, Some(password.expose())).header(header::ACCEPT_LANGUAGE, "en");
         let response = request.send().await?;
@@ -143,14 +190,10 @@ fn check_reply(reply: String) -> Result<String, ManagerError> {
     Err(ManagerError::Failed(shorten(&printable(&words), LONGEST_QUOTATION)))
 }
 
-fn lists_as_running(listing: &str, path: &str) -> bool {
-    listing.lines().any(|line| line.strip_prefix(path).is_some_and(|rest| rest.starts_with(":running:")))
-}
-
 /// One `list`, for `hotseat doctor`.
 pub(super) async fn diagnose(settings: &ManagerSettings) -> Finding {
     let url = &settings.url.text;
-    match async { Manager::new(settings)?.call(Command::List, "").await }.await {
+    match async { Manager::new(settings)?.call(Command::List, &[]).await }.await {
         Ok(listing) => {
             let count = listing.lines().skip(1).count();
             Finding::ok(format!("the manager at {url} accepts {}; applications listed: {count}", settings.user))
@@ -193,7 +236,7 @@ mod tests {
         let routes = axum::Router::new().route("/manager/text/list", axum::routing::get(large));
         tokio::spawn(async { axum::serve(listener, routes.fallback(async || StatusCode::FORBIDDEN)).await });
         for (command, cause) in [(Command::List, "the limit of 1 MiB"), (Command::Start, "RemoteAddrValve")] {
-            let error = Manager::new(&settings).unwrap().call(command, "/").await.unwrap_err();
+            let error = Manager::new(&settings).unwrap().call(command, &[]).await.unwrap_err();
             assert!(error.to_string().contains(cause), "{error}");
         }
     }
@@ -209,7 +252,7 @@ mod tests {
                 time::pause();
                 connection
             };
-            let error = tokio::join!(manager.call(command, "/"), fall_silent).0.unwrap_err();
+            let error = tokio::join!(manager.call(command, &[]), fall_silent).0.unwrap_err();
             assert!(error.to_string().contains("timed out"), "{error}");
             assert!((seconds..seconds + 5).contains(&began.elapsed().as_secs()));
             time::resume();
@@ -236,8 +279,16 @@ mod tests {
         let listing =
             "OK - Listed\r\n/:stopped:0:ROOT\r\n/shop-eu:running:0:shop-eu\r\n/shop:stopped:0:shop\r\n/a:b:running:2:x";
         assert_eq!(
-            ["/", "/shop", "/shop-eu", "/a", "/a:b"].map(|path| lists_as_running(listing, path)),
+            ["/", "/shop", "/shop-eu", "/a", "/a:b"].map(|path| Application::find(listing, path).is_running()),
             [false, false, true, false, true]
         );
+    }
+
+    #[test]
+    fn of_several_versions_the_running_one_is_chosen_and_else_the_latest() {
+        let version = |listing: &str| Application::find(listing, "/shop").version;
+        assert_eq!(version("/shop:stopped:0:shop##41\r\n/shop:stopped:0:/srv/a##b/shop##42.war").unwrap(), "42");
+        assert_eq!(version("/shop:running:0:shop##41\n/shop:stopped:0:shop##42").unwrap(), "41");
+        assert_eq!(version("/shop:running:0:/srv/a##b/shop"), None);
     }
 }

@@ -62,6 +62,10 @@ impl Extension for Heal {
     }
 
     async fn stop(&self, node: &Node) {
+        // Nobody asked for such a stop, so the healer must take it for a crash.
+        if node.has_failed() {
+            return;
+        }
         if let Err(error) = registration::leave(node).await {
             tracing::warn!(%error, "cannot note that this stop is in order, so the healer may start the node again");
         }

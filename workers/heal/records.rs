@@ -61,6 +61,9 @@ pub(super) struct Recovery {
     pub(super) by: String,
     /// The healer's tries. Those of a supervisor or an operator do not count.
     pub(super) tries: u32,
+    /// Its tries from before an operator's start gave it a fresh count.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) earlier_tries: Option<u32>,
     /// Until then the member may still be starting.
     pub(super) deadline: Timestamp,
     pub(super) next_try: Timestamp,
@@ -76,6 +79,16 @@ impl Recovery {
         let since = Timestamp::now();
         let deadline = since + *start_within;
         Self { since, by: by.to_owned(), deadline, next_try: deadline, ..Self::default() }
+    }
+
+    /// Makes this part of the `earlier` recovery, so that the history shows the whole outage.
+    pub(super) fn continuing(self, earlier: Option<Self>) -> Self {
+        let Some(earlier) = earlier else { return self };
+        Self { since: earlier.since, earlier_tries: Some(earlier.all_tries()), error: earlier.error, ..self }
+    }
+
+    pub(super) fn all_tries(&self) -> u32 {
+        self.tries.saturating_add(self.earlier_tries.unwrap_or(0))
     }
 
     /// Anyone may write to the board, so an entry without a deadline, or without any sense, gets the usual time.

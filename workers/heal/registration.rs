@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use backon::Retryable;
 use tokio::time::{Instant, timeout};
 
 use super::{
@@ -61,16 +62,11 @@ impl Registration {
 
     /// Returns the path of the node's znode. Only a duplicate or an unusable store makes it fail.
     async fn register(&self, node: &Node) -> Result<String, Error> {
-        let mut backoff = Backoff::default();
-        loop {
-            match self.try_register(node).await {
-                Ok(path) => return Ok(path),
-                Err(JoinError::Store(error)) if error.is_passing() => tracing::debug!(%error, "cannot register yet"),
-                Err(error @ JoinError::Duplicate(..)) => return Err(Error::usage(error)),
-                Err(error) => return Err(error.into()),
-            }
-            backoff.wait().await;
-        }
+        let is_passing = |error: &JoinError| matches!(error, JoinError::Store(error) if error.is_passing());
+        (|| self.try_register(node)).retry(Backoff::default()).when(is_passing).await.map_err(|error| match error {
+            JoinError::Duplicate(..) => Error::usage(error),
+            JoinError::Store(error) => error.into(),
+        })
     }
 
     async fn try_register(&self, node: &Node) -> Result<String, JoinError> {
@@ -146,18 +142,15 @@ pub(super) async fn join(node: &Node) -> Result<(), Error> {
 pub(super) async fn leave(node: &Node) -> Result<(), StoreError> {
     let enrolled = node.state::<Registration>().filter(|registration| registration.is_enrolled.load(Ordering::Acquire));
     let Some(identity) = enrolled.and_then(|registration| registration.member.identity()) else { return Ok(()) };
-    let mut backoff = Backoff::default();
-    loop {
+    let write = || async {
         let records = MemberRecords::read(node.store(), &identity.key(), HealSettings::of(node.settings())).await?;
         // On the board, this stop is the first half of a reload.
         let wanted = records.record().filter(|record| record.intent == Intent::Run && records.board.is_none());
         let Some(record) = wanted else { return Ok(()) };
         let stopped = RosterEntry { intent: Intent::Stopped, recovery: None, ..record.clone() };
-        match node.store().transact(&records.rewrite(Some(&stopped))).await {
-            Err(error) if error.is_passing() => backoff.wait().await,
-            written => return written.map(drop),
-        }
-    }
+        node.store().transact(&records.rewrite(Some(&stopped))).await.map(drop)
+    };
+    write.retry(Backoff::default()).when(StoreError::is_passing).await
 }
 
 /// Removes a dead child's znode. The same step puts it on the board, so the healer leaves its restart alone.

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
+    io::ErrorKind,
     path::Path,
 };
 
@@ -10,7 +11,7 @@ use encoding_rs::UTF_8;
 use java_properties::PropertiesIter;
 use serde_json::{Value, json};
 
-use crate::config::{Error, Problem, did_you_mean, read_text, schema, shorten};
+use crate::config::{Error, Problem, did_you_mean, read_bytes, read_text, schema, shorten};
 
 const PREFIX: &str = "HOTSEAT_";
 const DEEPEST_KEY: usize = 16;
@@ -38,9 +39,17 @@ impl Layer {
     pub(crate) fn from_file(path: &Path) -> Result<Vec<Self>, Error> {
         let origin = path.display().to_string();
         let bad = |cause: String| Error::usage(format!("{origin}: {cause}"));
-        let text = read_text(path).map_err(|error| bad(error.to_string()))?;
+        let is_properties = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("properties"));
+        let text = match read_text(path) {
+            // Java wrote and read these files in Latin-1 until version 9.
+            Err(error) if is_properties && error.kind() == ErrorKind::InvalidData => {
+                read_bytes(path).map(|bytes| bytes.into_iter().map(char::from).collect())
+            }
+            text => text,
+        };
+        let text = text.map_err(|error| bad(error.to_string()))?;
         let format = match path.extension().map(|extension| extension.to_ascii_lowercase()) {
-            Some(extension) if extension == "properties" => return Self::from_properties(&origin, &text).map_err(bad),
+            _ if is_properties => return Self::from_properties(&origin, &text).map_err(bad),
             Some(extension) if extension == "json" => FileFormat::Json,
             _ => FileFormat::Toml,
         };
@@ -89,7 +98,8 @@ impl Layer {
             Ok(Some(Self::single(name, key, value)))
         };
         let is_setting = |(name, value): &(String, String)| {
-            name.starts_with(PREFIX) && !CLIENT_VARIABLES.contains(&name.as_str()) && !value.is_empty()
+            let is_foreign = CLIENT_VARIABLES.contains(&name.as_str()) || is_service_link(name, value);
+            name.starts_with(PREFIX) && !is_foreign && !value.is_empty()
         };
         variables.into_iter().filter(is_setting).map(layer).filter_map(Result::transpose).collect()
     }
@@ -108,6 +118,16 @@ impl Layer {
             })
             .count()
     }
+}
+
+/// Whether Kubernetes set the variable, as it does several for each service whose name begins with `hotseat`:
+/// `NAME_SERVICE_HOST`, `NAME_SERVICE_PORT_HTTP`, `NAME_PORT=tcp://…`, `NAME_PORT_7480_TCP_ADDR` and the like.
+fn is_service_link(name: &str, value: &str) -> bool {
+    let words: Vec<_> = name.split('_').collect();
+    let is_protocol = |word: &str| ["TCP", "UDP", "SCTP"].iter().any(|known| word.eq_ignore_ascii_case(known));
+    words.windows(2).any(|pair| matches!(pair, ["SERVICE", "HOST" | "PORT"]))
+        || words.windows(3).any(|three| three[0] == "PORT" && three[1].parse::<u16>().is_ok() && is_protocol(three[2]))
+        || (name.ends_with("_PORT") && value.split_once("://").is_some_and(|(scheme, _)| is_protocol(scheme)))
 }
 
 /// A syntax error without the line that it quotes, which may hold a secret.

@@ -123,3 +123,25 @@ fn a_secret_comes_from_text_a_file_or_a_variable_and_stays_out_of_errors() {
         assert!(refusal.starts_with("node.toml") && !refusal.contains("hunter2"), "{refusal}");
     }
 }
+
+#[test]
+fn the_variables_that_kubernetes_makes_for_services_are_ignored() {
+    let links = [
+        ("HOTSEAT_PORT", "tcp://10.0.0.1:7480"),
+        ("HOTSEAT_PORT_7480_TCP", "tcp://10.0.0.1:7480"),
+        ("HOTSEAT_PORT_7480_TCP_ADDR", "10.0.0.1"),
+        ("HOTSEAT_ZK_SERVICE_HOST", "10.0.0.2"),
+        ("HOTSEAT_ZK_SERVICE_PORT_CLIENT", "2181"),
+        ("HOTSEAT_SYSLOG_PORT", "udp://10.0.0.3:514"),
+    ];
+    assert!(load("node.toml", "", &links, Vec::new()).is_ok());
+    assert!(refusal("", &[("HOTSEAT_PORT", "7480")]).contains("unknown setting"));
+}
+
+#[test]
+fn a_properties_file_in_latin_1_loads() {
+    let file = tempfile::Builder::new().suffix(".properties").tempfile().unwrap();
+    std::fs::write(&file, b"# f\xfcr den Laden\r\nshop.shelves=caf\xe9\r\n").unwrap();
+    let settings = Settings::load(&[SectionType::of::<Shop>()], Layer::from_file(file.path()).unwrap(), [], Vec::new());
+    assert_eq!(settings.unwrap().get::<Shop>().unwrap().shelves, ["café"]);
+}

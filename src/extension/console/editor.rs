@@ -86,7 +86,7 @@ impl Editor {
     /// The definition as it now stands in the form, unchecked.
     pub fn definition<T: DeserializeOwned>(&self) -> Result<T, Problem> {
         let mut table = self.table().map_err(|mut problems| problems.swap_remove(0))?;
-        schema::conform(&mut table, &self.definition_type.schema)?;
+        self.definition_type.conform(&mut table)?;
         schema::parse(table)
     }
 
@@ -103,6 +103,10 @@ impl Editor {
         let (status, problems) = match self.save().await {
             Ok(response) => return response,
             Err(CatalogError::Invalid(problems)) => (StatusCode::UNPROCESSABLE_ENTITY, problems),
+            // The form would say that nothing was stored.
+            Err(CatalogError::Store(error)) if error.may_have_written() => {
+                return ApiError::from(error).into_response();
+            }
             Err(error) => {
                 let mut problem = Problem::new("", &error);
                 if matches!(error, CatalogError::Conflict(_)) {

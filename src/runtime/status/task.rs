@@ -161,7 +161,9 @@ impl TaskDetail {
             (_, _, Some(_)) => TaskState::Failed,
             _ => TaskState::Waiting,
         };
-        let report = record.report.unwrap_or_default();
+        // The record cannot hold the error that keeps it from being written, and its figures are old.
+        let write_fault = node.store().write_fault();
+        let report = record.report.filter(|_| write_fault.is_none()).unwrap_or_default();
         let mut report = Report { rate: report.rate.filter(|_| active.is_some()), ..report };
         if state == TaskState::Waiting && workers.is_empty() {
             report.notes.insert(
@@ -177,7 +179,7 @@ impl TaskDetail {
             active,
             workers,
             run_on: placement.run_on,
-            last_error: record.error,
+            last_error: write_fault.or(record.error),
             report,
         };
         let version = Version::from(&definition);

@@ -17,7 +17,7 @@ use crate::{
         Finding, Listener,
         cli::{Cli, print},
     },
-    store::{Backend, Op, StoreError, ZooKeeper},
+    store::{Backend, EMBEDDED_FILE, Embedded, Op, ROOT, StoreError, ZooKeeper, format_of},
 };
 
 const LEAST_FREE_BYTES: u64 = 1 << 30;
@@ -37,6 +37,8 @@ pub(super) async fn doctor(Doctor { settings }: Doctor, cli: Cli) -> Result<(), 
     findings.extend(api(&settings).await);
     if let Some(ensemble) = &settings.node.zookeeper {
         findings.extend(zookeeper(ensemble).await);
+    } else {
+        findings.extend(embedded_store(&settings.data_dir().join(EMBEDDED_FILE)));
     }
     findings
         .extend(join_all(cli.registry.extensions.iter().map(|extension| extension.diagnose(&settings))).await.concat());
@@ -66,6 +68,13 @@ fn data_dir(path: &Path) -> Finding {
     } else {
         Finding::ok(observation)
     }
+}
+
+fn embedded_store(file: &Path) -> Option<Finding> {
+    file.exists().then(|| match Embedded::check_format(file) {
+        Ok(format) => Finding::ok(format!("{} has format {format}, which this hotseat reads", file.display())),
+        Err(error) => Finding::problem(format!("{}: {error}", file.display()), "run the release that last wrote it"),
+    })
 }
 
 fn open_files() -> Finding {
@@ -104,10 +113,13 @@ async fn zookeeper(settings: &ZooKeeperSettings) -> Vec<Finding> {
         let examined = timeout(Duration::from_secs(10), zookeeper_server(&alone)).await;
         match examined.unwrap_or_else(|_| Err(StoreError::Unreachable(format!("ZooKeeper at {host}")))) {
             Ok(finding) => finding,
-            Err(error @ StoreError::Unusable(_)) => Finding::problem(error.to_string(), "mend the zookeeper settings"),
-            Err(error) => {
-                Finding::problem(error.to_string(), "start that server, or mend zookeeper.connect and zookeeper.tls")
+            Err(error @ StoreError::Unusable(_)) => {
+                Finding::problem(error.to_string(), "mend the zookeeper settings, or upgrade what is too old")
             }
+            Err(error) => Finding::problem(
+                error.to_string(),
+                "start that server, or mend zookeeper.connect and zookeeper.tls; if it runs, raise its maxClientCnxns",
+            ),
         }
     });
     join_all(servers).await
@@ -116,10 +128,11 @@ async fn zookeeper(settings: &ZooKeeperSettings) -> Vec<Finding> {
 async fn zookeeper_server(settings: &ZooKeeperSettings) -> Result<Finding, StoreError> {
     let server = ZooKeeper::new(settings)?;
     let link = server.connect().await?;
-    let readable = link.get("/hotseat").await;
+    let readable = link.get(ROOT).await;
     let quorum = link.transact(&[Op::check("/")]).await;
     link.close().await;
-    readable.and(quorum)?;
+    readable?.as_ref().map(format_of).transpose()?;
+    quorum?;
     let (name, asked, granted) = (server.address(), settings.session_timeout, link.timeout().into());
     if asked != granted {
         let observation = format!("{name} grants a session timeout of {granted}, not {asked}");
@@ -131,7 +144,7 @@ async fn zookeeper_server(settings: &ZooKeeperSettings) -> Result<Finding, Store
     if settings.digest.is_some() {
         let stranger = ZooKeeper::new(&ZooKeeperSettings { digest: None, ..settings.clone() })?;
         if let Ok(link) = stranger.connect().await {
-            let is_open = matches!(link.get("/hotseat").await, Ok(Some(_)));
+            let is_open = matches!(link.get(ROOT).await, Ok(Some(_)));
             link.close().await;
             if is_open {
                 let observation = format!("{name} lets anyone read /hotseat, which was made without credentials");

@@ -11,7 +11,7 @@ use std::{
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 use tokio::{
     signal::unix::{self, SignalKind},
-    time::timeout,
+    time::sleep,
 };
 
 use super::ParentPipe;
@@ -40,13 +40,20 @@ impl Child {
         self.pid.as_raw_nonzero().get().cast_unsigned()
     }
 
-    /// Passes on `signal`, and kills the child if it has not ended within `patience`.
-    pub(super) async fn end(&self, reaper: &mut Reaper, signal: Signal, patience: Duration) -> ExitStatus {
+    /// Passes on `signal`, and kills the child if it has not ended within `patience`, or when `hurry` resolves.
+    pub(super) async fn end(
+        &self,
+        reaper: &mut Reaper,
+        signal: Signal,
+        patience: Duration,
+        hurry: impl Future<Output = ()>,
+    ) -> ExitStatus {
         self.signal(signal);
-        if let Ok(status) = timeout(patience, reaper.exit_of(self)).await {
-            return status;
+        tokio::select! {
+            status = reaper.exit_of(self) => return status,
+            () = sleep(patience) => tracing::warn!(pid = self.pid(), "the node did not stop in time; killing it"),
+            () = hurry => tracing::warn!(pid = self.pid(), "asked to stop a second time; killing the node"),
         }
-        tracing::warn!(pid = self.pid(), "the node did not stop in time; killing it");
         self.signal(Signal::KILL);
         reaper.exit_of(self).await
     }

@@ -6,8 +6,8 @@ mod signals;
 mod sweeper;
 
 use std::{
+    future::pending,
     path::PathBuf,
-    pin::pin,
     process::ExitStatus,
     sync::Arc,
     time::{Duration, Instant},
@@ -17,7 +17,6 @@ use clap::{ArgMatches, FromArgMatches};
 use rustix::process::Signal;
 use tokio::{
     runtime::Handle,
-    signal::unix::SignalKind,
     sync::{mpsc, oneshot, watch},
     time::sleep,
 };
@@ -26,7 +25,7 @@ use self::{
     child::{Child, Reaper},
     sweeper::Sweeper,
 };
-pub(crate) use self::{parent_pipe::ParentPipe, signals::stop_signal};
+pub(crate) use self::{parent_pipe::ParentPipe, signals::StopSignals};
 use crate::{
     config::{Error, logging},
     extension::{ChildStatus, Order, Registry, Supervisor},
@@ -48,7 +47,7 @@ const ORDER_MARGIN: Duration = Duration::from_secs(5);
 const SWEEP_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(crate) async fn supervise(registry: Arc<Registry>, matches: &ArgMatches) -> Result<(), Error> {
-    let stop_signal = stop_signal()?;
+    let mut signals = StopSignals::listen()?;
     let settings = NodeFlags::from_arg_matches(matches).map_err(Error::usage)?.settings.load(&registry)?;
     let _logs = logging::init(&settings);
     // An embedded store forgets a dead node's seats by itself, and nobody else is waiting for them.
@@ -62,6 +61,7 @@ pub(crate) async fn supervise(registry: Arc<Registry>, matches: &ArgMatches) -> 
         grace: *settings.node.worker.stop_grace,
         reaper: Reaper::new()?,
         status: watch::Sender::new(None),
+        last_exit: watch::Sender::new("it has not been started".to_owned()),
         has_been_ready: false,
         restart: RESTART,
         waiting: None,
@@ -69,11 +69,12 @@ pub(crate) async fn supervise(registry: Arc<Registry>, matches: &ArgMatches) -> 
         inbox,
     };
     let (settings, flags) = (Arc::new(settings), Arc::new(matches.clone()));
-    let supervisor = Supervisor { settings, flags, child: parent.status.subscribe(), orders };
+    let (child, last_exit) = (parent.status.subscribe(), parent.last_exit.subscribe());
+    let supervisor = Supervisor { settings, flags, child, last_exit, orders };
     for extension in &registry.extensions {
         extension.supervise(&supervisor).await?;
     }
-    let outcome = parent.run(stop_signal).await;
+    let outcome = parent.run(&mut signals).await;
     if let Some(sweeper) = &parent.sweeper {
         sweeper.store.close().await;
     }
@@ -86,6 +87,7 @@ struct Parent {
     reaper: Reaper,
     sweeper: Option<Sweeper>,
     status: watch::Sender<Option<ChildStatus>>,
+    last_exit: watch::Sender<String>,
     inbox: mpsc::Receiver<(Order, oneshot::Sender<()>)>,
     /// Whoever ordered the start that is about to happen.
     waiting: Option<oneshot::Sender<()>>,
@@ -100,8 +102,7 @@ enum Next {
 }
 
 impl Parent {
-    async fn run(&mut self, stop_signal: impl Future<Output = SignalKind>) -> Result<(), Error> {
-        let mut stop_signal = pin!(stop_signal);
+    async fn run(&mut self, signals: &mut StopSignals) -> Result<(), Error> {
         let mut next = Next::StartAfter(Duration::ZERO);
         loop {
             let delay = match next {
@@ -111,7 +112,7 @@ impl Parent {
             };
             tokio::select! {
                 biased;
-                _ = &mut stop_signal => return Ok(()),
+                _ = signals.next() => return Ok(()),
                 () = sleep(delay) => {}
                 Some((order, done)) = self.inbox.recv() => match order {
                     Order::Start | Order::Restart => self.waiting = Some(done),
@@ -122,9 +123,10 @@ impl Parent {
                 },
             }
             next = match Child::spawn(&self.program, self.has_been_ready) {
-                Ok(child) => self.attend(child, stop_signal.as_mut()).await,
+                Ok(child) => self.attend(child, signals).await,
                 Err(error) => {
                     tracing::error!(%error, "cannot start {}", self.program.display());
+                    self.last_exit.send_replace(format!("cannot start {}: {error}", self.program.display()));
                     self.waiting = None;
                     Next::StartAfter(self.restart.next_delay())
                 }
@@ -133,7 +135,7 @@ impl Parent {
     }
 
     /// Sees one child through to its end, and clears up after it.
-    async fn attend(&mut self, child: Child, mut stop_signal: impl Future<Output = SignalKind> + Unpin) -> Next {
+    async fn attend(&mut self, child: Child, signals: &mut StopSignals) -> Next {
         let since = Instant::now();
         self.status.send_replace(Some(ChildStatus {
             pid: child.pid(),
@@ -151,21 +153,22 @@ impl Parent {
                     self.has_been_ready |= ready;
                     self.status.send_modify(|status| status.iter_mut().for_each(|status| status.ready = ready));
                 }
-                kind = &mut stop_signal => {
+                kind = signals.next() => {
                     // A stopped process would never see the signal.
                     child.signal(Signal::CONT);
                     let signal = Signal::from_named_raw(kind.as_raw_value()).unwrap_or(Signal::TERM);
-                    let status = child.end(&mut self.reaper, signal, self.grace + STOP_MARGIN).await;
+                    let status = child.end(&mut self.reaper, signal, self.grace + STOP_MARGIN, signals.repeated()).await;
                     break (status, Next::Exit(outcome(status, signal)));
                 }
                 status = self.reaper.exit_of(&child) => break (status, self.after_exit(status, since)),
                 Some((order, done)) = self.inbox.recv() => if order != Order::Start {
-                    let status = child.end(&mut self.reaper, Signal::TERM, self.grace + ORDER_MARGIN).await;
+                    let status = child.end(&mut self.reaper, Signal::TERM, self.grace + ORDER_MARGIN, pending()).await;
                     self.waiting = Some(done);
                     break (status, if order == Order::Stop { Next::StayStopped } else { Next::StartAfter(Duration::ZERO) });
                 },
             }
         };
+        self.last_exit.send_replace(child.parent_pipe.reported_error().unwrap_or(format!("it ended ({status})")));
         self.status.send_replace(None);
         if let Some(sweeper) = self.sweeper.as_ref().filter(|_| !status.success()) {
             sweeper.sweep(child.owner, SWEEP_PATIENCE).await;

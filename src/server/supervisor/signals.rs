@@ -1,14 +1,39 @@
-use std::io;
+use std::{
+    io,
+    time::{Duration, Instant},
+};
 
 use futures_util::future::select_all;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// Listens from this call on, and resolves at the first signal that asks a process to stop.
-pub(crate) fn stop_signal() -> io::Result<impl Future<Output = SignalKind>> {
-    let mut kinds = vec![SignalKind::terminate(), SignalKind::interrupt(), SignalKind::quit()];
-    kinds.extend((!is_under_nohup()).then(SignalKind::hangup));
-    let mut signals = kinds.iter().copied().map(signal).collect::<io::Result<Vec<_>>>()?;
-    Ok(async move { kinds[select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await.1] })
+const ECHO: Duration = Duration::from_millis(300);
+
+/// The signals that ask a process to stop. They are heard from the moment that this is made.
+pub(crate) struct StopSignals(Vec<(SignalKind, Signal)>);
+
+impl StopSignals {
+    pub(crate) fn listen() -> io::Result<Self> {
+        let mut kinds = vec![SignalKind::terminate(), SignalKind::interrupt(), SignalKind::quit()];
+        kinds.extend((!is_under_nohup()).then(SignalKind::hangup));
+        kinds.into_iter().map(|kind| Ok((kind, signal(kind)?))).collect::<io::Result<_>>().map(Self)
+    }
+
+    pub(crate) async fn next(&mut self) -> SignalKind {
+        let index = select_all(self.0.iter_mut().map(|(_, signal)| Box::pin(signal.recv()))).await.1;
+        self.0[index].0
+    }
+
+    /// Resolves when the operator asks again. One request often arrives twice, as when a terminal or systemd signals
+    /// both a supervisor and its child, so what follows the first signal closely does not count.
+    pub(crate) async fn repeated(&mut self) {
+        let first = Instant::now();
+        loop {
+            self.next().await;
+            if first.elapsed() >= ECHO {
+                return;
+            }
+        }
+    }
 }
 
 /// SIGHUP is the lowest bit in the mask of ignored signals.

@@ -24,12 +24,19 @@ const LONGEST_PATH: usize = 500;
 pub(super) struct TemplateSettings {
     /// The znodes below which templates may publish.
     publish_under: Option<Vec<String>>,
+    /// Who may read a new published znode besides the nodes, each as ZooKeeper's `scheme:id`.
+    #[serde(default)]
+    readers: Vec<String>,
 }
 
 impl Section for TemplateSettings {
     const KEY: &'static str = "templates";
 
     fn check(&self) -> Result<(), Problem> {
+        let is_id = |reader: &String| reader.split_once(':').is_some_and(|(a, b)| !a.is_empty() && !b.is_empty());
+        if !self.readers.iter().all(is_id) {
+            return Err(Problem::new("readers", "write each like ip:10.0.0.0/8, sasl:flume or world:anyone"));
+        }
         let checked = self.publish_under.iter().flatten().try_for_each(|path| parts(path).map(drop));
         checked.map_err(|problem| problem.within("publishUnder"))
     }
@@ -101,10 +108,19 @@ impl Publication {
         };
         let copy = serde_json::json!(MaskedCopy { masked: self.properties.masked }).to_string();
         let steps = [
-            put(self.id.to_string(), self.present.as_ref(), self.properties.text.expose()),
+            put(self.id.to_string(), self.present.as_ref(), self.properties.text.expose()).readable_by(readers(node)),
             put(copy_path(&self.id), self.copy.as_ref(), &copy),
         ];
-        node.store().ensure(&self.id.directory).await?;
+        // A reader's client looks at each ancestor too.
+        let parents = self.id.directory.match_indices('/').skip(1).map(|(end, _)| &self.id.directory[..end]);
+        for parent in parents.chain([&*self.id.directory]) {
+            match node.store().transact(&[Op::create(parent, "").readable_by(readers(node))]).await {
+                Err(error) if error.refusal().is_none() && node.store().get(parent).await?.is_none() => {
+                    return Err(error.into());
+                }
+                _ => {}
+            }
+        }
         node.store().ensure(COPIES).await?;
         node.store().transact(&steps).await.map_err(|error| match error {
             StoreError::Refused { .. } => CatalogError::Conflict(format!("{} was changed by someone else", self.id)),
@@ -125,6 +141,10 @@ impl Publication {
     }
 }
 
+fn readers(node: &Node) -> Vec<String> {
+    node.settings().get::<TemplateSettings>().map(|settings| settings.readers.clone()).unwrap_or_default()
+}
+
 fn copy_path(id: &DefinitionId) -> String {
     format!("{COPIES}/{}", id.to_string().trim_start_matches('/').replace('/', ":"))
 }
@@ -136,9 +156,9 @@ fn reader_warnings(node: &Node, id: &DefinitionId) -> Vec<String> {
     let chroot = chroot.filter(|chroot| !chroot.is_empty());
     let chroot =
         chroot.map(|chroot| format!("{id} is below this node's chroot; a reader without it must ask for {chroot}{id}"));
-    let digest = zookeeper.digest.as_ref().map(|digest| &digest.user);
-    let digest =
-        digest.map(|user| format!("a new znode admits only the digest user `{user}`; add its reader to the ACL"));
+    let digest = zookeeper.digest.as_ref().filter(|_| readers(node).is_empty()).map(|digest| &digest.user);
+    let digest = digest
+        .map(|user| format!("a new znode admits only the digest user `{user}`; name its reader in templates.readers"));
     chroot.into_iter().chain(digest).collect()
 }
 

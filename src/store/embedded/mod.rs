@@ -4,12 +4,17 @@ mod tree;
 
 use std::{
     path::{Path, PathBuf},
-    sync::atomic::{AtomicI64, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering},
+    },
     time::Duration,
 };
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
+use parking_lot::Mutex;
+use rusqlite::{Connection, OpenFlags};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use self::tree::{Tree, Watched};
@@ -29,6 +34,7 @@ pub(crate) struct Embedded {
     file: PathBuf,
     requests: mpsc::Sender<Request>,
     last_session: AtomicI64,
+    write_fault: Arc<Mutex<Option<StoreError>>>,
 }
 
 impl Embedded {
@@ -38,8 +44,14 @@ impl Embedded {
         let tree = Tree::open(file).map_err(|error| unusable(error.to_string()))?;
         let (requests, inbox) = mpsc::channel(BATCH);
         let thread = std::thread::Builder::new().name("store".to_owned());
+        let write_fault = tree.write_fault.clone();
         thread.spawn(move || serve(tree, inbox)).map_err(|error| unusable(error.to_string()))?;
-        Ok(Self { file: file.to_owned(), requests, last_session: AtomicI64::new(0) })
+        Ok(Self { file: file.to_owned(), requests, last_session: AtomicI64::new(0), write_fault })
+    }
+
+    /// The format of the store in `file`, which is left as it is. An error if this release cannot read that format.
+    pub(crate) fn check_format(file: &Path) -> Result<i64, StoreError> {
+        tree::check_format(&Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_ONLY).map_err(tree::failed)?)
     }
 }
 
@@ -62,6 +74,10 @@ impl Backend for Embedded {
 
     fn chroot_len(&self) -> usize {
         0
+    }
+
+    fn write_fault(&self) -> Option<String> {
+        self.write_fault.lock().as_ref().map(|error| format!("cannot write {}: {error}", self.file.display()))
     }
 
     async fn connect(&self) -> Result<Box<dyn Link>, StoreError> {

@@ -1,8 +1,9 @@
 //! Znodes as rows, and the watches on them.
 
-use std::{collections::HashMap, path::Path};
+use std::{collections::HashMap, path::Path, sync::Arc};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Params, params};
 use tokio::sync::oneshot;
 
@@ -46,24 +47,38 @@ pub(super) struct Tree {
     touched: Vec<(String, Watched)>,
     /// SQLite may have rolled back the whole batch, so none of it may be acknowledged.
     spoiled: Option<StoreError>,
+    /// Whether the batch has changed anything.
+    dirty: bool,
+    /// What spoiled the last batch, until one that changes something is committed.
+    pub(super) write_fault: Arc<Mutex<Option<StoreError>>>,
 }
 
 /// Not a `From`, which would make rusqlite's version part of the public API.
-fn failed(error: rusqlite::Error) -> StoreError {
+pub(super) fn failed(error: rusqlite::Error) -> StoreError {
     StoreError::Failed(error.to_string())
+}
+
+pub(super) fn check_format(database: &Connection) -> Result<i64, StoreError> {
+    let format = database.query_row("PRAGMA user_version", [], |row| row.get(0)).map_err(failed)?;
+    if format > FORMAT { Err(crate::store::newer_format(format, FORMAT)) } else { Ok(format) }
 }
 
 impl Tree {
     pub(super) fn open(file: &Path) -> Result<Self, StoreError> {
         let database = Connection::open(file).map_err(failed)?;
-        let format: i64 = database.query_row("PRAGMA user_version", [], |row| row.get(0)).map_err(failed)?;
-        if format > FORMAT {
-            return Err(crate::store::newer_format(format, FORMAT));
-        }
+        check_format(&database)?;
         database.execute_batch(SCHEMA).map_err(failed)?;
         database.set_prepared_statement_cache_capacity(32);
         let revision = database.query_row("SELECT revision FROM clock", [], |row| row.get(0)).map_err(failed)?;
-        Ok(Self { database, revision, watchers: HashMap::new(), touched: Vec::new(), spoiled: None })
+        Ok(Self {
+            database,
+            revision,
+            watchers: HashMap::new(),
+            touched: Vec::new(),
+            spoiled: None,
+            dirty: false,
+            write_fault: Arc::default(),
+        })
     }
 
     pub(super) fn get(&self, path: &str) -> Result<Option<Entry>, StoreError> {
@@ -111,6 +126,7 @@ impl Tree {
             self.execute("ROLLBACK TO steps", [])?;
         }
         if !self.touched.is_empty() {
+            self.dirty = true;
             self.execute("UPDATE clock SET revision = ?", [self.revision])?;
         }
         self.execute("RELEASE steps", [])?;
@@ -134,6 +150,9 @@ impl Tree {
         if self.spoiled.is_none() && !self.database.is_autocommit() {
             self.spoiled = self.execute("COMMIT", []).err();
         }
+        if std::mem::take(&mut self.dirty) || self.spoiled.is_some() {
+            self.write_fault.lock().clone_from(&self.spoiled);
+        }
         let Some(error) = self.spoiled.take() else { return Ok(()) };
         if !self.database.is_autocommit() {
             self.database.execute_batch("ROLLBACK").map_err(failed)?;
@@ -142,7 +161,7 @@ impl Tree {
     }
 
     fn apply(&mut self, ops: &[Op], index: usize, session: i64) -> Result<Outcome, StoreError> {
-        let Op { path, action, version } = &ops[index];
+        let Op { path, action, version, .. } = &ops[index];
         let refused = |refusal| StoreError::refused(ops, index, refusal);
         let existing = |tree: &Self| match tree.get(path)? {
             None => Err(refused(Refusal::Missing)),

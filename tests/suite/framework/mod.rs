@@ -11,5 +11,7 @@ mod isolation;
 mod lab;
 mod limits;
 mod mishaps;
+mod restarts;
 mod security;
+mod store_trouble;
 mod supervisor;

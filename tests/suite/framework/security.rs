@@ -67,6 +67,22 @@ async fn zookeeper_is_reached_over_mutual_tls_and_an_unknown_authority_is_not_tr
 }
 
 #[tokio::test]
+#[ignore = "needs ZooKeeper: run tests/run"]
+async fn a_reader_without_the_digest_can_read_a_published_znode_and_nothing_else() {
+    let (lab, zookeeper) = (Lab::new(), crate::support::shared_zookeeper());
+    let settings = "zookeeper.digest = { user = 'hotseat', password = 'sesame' }\n\
+                    templates = { publishUnder = ['/agents'], readers = ['ip:127.0.0.1'] }";
+    let node = lab.node_on("a", &zookeeper, "40s").settings(settings).start().await;
+    node.put("templates/agent", json!({"znode": "/agents/web1", "body": "a = b"})).await;
+    node.cli(&["template", "apply", "agent"]).await.ok();
+
+    let reader = crate::support::Tree::connect(&zookeeper).await;
+    assert_eq!(reader.children("/agents").await, ["web1"]);
+    assert_eq!(reader.get("/agents/web1").await.unwrap().trim(), "a = b");
+    assert!(reader.get("/hotseat").await.is_none() && reader.0.set_data("/agents/web1", b"", None).await.is_err());
+}
+
+#[tokio::test]
 async fn the_listener_speaks_tls_and_a_silent_client_holds_up_nobody() {
     let lab = Lab::new();
     let Certificates { ca, certificate, key } = Certificates::new(&lab.scratch, "node");

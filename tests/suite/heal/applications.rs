@@ -75,7 +75,9 @@ async fn a_broken_application_and_a_dead_tomcat_are_given_up_visibly() {
     node.cli(&["member", "start", "/shop"]).await.refused(1, &["could not be started"]);
     tomcat.set("shop", "broken", false);
     node.cli(&["member", "start", "/shop"]).await.ok();
-    overview_where(&node, "it is recovered", |seen| seen["recoveries"][0]["outcome"] == "recovered").await;
+    let seen = overview_where(&node, "it is recovered", |seen| seen["recoveries"][0]["outcome"] == "recovered").await;
+    let (recovered, given_up) = (&seen["recoveries"][0], &seen["recoveries"][1]);
+    assert_eq!((&recovered["since"], &recovered["tries"]), (&given_up["since"], &json!(2)), "the whole outage counts");
     until("the gauge is down", async || node.metric("hotseat_recoveries_given_up", &[]).await == 0.0).await;
 
     tomcat.process.kill();
@@ -165,7 +167,7 @@ async fn what_an_operator_stops_maintains_or_retires_is_left_alone() {
     let states: Vec<_> =
         seen["members"].as_array().unwrap().iter().map(|member| member["state"].as_str().unwrap()).collect();
     assert_eq!(states, ["alive", "stopped", "maintenance", "alive"]);
-    tomcat.was_called(&["stop /cart 200", "list 200", "start /shop 200"]).await;
+    tomcat.was_called(&["list 200", "stop /cart 200", "list 200", "start /shop 200"]).await;
 
     node.cli(&["member", "maintain", "/mail", "--end"]).await.ok();
     state_is(node, "/mail", "alive").await;
@@ -198,6 +200,24 @@ async fn an_application_waits_out_its_own_dead_session_but_does_not_start_as_a_d
         cluster.tree.delete(&earlier).await;
     };
     assert!(tokio::join!(ask(&url, PASSWORD), expire).0.1.starts_with("OK"));
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper and Tomcat: run tests/run"]
+async fn a_versioned_application_is_healed_and_a_reload_that_breaks_it_is_reported() {
+    let cluster = Cluster::new().await;
+    let tomcat = Tomcat::start(&cluster, &["shop##42"]).await;
+    let nodes = cluster.start(["a"], &tomcat.listed()).await;
+    healer_among(&nodes).await;
+    let [node] = &nodes;
+
+    tomcat.stop("shop&version=42").await;
+    overview_where(node, "it is recovered", |seen| seen["recoveries"][0]["outcome"] == "recovered").await;
+    tomcat.was_called(&["list 200", "start /shop&version=42 200"]).await;
+
+    node.cli(&["member", "reload", "/shop"]).await.ok();
+    tomcat.set("shop", "broken", true);
+    node.cli(&["member", "reload", "/shop"]).await.refused(1, &["failed to start after the reload"]);
 }
 
 #[test]

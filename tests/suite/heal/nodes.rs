@@ -113,6 +113,35 @@ async fn plain_nodes_share_a_host_register_again_and_leave_nothing_behind() {
 }
 
 #[tokio::test]
+#[ignore = "needs ZooKeeper: run tests/run"]
+async fn a_retired_node_that_is_stopped_can_be_started_and_a_start_that_fails_gives_its_cause() {
+    let (cluster, (address, settings)) = (Cluster::new().await, endpoint());
+    let [a] = &cluster.start(["a"], &settings).await;
+    let b = managed(cluster.node("b"), &address, &settings).start().await;
+    a.cli(&["member", "retire", "b"]).await.ok();
+    a.cli(&["member", "stop", "b"]).await.ok();
+    until("the healer sees it", async || a.metric("hotseat_members", &[r#"state="stopped""#]).await == 1.0).await;
+
+    let squatter = std::net::TcpListener::bind(b.url.trim_start_matches("http://")).unwrap();
+    a.cli(&["member", "start", "b"]).await.refused(1, &["the port is taken"]);
+    drop(squatter);
+    a.cli(&["member", "start", "b"]).await.ok();
+    assert!(b.is_ready().await);
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper: run tests/run"]
+async fn a_killed_supervisor_is_a_crash_to_the_healer() {
+    let (cluster, (address, settings)) = (Cluster::new().await, endpoint());
+    let nodes = cluster.start(["a"], &settings).await;
+    healer_among(&nodes).await;
+    let b = managed(cluster.node("b"), &address, &settings).start().await;
+    b.process.signal(Signal::KILL);
+    let tried = |seen: &Value| seen["board"][0]["error"].to_string().contains("no answer from the manager");
+    overview_where(&nodes[0], "the healer tries to start it", tried).await;
+}
+
+#[tokio::test]
 async fn a_supervisor_speaks_the_manager_protocol() {
     let (scratch, (address, settings)) = (Scratch::new(), endpoint());
     let mut node = managed(Node::builder(&scratch, "b"), &address, &settings).start().await;

@@ -44,6 +44,22 @@ impl Tomcat {
             APPLICATION.display()
         );
         for application in applications {
+            if application.contains("##") {
+                // As a versioned application is really deployed: in `webapps`, under a name that holds the version.
+                let context = context.replace(&format!("docBase='{}'", APPLICATION.display()), "");
+                let deployed = cluster.scratch.join(&format!("{name}/webapps/{application}"));
+                cluster.scratch.write(&format!("{name}/webapps/{application}/META-INF/context.xml"), context);
+                assert!(
+                    Command::new("cp")
+                        .arg("-r")
+                        .arg(APPLICATION.join("WEB-INF"))
+                        .arg(deployed)
+                        .status()
+                        .unwrap()
+                        .success()
+                );
+                continue;
+            }
             cluster.scratch.write(&format!("{name}/conf/Catalina/localhost/{application}.xml"), &context);
         }
         let directory = cluster.scratch.join(&name);

@@ -123,7 +123,13 @@ impl NodeBuilder {
 
     /// Starts the node without waiting for it.
     pub fn spawn(self) -> Node {
-        let process = Process::spawn(&mut self.command(), &self.directory.join(format!("{}.output", self.name)));
+        let mut command = self.command();
+        self.spawn_as(&mut command)
+    }
+
+    /// Starts the node through a command that wraps [`NodeBuilder::command`].
+    pub fn spawn_as(self, command: &mut Command) -> Node {
+        let process = Process::spawn(command, &self.directory.join(format!("{}.output", self.name)));
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(super::PATIENCE).build().unwrap();
         Node { name: self.name.clone(), url: format!("http://127.0.0.1:{}", self.port), process, http, builder: self }
     }

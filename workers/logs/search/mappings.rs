@@ -36,6 +36,10 @@ impl Worker for Mappings {
         };
         term.until_stopped(watch(&cluster, &term)).await.unwrap_or(Ok(()))
     }
+
+    fn runs_on(&self, settings: &crate::Settings) -> bool {
+        !super::setup::is_embedded(settings)
+    }
 }
 
 async fn watch(cluster: &Cluster, term: &TermHandle) -> Result<(), Failure> {

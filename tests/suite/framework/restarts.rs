@@ -1,0 +1,79 @@
+//! Stopping a node and starting it again.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::lab::Lab;
+use crate::support::{Node, shared_zookeeper, until};
+
+async fn text(node: &Node, note: &str) -> serde_json::Value {
+    node.get(&format!("/api/notes/{note}")).await["definition"]["text"].clone()
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper: run tests/run"]
+async fn a_restart_stores_only_what_has_changed_in_its_file() {
+    let (lab, zookeeper) = (Lab::new(), shared_zookeeper());
+    let write = |third| {
+        lab.scratch.write(
+            "notes.toml",
+            format!("notes.edited.text = '1'\nnotes.gone.text = '1'\nnotes.third.text = '{third}'"),
+        )
+    };
+    let node = |name| lab.node_on(name, &zookeeper, "40s").args(&["--apply", &write(1)]);
+    let mut a = node("a").start().await;
+    a.put("notes/edited", json!({"text": "2"})).await;
+    // It has never applied the file, but the history shows that the file is out of date.
+    node("b").start().await.stop().await;
+    assert_eq!(text(&a, "edited").await, "2");
+
+    assert_eq!(a.call(reqwest::Method::DELETE, "/api/notes/gone", None).await.0, 200);
+    for third in [2, 1] {
+        write(third);
+        a.restart().await;
+        let texts = [text(&a, "edited").await, text(&a, "gone").await, text(&a, "third").await];
+        assert_eq!(json!(texts), json!(["2", null, third.to_string()]));
+    }
+    until("it says so", async || a.process.output().contains("notes/edited has since been changed")).await;
+}
+
+#[tokio::test]
+async fn a_second_signal_ends_a_node_whose_worker_does_not_stop() {
+    for supervised in [false, true] {
+        let lab = Lab::new();
+        let node = lab.node("a").settings("worker.stopGrace = '1h'");
+        let mut node = if supervised { node.supervised() } else { node }.start().await;
+        node.put("tasks/probe/t", lab.task(json!({"act": "ignoreStop"}))).await;
+        lab.event("it runs", |event| event.event == "began").await;
+        until("it exits", async || {
+            node.process.signal(Signal::TERM);
+            node.process.has_exited()
+        })
+        .await;
+        assert_eq!(node.process.exit().await.code(), Some(1));
+        assert!(node.process.output().contains("a second time"));
+    }
+}
+
+#[tokio::test]
+async fn a_pause_leaves_the_history_as_it_was_and_is_no_conflict_for_an_editor() {
+    let lab = Lab::new();
+    let node = lab.node("a").start().await;
+    for label in ["first", "second"] {
+        node.put("tasks/probe/t", json!({"act": "idle", "label": label})).await;
+    }
+    let history = node.get("/api/history/tasks/probe/t").await;
+    for action in ["pause", "resume", "pause"] {
+        node.cli(&["task", action, "probe/t"]).await.ok();
+        assert_eq!(node.get("/api/history/tasks/probe/t").await, history);
+    }
+    let save = async |label: &str| {
+        let request = node.request(reqwest::Method::PUT, "/api/tasks/probe/t").bearer_auth(crate::support::TOKEN);
+        let request = request.header("If-Match", history[0]["revision"].to_string());
+        request.json(&json!({"act": "idle", "label": label})).send().await.unwrap().status()
+    };
+    assert_eq!([save("third").await, save("fourth").await], [200, 409]);
+    let edited = node.get("/api/history/tasks/probe/t").await;
+    assert_eq!(edited.as_array().unwrap()[1..], history.as_array().unwrap()[..]);
+    assert_eq!(edited[0]["definition"]["paused"], true);
+}
