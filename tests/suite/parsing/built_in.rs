@@ -10,7 +10,8 @@ async fn of(log_type: &str, log: &str) -> Value {
 async fn nginx_access_has_numbers_and_a_time_in_utc() {
     let line = r#"::1 - bo [01/Feb/2024:08:00:00 +0800] "GET /a?b HTTP/2.0" 304 - "-" "say \"hi\"""#;
     let expected = json!([{
-        "clientip": "::1", "ident": "-", "auth": "bo", "verb": "GET", "request": "/a?b", "httpversion": "2.0",
+        "clientip": "::1", "ident": "-", "auth": "bo", "verb": "GET", "request": "/a?b", "path": "/a",
+        "httpversion": "2.0",
         "response": 304, "referrer": "-", "agent": r#"say \"hi\""#, "@timestamp": "2024-02-01T00:00:00Z",
     }]);
     assert_eq!(of("nginx-access", line).await, expected);
@@ -43,7 +44,8 @@ async fn syslog_reads_the_old_the_iso_and_the_structured_form() {
         {"logsource": "web1", "program": "postfix/smtpd", "pid": 12, "message": "hello: there", "@timestamp": null},
         {"logsource": "web1", "message": "last message repeated 2 times", "@timestamp": "2024-02-01T07:00:00.123456Z"},
         {
-            "priority": 34, "logsource": "web1", "program": "app", "msgid": "ID7", "structured_data": "[x@1 a=\"\\]\"]",
+            "priority": 34, "severity": "crit", "facility": "auth",
+            "logsource": "web1", "program": "app", "msgid": "ID7", "structured_data": "[x@1 a=\"\\]\"]",
             "message": "hello", "@timestamp": "2024-02-01T08:00:00Z",
         },
     ]);

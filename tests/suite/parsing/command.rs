@@ -93,7 +93,9 @@ async fn explain_looks_inside_a_group_that_matches_in_part() {
 #[tokio::test]
 async fn gzip_and_utf_16_are_known_by_their_first_bytes() {
     assert_eq!(parsed(&NUMBER, gzip("3\n")).await, json!([{"n": 3}]));
-    parse(&["--grok", "%{GREEDYDATA:text}"], b"\xff\xfe3\0\n\0".as_slice()).await.refused(1, &["it is UTF-16"]);
+    assert_eq!(parsed(&NUMBER, b"\xff\xfe3\0\n\0".as_slice()).await, json!([{"n": 3}]));
+    let compressed = zstd::encode_all(b"\xfe\xff\x003\0\n".as_slice(), 1).unwrap();
+    assert_eq!(parsed(&NUMBER, compressed).await, json!([{"n": 3}]));
 }
 
 #[test]

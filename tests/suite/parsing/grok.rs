@@ -52,6 +52,13 @@ async fn a_runaway_match_fails_alone_and_says_so() {
 }
 
 #[tokio::test]
+async fn the_patterns_after_a_runaway_one_are_still_tried() {
+    let (runaway, input) = (r"^(/([\w.-]+)*)+ END", format!("/{}! END", "a".repeat(60)));
+    assert_eq!(parsed(&["--grok", runaway, "--grok", "%{WORD:last}$"], input.clone()).await, json!([{"last": "END"}]));
+    parse(&["--grok", runaway, "--grok", "^b"], input).await.refused(1, &["match budget exceeded: pattern 1"]);
+}
+
+#[tokio::test]
 async fn bytes_that_are_not_text_cost_no_line() {
     let ran = parse(&["--grok", "%{GREEDYDATA:text}"], b"a\xff\xe4\nc\x00\"\\\nb\n".as_slice()).await;
     assert_eq!(events(&ran), json!([{"text": "a\u{fffd}\u{fffd}"}, {"text": "c\0\"\\"}, {"text": "b"}]));

@@ -67,6 +67,14 @@ async fn a_built_in_log_type_can_be_given_a_zone_and_a_timeout() {
 }
 
 #[tokio::test]
+async fn colour_codes_stay_for_a_pattern_that_wants_them() {
+    let scratch = Scratch::new();
+    let definitions = define(&scratch, "grok = ['\\e\\[%{INT:colour}m']\nkeepColors = true");
+    let found = parsed(&["--definitions", &definitions, "--log-type", "shop"], "\x1b[31mERROR").await;
+    assert_eq!(found, json!([{"colour": "31"}]));
+}
+
+#[tokio::test]
 async fn a_bad_log_type_is_refused_with_its_key() {
     let scratch = Scratch::new();
     for (table, words) in [

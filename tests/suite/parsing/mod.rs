@@ -3,8 +3,10 @@
 mod built_in;
 mod command;
 mod grok;
+mod layouts;
 mod limits;
 mod log_types;
+mod mask;
 mod morphline_commands;
 mod morphline_files;
 

@@ -31,7 +31,7 @@ fn command_of(program: &Path) -> Command {
     for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("HOTSEAT_")) {
         command.env_remove(name);
     }
-    command.env("HOTSEAT_TOKEN", TOKEN).env("XDG_STATE_HOME", env!("CARGO_TARGET_TMPDIR"));
+    command.env("TZ", "UTC").env("HOTSEAT_TOKEN", TOKEN).env("XDG_STATE_HOME", env!("CARGO_TARGET_TMPDIR"));
     command
 }
 

@@ -6,13 +6,14 @@ use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use encoding_rs_io::DecodeReaderBytes;
 use flate2::read::MultiGzDecoder;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::Error;
 use crate::workers::logs::frame::{DEFAULT_EVENT_BYTES, Frame, Framer};
 use crate::workers::logs::parse::Compiled;
-use crate::workers::logs::parse::InputFormat;
+use crate::workers::logs::parse::{InputFormat, SAMPLE_BYTES};
 
 /// Small enough that a chunk and its JSON stay in the processor's cache.
 const CHUNK_BYTES: usize = 128 << 10;
@@ -35,12 +36,15 @@ pub(super) struct EventSpan {
     pub truncated: bool,
 }
 
+type Source = Box<dyn Read + Send>;
+
 pub(super) struct Reader {
     pub input: InputFormat,
     pub progress: ProgressBar,
-    log_type: Compiled,
     files: VecDeque<PathBuf>,
-    open: Option<(Box<dyn Read + Send>, Framer)>,
+    /// The first file, if it was opened to take a sample.
+    sampled: Option<Source>,
+    open: Option<(Source, Framer)>,
     buffer: Vec<u8>,
     chunks: u64,
 }
@@ -51,30 +55,40 @@ pub(super) fn is_stdin(file: &Path) -> bool {
 
 impl Reader {
     /// Refuses a file that is not there before any is read.
-    pub fn new(files: &[PathBuf], log_type: &Compiled, input: InputFormat) -> Result<Self, Error> {
-        let files: VecDeque<_> = if files.is_empty() { ["-".into()].into() } else { files.iter().cloned().collect() };
+    pub fn new(files: &[PathBuf], input: InputFormat) -> Result<Self, Error> {
+        let files: VecDeque<_> = files.iter().cloned().collect();
         let sizes: Vec<_> = files.iter().map(|file| size(file)).collect::<Result<_, _>>()?;
         let progress = progress(sizes.into_iter().sum());
-        Ok(Self {
-            input,
-            progress,
-            log_type: log_type.clone(),
-            files,
-            open: None,
-            buffer: vec![0; CHUNK_BYTES],
-            chunks: 0,
-        })
+        Ok(Self { input, progress, sampled: None, files, open: None, buffer: vec![0; CHUNK_BYTES], chunks: 0 })
+    }
+
+    /// The start of the first file, which will still be parsed. A pipe is waited for only until it has given a line.
+    pub fn sample(&mut self) -> io::Result<Vec<u8>> {
+        let Some(file) = self.files.front() else { return Ok(Vec::new()) };
+        let (mut source, mut sample, is_pipe) =
+            (open(file, &self.progress)?, Vec::new(), is_stdin(file) || !file.is_file());
+        while sample.len() < SAMPLE_BYTES && !(is_pipe && sample.contains(&b'\n')) {
+            match source.read(&mut self.buffer)? {
+                0 => {
+                    source = Box::new(io::empty());
+                    break;
+                }
+                length => sample.extend_from_slice(&self.buffer[..length]),
+            }
+        }
+        self.sampled = Some(Box::new(io::Cursor::new(sample.clone()).chain(source)));
+        Ok(sample)
     }
 
     /// Fills `chunk` from one read, so that lines from a pipe are parsed as they come. False means the end.
-    pub fn fill(&mut self, chunk: &mut Chunk) -> bool {
+    pub fn fill(&mut self, chunk: &mut Chunk, log_type: &Compiled) -> bool {
         let Some(file) = self.files.front() else { return false };
         file.clone_into(&mut chunk.file);
         chunk.number = self.chunks;
         chunk.text.clear();
         chunk.events.clear();
         self.chunks += 1;
-        let outcome = self.read(chunk);
+        let outcome = self.read(chunk, log_type);
         if !matches!(outcome, Ok(1..)) {
             self.files.pop_front();
             self.open = None;
@@ -83,13 +97,14 @@ impl Reader {
         true
     }
 
-    fn read(&mut self, chunk: &mut Chunk) -> io::Result<usize> {
+    fn read(&mut self, chunk: &mut Chunk, log_type: &Compiled) -> io::Result<usize> {
         let (source, framer) = match &mut self.open {
             Some(open) => open,
             closed @ None => {
-                let boundary = self.log_type.boundary().filter(|_| self.input == InputFormat::Text);
-                let framer = Framer::new(0, DEFAULT_EVENT_BYTES, self.log_type.charset(), boundary);
-                closed.insert((open(&chunk.file, &self.progress)?, framer))
+                let boundary = log_type.boundary().filter(|_| self.input == InputFormat::Text);
+                let framer = Framer::new(0, DEFAULT_EVENT_BYTES, log_type.charset(), boundary);
+                let source = self.sampled.take().map_or_else(|| open(&chunk.file, &self.progress), Ok)?;
+                closed.insert((source, framer))
             }
         };
         let keep = |Frame { raw, line, truncated, .. }: Frame| {
@@ -118,16 +133,23 @@ fn size(file: &Path) -> Result<Option<u64>, Error> {
 }
 
 /// Goes by the first bytes, since a pipe has no name.
-fn open(file: &Path, progress: &ProgressBar) -> io::Result<Box<dyn Read + Send>> {
-    let source: Box<dyn Read + Send> = if is_stdin(file) { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
+fn open(file: &Path, progress: &ProgressBar) -> io::Result<Source> {
+    let source: Source = if is_stdin(file) { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
     let mut source = BufReader::new(progress.wrap_read(source));
-    match source.fill_buf()? {
-        [0x1f, 0x8b, ..] => Ok(Box::new(MultiGzDecoder::new(source))),
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Err(io::Error::other("it is UTF-16; convert it to UTF-8")),
+    let source: Source = match source.fill_buf()? {
+        [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(source)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(source)?),
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(source)),
+        [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', b'Y', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(source)),
         // A terminal would wait for a second end of input.
-        [] => Ok(Box::new(io::empty())),
-        _ => Ok(Box::new(source)),
-    }
+        [] => return Ok(Box::new(io::empty())),
+        _ => Box::new(source),
+    };
+    let mut source = BufReader::new(source);
+    Ok(match source.fill_buf()? {
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Box::new(DecodeReaderBytes::new(source)),
+        _ => Box::new(source),
+    })
 }
 
 /// A bar on standard error, if that is a terminal which the events are not scrolling through.

@@ -5,14 +5,15 @@ mod parallel;
 mod report;
 
 use std::collections::BTreeMap;
-use std::io::stderr;
+use std::io::{Write, stderr};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Parser};
 use tracing::metadata::LevelFilter;
 
-use super::parse::{Commands, Compiled, InputFormat, Morphline, Purpose, Sources};
+use super::event::Zone;
+use super::parse::{Commands, Compiled, InputFormat, Morphline, Purpose, Recognition, Sources, recognize};
 use crate::cli::Cli;
 use crate::workers::logs::log_type::LogType;
 use crate::workers::logs::parse::LogTypes;
@@ -30,27 +31,29 @@ pub(super) fn register(registry: &mut Registry, commands: Commands) {
 const MAX_DEFAULT_THREADS: usize = 4;
 
 const EXAMPLES: &str = "Examples:
+  hotseat parse /var/log/syslog
   hotseat parse --log-type nginx-access /var/log/nginx/access.log.2.gz
   echo 'GET took=12' | hotseat parse --explain --grok '^%{WORD:verb} took=%{INT:took:int}'
   hotseat parse --morphline shop.conf shop.log";
 
 /// Parse files or standard input to JSON lines, with no node
 #[derive(Parser)]
-#[command(name = "parse", after_help = EXAMPLES, group = ArgGroup::new("parser").required(true))]
+#[command(name = "parse", after_help = EXAMPLES, group = ArgGroup::new("parser"))]
 pub(super) struct Arguments {
-    /// Files to parse, plain or .gz; with none, or `-`, standard input
+    /// Files to parse, plain or compressed; `-` is standard input
+    #[arg(default_value = "-")]
     files: Vec<PathBuf>,
     /// A grok pattern; repeat it to try several, of which the first match wins
     #[arg(long, group = "parser", value_name = "PATTERN", allow_hyphen_values = true)]
     grok: Vec<String>,
-    /// A log type: built in (nginx-access, nginx-error, syslog, mysql-slow, java, json), or from --definitions
+    /// A log type: built in, such as nginx-access, java or json, or from --definitions [default: recognised]
     #[arg(long, group = "parser", value_name = "NAME")]
     log_type: Option<String>,
     /// A Kite morphline file
     #[arg(long, group = "parser", value_name = "FILE")]
     morphline: Option<String>,
     /// A definitions file that holds the log type
-    #[arg(long, conflicts_with_all = ["grok", "morphline"], value_name = "FILE")]
+    #[arg(long, requires = "log_type", conflicts_with_all = ["grok", "morphline"], value_name = "FILE")]
     definitions: Option<PathBuf>,
     /// Which morphline of the file to run [default: the first]
     #[arg(long, conflicts_with = "grok", value_name = "ID")]
@@ -83,35 +86,76 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
 }
 
 fn parse(arguments: Arguments, cli: &Cli, commands: &Commands) -> Result<(), Error> {
-    let log_type = arguments.log_type(cli)?;
+    // A program that has set a subscriber of its own keeps it.
+    let _ =
+        tracing_subscriber::fmt().with_max_level(arguments.log_level).with_ansi(false).with_writer(stderr).try_init();
+    let reader = |files| input::Reader::new(files, arguments.input);
+    if let Some(log_type) = arguments.log_type(cli)? {
+        let compiled = compile(log_type, &arguments, commands)?;
+        return parallel::run(reader(&arguments.files)?, &compiled, arguments.threads(), arguments.explain);
+    }
+    // A file that is not there is refused before any is read.
+    reader(&arguments.files)?;
+    let mut outcome = Ok(());
+    for file in arguments.files.chunks(1) {
+        let mut reader = reader(file)?;
+        let parsed = match recognized(&mut reader, &file[0]) {
+            Ok(Some(log_type)) => {
+                let compiled = compile(log_type.clone(), &arguments, commands)?;
+                parallel::run(reader, &compiled, arguments.threads(), arguments.explain)
+            }
+            other => other.map(drop),
+        };
+        outcome = outcome.and(parsed);
+    }
+    outcome
+}
+
+/// The log type that a file's first lines show. Says what it found.
+fn recognized(reader: &mut input::Reader, file: &Path) -> Result<Option<&'static LogType>, Error> {
+    let file = if input::is_stdin(file) { "standard input".into() } else { file.to_string_lossy() };
+    let (message, outcome) = match reader.sample().map(|sample| recognize(&sample)) {
+        Ok(Recognition::LogType { name, note }) => {
+            let note = note.map(|note| format!("; {note}")).unwrap_or_default();
+            (format!("reading {file} as {name}{note}"), Ok(LogType::built_in(name)))
+        }
+        Ok(Recognition::Undecided) => return Ok(LogType::built_in("text")),
+        Ok(Recognition::Binary) => (format!("cannot read {file}: it is not text"), Err(Error::failed(""))),
+        Err(error) => (format!("cannot read {file}: {error}"), Err(Error::failed(""))),
+    };
+    // `eprintln!` would panic on a closed pipe.
+    let _ = reader.progress.suspend(|| writeln!(stderr(), "{message}"));
+    outcome
+}
+
+fn compile(mut log_type: LogType, arguments: &Arguments, commands: &Commands) -> Result<Compiled, Error> {
+    log_type.patterns.extend(arguments.patterns.clone());
+    log_type.variables.extend(arguments.variable.clone());
+    log_type.morphline_id = arguments.morphline_id.clone().or(log_type.morphline_id);
+    log_type.charset = arguments.charset.clone().or(log_type.charset);
     // What comes from a definitions file runs as it would on a node: from its stored text, with no environment.
     let mut sources = match arguments.definitions.is_some() && arguments.patterns.is_empty() {
         true => Sources::stored(&log_type.files),
         false => Sources::on_disk(Path::new(""), &log_type.files),
     };
     sources.environment = arguments.morphline.is_some();
-    let compiled = Compiled::from_sources(&log_type, commands, &mut sources, Purpose::Print)
-        .map_err(|problem| arguments.usage_error(problem))?;
-    // A program that has set a subscriber of its own keeps it.
-    let _ =
-        tracing_subscriber::fmt().with_max_level(arguments.log_level).with_ansi(false).with_writer(stderr).try_init();
-    let cpus = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    let threads = arguments.threads.map_or(cpus.min(MAX_DEFAULT_THREADS), usize::from);
-    let reader = input::Reader::new(&arguments.files, &compiled, arguments.input)?;
-    parallel::run(reader, &compiled, threads, arguments.explain)
+    let compiled = Compiled::from_sources(&log_type, commands, &mut sources, Purpose::Print);
+    Ok(compiled.map_err(|problem| arguments.usage_error(problem))?.read_in(&Zone::of_host()))
 }
 
 impl Arguments {
-    fn log_type(&self, cli: &Cli) -> Result<LogType, Error> {
-        let mut log_type = match &self.log_type {
-            Some(name) => self.named_log_type(name, cli)?,
-            None => LogType { grok: self.grok.clone(), morphline: self.morphline.clone(), ..LogType::default() },
-        };
-        log_type.patterns.extend(self.patterns.clone());
-        log_type.variables.extend(self.variable.clone());
-        log_type.morphline_id = self.morphline_id.clone().or(log_type.morphline_id);
-        log_type.charset = self.charset.clone().or(log_type.charset);
-        Ok(log_type)
+    fn threads(&self) -> usize {
+        let cpus = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        self.threads.map_or(cpus.min(MAX_DEFAULT_THREADS), usize::from)
+    }
+
+    /// The log type that the flags give, if they give one.
+    fn log_type(&self, cli: &Cli) -> Result<Option<LogType>, Error> {
+        if let Some(name) = &self.log_type {
+            return self.named_log_type(name, cli).map(Some);
+        }
+        let log_type = LogType { grok: self.grok.clone(), morphline: self.morphline.clone(), ..LogType::default() };
+        Ok((log_type != LogType::default()).then_some(log_type))
     }
 
     fn named_log_type(&self, name: &str, cli: &Cli) -> Result<LogType, Error> {

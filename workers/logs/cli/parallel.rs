@@ -1,5 +1,6 @@
 //! Runs `hotseat parse`. Each thread reads a chunk, parses it, and waits for its turn to write it.
 
+use std::borrow::Cow;
 use std::io::{self, ErrorKind, Write};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
@@ -76,7 +77,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl ParallelRun<'_> {
     fn work(&self) {
         let (mut parser, mut chunk, mut parsed) = (Parser::new(self.log_type), Chunk::default(), Parsed::default());
-        while lock(&self.reader).fill(&mut chunk) {
+        while lock(&self.reader).fill(&mut chunk, self.log_type) {
             let mut next = 0;
             loop {
                 next = self.parse(&mut parser, &chunk, next, &mut parsed);
@@ -109,7 +110,7 @@ impl ParallelRun<'_> {
                 counts.failed = failures.len();
                 return index;
             }
-            let text = decode(self.log_type.charset(), &chunk.text[event.bytes.clone()]);
+            let text = self.text(chunk, event);
             parser.set_first_in_file(event.line == 1);
             match parser.print(&text, self.input, event.truncated, now, json) {
                 Ok(0) => counts.dropped += 1,
@@ -120,6 +121,11 @@ impl ParallelRun<'_> {
         counts.failed = failures.len();
         counts.unreadable = usize::from(chunk.failure.is_some());
         chunk.events.len()
+    }
+
+    fn text<'a>(&self, chunk: &'a Chunk, event: &EventSpan) -> Cow<'a, str> {
+        let text = decode(self.log_type.charset(), &chunk.text[event.bytes.clone()]);
+        self.log_type.clean(self.log_type.mask().apply(text, event.truncated))
     }
 
     /// Gives the command's result if it cannot go on.
@@ -149,7 +155,7 @@ impl ParallelRun<'_> {
         {
             return String::new();
         }
-        let text = decode(self.log_type.charset(), &chunk.text[event.bytes.clone()]);
+        let text = self.text(chunk, event);
         self.log_type.explain_input(&text, self.input).misses.iter().map(report::miss).collect()
     }
 }

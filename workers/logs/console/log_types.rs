@@ -51,6 +51,7 @@ fn summary(log_type: Result<LogType, Problem>) -> Markup {
             Err(problem) => p.problem { (shorten(&problem.to_string(), 240)) },
             Ok(log_type) => {
                 @if log_type.json { "JSON" }
+                @else if log_type.logfmt { "logfmt" }
                 @else if log_type.morphline.is_some() { "A morphline" }
                 @else { (count(log_type.grok.len() as u64, "grok pattern")) }
                 @if log_type.multiline.is_some() { ", multi-line" }

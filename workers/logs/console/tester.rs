@@ -8,6 +8,7 @@ use tokio::sync::Semaphore;
 use super::verdict;
 use crate::console::{Editor, Posted, Tone, badge, count, notice, path_with, prose};
 use crate::workers::logs::backend::blocking;
+use crate::workers::logs::event::Zone;
 use crate::workers::logs::frame::{Frame, Framer};
 use crate::workers::logs::log_type::{LogType, Schema};
 use crate::workers::logs::parse::{Commands, Compiled};
@@ -83,7 +84,9 @@ pub(super) async fn test(node: &Node, log_type: Result<LogType, Problem>, sample
     blocking(move || {
         let _turn = turn;
         match log_type.and_then(|log_type| Compiled::new(&log_type, &commands)) {
-            Ok(compiled) => html! { (outcomes(&compiled, &sample)) (fields(compiled.schema())) },
+            Ok(compiled) => {
+                html! { (outcomes(&compiled.read_in(&Zone::of_host()), &sample)) (fields(compiled.schema())) }
+            }
             Err(problem) => notice(Tone::Bad, html! { p.verbatim { (prose(&problem.to_string())) } }),
         }
     })
@@ -92,7 +95,10 @@ pub(super) async fn test(node: &Node, log_type: Result<LogType, Problem>, sample
 
 fn outcomes(compiled: &Compiled, sample: &str) -> Markup {
     let mut events = Vec::new();
-    let mut keep = |frame: Frame| events.push((frame.line, String::from_utf8_lossy(frame.raw).into_owned()));
+    let mut keep = |frame: Frame| {
+        let text = compiled.mask().apply(String::from_utf8_lossy(frame.raw), frame.truncated);
+        events.push((frame.line, compiled.clean(text).into_owned()));
+    };
     let mut framer = Framer::new(0, LARGEST_SAMPLE, UTF_8, compiled.boundary());
     framer.push(sample.as_bytes(), &mut keep);
     framer.finish(&mut keep);

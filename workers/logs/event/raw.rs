@@ -33,6 +33,9 @@ pub(crate) struct Origin {
     pub zone: Zone,
     #[serde(default, skip_serializing_if = "AddedFields::is_empty")]
     pub added: AddedFields,
+    /// The fingerprint of the mask that the text has been through, so that no later task applies it again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mask: Option<u64>,
 }
 
 /// One event's text, in its log's charset.
@@ -71,6 +74,19 @@ impl RawBatch {
         self.events.drain(..count);
     }
 
+    /// Gives each event another text. Its position stays.
+    pub fn replace_texts(&mut self, replace: impl Fn(RawEvent<'_>) -> Cow<'_, [u8]>) {
+        let mut text = Vec::with_capacity(self.text.len());
+        let mut ranges = Vec::with_capacity(self.events.len());
+        for event in self.events() {
+            let start = text.len();
+            text.extend_from_slice(&replace(event));
+            ranges.push(start..text.len());
+        }
+        self.events.iter_mut().zip(ranges).for_each(|(event, range)| event.1 = range);
+        self.text = text;
+    }
+
     pub fn is_empty(&self) -> bool {
         self.events.is_empty()
     }
@@ -89,7 +105,7 @@ impl RawBatch {
 
     /// Keeps one of its events as a dead letter.
     pub fn dead_letter(&self, event: RawEvent, reason: String) -> DeadLetter {
-        let Origin { source, read_at, host, file, zone, added } = self.origin.clone();
+        let Origin { source, read_at, host, file, zone, added, .. } = self.origin.clone();
         let id = EventId { source, position: event.position, ordinal: 0 };
         DeadLetter {
             id,

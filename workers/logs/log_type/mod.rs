@@ -13,7 +13,7 @@ pub(crate) use fields::{EXTRA, FieldType, Schema, TIMESTAMP, dotted, is_inside, 
 
 use crate::{Period, Problem, workers::text::nearest};
 
-/// How one kind of log is cut into events, parsed and typed. Give one of `grok`, `morphline` and `json`.
+/// How one kind of log is cut into events, parsed and typed. Give one of `grok`, `morphline`, `json` and `logfmt`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct LogType {
@@ -39,6 +39,9 @@ pub(crate) struct LogType {
     /// Each event is a JSON object.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub json: bool,
+    /// Each event is a row of `key=value` pairs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub logfmt: bool,
     /// Grok dictionary files or directories, laid over the built-in dictionary.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub patterns: Vec<String>,
@@ -58,6 +61,21 @@ pub(crate) struct LogType {
     /// The log's character set, such as GBK. The default is UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub charset: Option<String>,
+    /// Secrets to hide as the text is read, before it is parsed or written anywhere.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mask: Vec<MaskRule>,
+    /// Leaves terminal colour codes in the text.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keep_colors: bool,
+    /// The program whose way of writing control characters is to be undone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub escapes: Option<Escapes>,
+    /// Field names for the keys of a JSON or logfmt log.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub rename: BTreeMap<String, String>,
+    /// Fields whose values get their standard names.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub translate: BTreeMap<String, Translation>,
     /// Types by field name. A capture that is not listed takes its `:int` or `:float` suffix, else `keyword`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub fields: BTreeMap<String, FieldType>,
@@ -73,12 +91,48 @@ pub(crate) struct TimestampRule {
     /// The field that holds the time.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub field: String,
-    /// Java date patterns, `ISO8601`, `UNIX` or `UNIX_MS`, tried in order. The default is `ISO8601`.
+    /// Java date patterns, `ISO8601`, `UNIX`, `UNIX_MS`, `UNIX_US`, `UNIX_NS` or `AUTO`, tried in order.
+    /// The default is `ISO8601`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub formats: Vec<String>,
-    /// The zone of times that name none, such as `Asia/Shanghai` or `+08:00`. The default is UTC.
+    /// The zone of times that name none, such as `Asia/Shanghai` or `+08:00`. The default is the reading host's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
+    /// An event whose time cannot be read gets the time it was read, and is no dead letter.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub optional: bool,
+}
+
+/// A secret to hide.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct MaskRule {
+    /// A grok pattern.
+    pub pattern: String,
+    /// What takes the place of each match. `$1` and `${name}` stand for the pattern's groups.
+    pub with: String,
+}
+
+/// A way of writing control characters.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Escapes {
+    /// `#012` for a line break.
+    Rsyslog,
+    /// An array of bytes for a JSON string.
+    Journal,
+}
+
+/// A table of standard names.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Translation {
+    /// A level in English capitals: `WRN` and `警告` become `WARNING`.
+    Level,
+    /// The severity in a syslog priority: 11 becomes `err`.
+    SyslogSeverity,
+    /// The facility in a syslog priority: 11 becomes `user`.
+    SyslogFacility,
 }
 
 /// How lines join into events.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::clean::without_colors;
 use super::grok::Pattern;
 use super::json::lossy;
 use super::regex::{MatchError, Regex, Spans, Subject};
@@ -16,6 +17,7 @@ pub(crate) struct Boundary {
     rule: Rule,
     timeout: Duration,
     spans: Spans,
+    keep_colors: bool,
 }
 
 #[derive(Clone)]
@@ -46,15 +48,35 @@ impl Continuation {
 impl Boundary {
     pub(super) fn starting(start: Pattern, header: Option<Pattern>, timeout: Option<Period>) -> Self {
         let rule = Rule::Start { start: Arc::new(start), header: header.map(Arc::new) };
-        Self { rule, timeout: timeout.map_or(DEFAULT_TIMEOUT, |timeout| *timeout), spans: Spans::default() }
+        Self {
+            rule,
+            timeout: timeout.map_or(DEFAULT_TIMEOUT, |timeout| *timeout),
+            spans: Spans::default(),
+            keep_colors: false,
+        }
     }
 
     pub(super) fn continuing(continuation: Continuation) -> Self {
-        Self { rule: Rule::Continuation(continuation), timeout: DEFAULT_TIMEOUT, spans: Spans::default() }
+        Self {
+            rule: Rule::Continuation(continuation),
+            timeout: DEFAULT_TIMEOUT,
+            spans: Spans::default(),
+            keep_colors: false,
+        }
     }
 
     pub(super) fn joining(joins: impl Fn(&str, &str) -> bool + Send + Sync + 'static) -> Self {
-        Self { rule: Rule::Joins(Arc::new(joins)), timeout: DEFAULT_TIMEOUT, spans: Spans::default() }
+        Self {
+            rule: Rule::Joins(Arc::new(joins)),
+            timeout: DEFAULT_TIMEOUT,
+            spans: Spans::default(),
+            keep_colors: false,
+        }
+    }
+
+    /// Colour codes are left out of the lines that it is shown, unless they are to be kept.
+    pub(super) fn keeping_colors(self, keep_colors: bool) -> Self {
+        Self { keep_colors, ..self }
     }
 
     /// Whether `line` begins a new event, given the lines of the `pending` one. Neither ends in a line break.
@@ -62,10 +84,11 @@ impl Boundary {
     /// A line that exhausts the match budget begins one, so that it cannot spoil the event before it.
     pub fn starts_event(&mut self, line: &[u8], pending: &[u8]) -> bool {
         let last_break = || memchr::memrchr(b'\n', pending);
+        let plain = |text| if self.keep_colors { lossy(text) } else { without_colors(lossy(text)) };
         match &self.rule {
             Rule::Start { start, header } => {
                 let mut matches =
-                    |pattern: &Pattern, text| pattern.regex.find(Subject::new(&lossy(text)), &mut self.spans);
+                    |pattern: &Pattern, text| pattern.regex.find(Subject::new(&plain(text)), &mut self.spans);
                 matches(start, line) != Ok(false)
                     && !header
                         .as_ref()
@@ -73,7 +96,7 @@ impl Boundary {
             }
             Rule::Continuation(rule) => {
                 let previous = &pending[last_break().map_or(0, |at| at + 1)..];
-                rule.joins(&lossy(previous), &lossy(line), &mut self.spans) != Ok(true)
+                rule.joins(&plain(previous), &plain(line), &mut self.spans) != Ok(true)
             }
             Rule::Joins(joins) => !joins(&lossy(pending), &lossy(line)),
         }

@@ -1,19 +1,23 @@
 //! A log type, compiled once and shared between threads.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use encoding_rs::{Encoding, UTF_8};
 
 use super::boundary::Boundary;
 use super::charset::charset;
+use super::clean::Cleaner;
 use super::engine::Commands;
 use super::grok::{Dictionary, Layout, Pattern};
+use super::mask::Mask;
 use super::morphline::Morphline;
 use super::record::Name;
 use super::regex::Mode;
 use super::sources::Sources;
 use super::typing::Typing;
 use crate::Problem;
+use crate::workers::logs::event::Zone;
 use crate::workers::logs::log_type::{FieldType, LogType, Schema, dotted};
 
 /// What becomes of the events.
@@ -29,6 +33,7 @@ pub(super) enum Format {
     Grok(Vec<(Pattern, Layout)>),
     Morphline(Box<Morphline>),
     Json,
+    Logfmt,
 }
 
 /// What an event's `@raw` is.
@@ -42,15 +47,16 @@ pub(super) enum Raw {
     Absent,
 }
 
-/// A log type, ready to run. Clones share the compiled code.
+/// A log type, ready to run. Clones share the compiled code, but each may read times in its own zone.
 #[derive(Clone)]
-pub(crate) struct Compiled(Arc<Parts>);
+pub(crate) struct Compiled(Arc<Parts>, Arc<Typing>);
 
 struct Parts {
     format: Format,
     purpose: Purpose,
     raw: Raw,
-    typing: Typing,
+    cleaner: Cleaner,
+    mask: Mask,
     schema: Schema,
     charset: &'static Encoding,
     boundary: Option<Boundary>,
@@ -78,18 +84,24 @@ impl Compiled {
         let morphline =
             log_type.morphline.as_deref().map(|file| morphline(file, log_type, commands, sources)).transpose()?;
         let mut typing = Typing::new(log_type)?;
-        let (format, schema) = match (&log_type.grok[..], morphline, log_type.json) {
-            (sources @ [_, ..], None, false) => {
+        let (format, schema) = match (&log_type.grok[..], morphline, log_type.json, log_type.logfmt) {
+            (sources @ [_, ..], None, false, false) => {
                 let patterns =
                     sources.iter().enumerate().map(|(index, source)| pattern(&format!("grok[{index}]"), source));
                 grok(patterns.collect::<Result<_, _>>()?, &mut typing, purpose)?
             }
-            ([], Some(morphline), false) => {
+            ([], Some(morphline), false, false) => {
                 let schema = open_schema(&typing, morphline.outputs())?;
                 (Format::Morphline(Box::new(morphline)), schema)
             }
-            ([], None, true) => (Format::Json, open_schema(&typing, [])?),
-            _ => return Err(Problem::new("", "give exactly one of `grok`, `morphline` and `json = true`")),
+            ([], None, true, false) => (Format::Json, open_schema(&typing, [])?),
+            ([], None, false, true) => (Format::Logfmt, open_schema(&typing, [])?),
+            _ => {
+                return Err(Problem::new(
+                    "",
+                    "give exactly one of `grok`, `morphline`, `json = true` and `logfmt = true`",
+                ));
+            }
         };
         let reader = if let Format::Morphline(morphline) = &format { Some(&morphline.input_options) } else { None };
         let boundary = match &log_type.multiline {
@@ -100,6 +112,7 @@ impl Compiled {
             }
             None => reader.and_then(|reader| reader.boundary.clone()),
         };
+        let boundary = boundary.map(|boundary| boundary.keeping_colors(log_type.keep_colors));
         let named =
             log_type.charset.as_deref().map(charset).transpose().map_err(|error| Problem::new("charset", error))?;
         let charset = named.or(reader.and_then(|reader| reader.charset)).unwrap_or(UTF_8);
@@ -109,7 +122,25 @@ impl Compiled {
             Format::Morphline(morphline) if !log_type.keep_original => Raw::FromRecord { message: morphline.message },
             _ => Raw::Original,
         };
-        Ok(Self(Arc::new(Parts { format, purpose, raw, typing, schema, charset, boundary, drop })))
+        let cleaner = Cleaner::new(log_type);
+        let mask = Mask::for_log(&log_type.mask, &dictionary, cleaner, charset)?;
+        let parts = Parts { format, purpose, raw, cleaner, mask, schema, charset, boundary, drop };
+        Ok(Self(Arc::new(parts), Arc::new(typing)))
+    }
+
+    /// The same log type, for text that was read on a host in this zone. Until then, the host's zone is UTC.
+    pub fn read_in(&self, zone: &Zone) -> Self {
+        Self(Arc::clone(&self.0), Arc::new(self.1.read_in(zone.rules())))
+    }
+
+    pub fn mask(&self) -> &Mask {
+        &self.0.mask
+    }
+
+    /// An event's text without its colour codes and escapes, as a parser must be given it.
+    #[inline]
+    pub fn clean<'a>(&self, text: Cow<'a, str>) -> Cow<'a, str> {
+        self.0.cleaner.clean(text)
     }
 
     pub fn schema(&self) -> &Schema {
@@ -136,7 +167,7 @@ impl Compiled {
     }
 
     pub(super) fn is_json(&self) -> bool {
-        matches!(self.0.format, Format::Json)
+        matches!(self.0.format, Format::Json | Format::Logfmt)
     }
 
     pub(super) fn purpose(&self) -> Purpose {
@@ -148,7 +179,7 @@ impl Compiled {
     }
 
     pub(super) fn typing(&self) -> &Typing {
-        &self.0.typing
+        &self.1
     }
 
     pub(super) fn drop_pattern(&self) -> Option<&Pattern> {

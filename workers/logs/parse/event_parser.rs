@@ -3,15 +3,18 @@
 use encoding_rs::{Encoding, UTF_8};
 
 use super::parser::EVENT_OVERHEAD_BYTES;
-use super::{Compiled, Parser, write_json_string};
-use crate::workers::logs::event::{Batch, DeadLetter, Event, EventId, Origin, RawBatch, RawEvent, decode};
+use super::{Compiled, Mask, Parser, write_json_string};
+use crate::workers::logs::event::{Batch, DeadLetter, Event, EventId, Origin, RawBatch, RawEvent, Zone, decode};
 
 /// Parsing pauses once it has made this much, so that it can be written first. One line can make many events.
 pub(crate) const MAX_PARSED_BYTES: usize = 16 << 20;
 
 /// Makes stored events of raw ones: a log type's fields, and the keys that say where each came from.
 pub(crate) struct EventParser {
+    log_type: Compiled,
     parser: Parser,
+    /// The zone that the parser is set to.
+    zone: Zone,
     charset: &'static Encoding,
     /// Bytes of events and dead letters since the last pause.
     made: usize,
@@ -19,7 +22,12 @@ pub(crate) struct EventParser {
 
 impl EventParser {
     pub fn new(log_type: &Compiled) -> Self {
-        Self { parser: Parser::new(log_type), charset: log_type.charset(), made: 0 }
+        let (parser, zone) = (Parser::new(log_type), Zone::default());
+        Self { log_type: log_type.clone(), parser, zone, charset: log_type.charset(), made: 0 }
+    }
+
+    pub fn mask(&self) -> &Mask {
+        self.log_type.mask()
     }
 
     /// Appends the events of `raw` to `out`, and a dead letter for each that does not parse. `then` is called after
@@ -48,8 +56,11 @@ impl EventParser {
 
     /// Tries a dead letter again. It is appended as its events, or as itself with its new reason.
     pub fn reparse(&mut self, letter: &DeadLetter, out: &mut Batch) {
-        let DeadLetter { id, read_at, host, file, zone, added, .. } = letter.clone();
-        let mut raw = RawBatch::new(Origin { source: id.source, read_at, host, file, zone, added });
+        // The mask may be newer than the letter.
+        let mut letter = letter.clone();
+        self.mask().apply_to_letter(&mut letter);
+        let DeadLetter { id, read_at, host, file, zone, added, .. } = letter;
+        let mut raw = RawBatch::new(Origin { source: id.source, read_at, host, file, zone, added, mask: None });
         raw.push(id.position, &letter.raw, letter.truncated);
         let before = out.dead_letters.len();
         self.made = 0;
@@ -67,12 +78,16 @@ impl EventParser {
         mut then: impl FnMut(RawEvent, &mut Batch),
     ) -> usize {
         let mut dropped = 0;
+        if self.zone != raw.origin.zone {
+            self.zone = raw.origin.zone.clone();
+            self.parser = Parser::new(&self.log_type.read_in(&self.zone));
+        }
         let (Origin { source, read_at, .. }, origin_keys) = (raw.origin.clone(), origin_keys(&raw.origin));
         for event in raw.events() {
             if self.made > MAX_PARSED_BYTES {
                 break;
             }
-            let text = decode(charset, event.text);
+            let text = self.log_type.clean(decode(charset, event.text));
             let (mut id, mut start) = (EventId { source, position: event.position, ordinal: 0 }, out.json.len());
             self.parser.set_first_in_file(event.position == 0);
             let parsed = self.parser.parse(&text, read_at, &mut out.json, |json, timestamp, text| {

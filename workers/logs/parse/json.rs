@@ -135,6 +135,35 @@ pub(super) fn string(json: &str) -> Option<Cow<'_, str>> {
     if inside.contains('\\') { serde_json::from_str(json).ok().map(Cow::Owned) } else { Some(Cow::Borrowed(inside)) }
 }
 
+/// The length of the quoted string that `text` begins with, if it is closed.
+pub(super) fn string_length(text: &str) -> Option<usize> {
+    let mut at = 1;
+    loop {
+        at += memchr::memchr2(b'"', b'\\', text.as_bytes().get(at..)?)?;
+        if text.as_bytes()[at] == b'"' {
+            return Some(at + 1);
+        }
+        at += 2;
+    }
+}
+
+/// Offers `replace` each string, number and word of text that is nearly JSON. `None` if it replaced nothing.
+pub(super) fn replace_scalars(text: &str, replace: impl Fn(&str) -> Option<String>) -> Option<String> {
+    let is_structure = |character: char| character.is_ascii_whitespace() || "{}[],:".contains(character);
+    let (mut out, mut copied, mut at) = (String::new(), 0, 0);
+    while let Some(gap) = text[at..].find(|character| !is_structure(character)) {
+        let rest = &text[at + gap..];
+        let length = if rest.starts_with('"') { string_length(rest) } else { rest.find(is_structure) };
+        let scalar = &rest[..length.unwrap_or(rest.len())];
+        at += gap + scalar.len();
+        if let Some(replacement) = replace(scalar) {
+            out.extend([&text[copied..at - scalar.len()], &replacement]);
+            copied = at;
+        }
+    }
+    (copied > 0).then(|| out + &text[copied..])
+}
+
 /// The digits of a number that has an exponent, as JSON libraries write large ones: `1.5E7` is `15000000`.
 #[cold]
 pub(super) fn without_exponent(number: &str) -> Option<String> {

@@ -8,6 +8,7 @@ use super::compiled::{Compiled, Format, Raw};
 use super::engine::{Context, Scratch};
 use super::grok::{Layout, Miss, Pattern};
 use super::json;
+use super::keyed::Loader;
 use super::morphline::Morphline;
 use super::record::{Names, Record};
 use super::regex::Subject;
@@ -165,7 +166,11 @@ impl Parser {
                 Ok(())
             }
             Format::Json => {
-                load_json(record, json::object(text)?, "", log_type)?;
+                Loader::new(record, log_type.typing(), now).json(text)?;
+                emit(record)
+            }
+            Format::Logfmt => {
+                Loader::new(record, log_type.typing(), now).logfmt(text)?;
                 emit(record)
             }
             Format::Morphline(morphline) => {
@@ -198,24 +203,24 @@ fn open_object(out: &mut Vec<u8>, fields: &[u8], time: Option<Timestamp>) {
     }
 }
 
-/// A pattern that runs out of budget ends the search: it might have been the first to match.
+/// A pattern that runs out of budget is passed over. It is the reason given if no later one matches.
 pub(super) fn first_match<'a>(
     patterns: &'a [(Pattern, Layout)],
     text: &str,
     scratch: &mut Scratch,
 ) -> Result<&'a (Pattern, Layout), Reject> {
-    let subject = Subject::new(text);
+    let (subject, mut undecided) = (Subject::new(text), None);
     for (number, entry) in (1..).zip(patterns) {
         match entry.0.regex.find(subject, &mut scratch.spans) {
             Ok(true) => return Ok(entry),
             Ok(false) => {}
-            Err(error) => return Err(Reject::from(error).at(format_args!("pattern {number}"))),
+            Err(error) => _ = undecided.get_or_insert_with(|| Reject::from(error).at(format_args!("pattern {number}"))),
         }
     }
-    Err(match patterns.len() {
+    Err(undecided.unwrap_or_else(|| match patterns.len() {
         1 => Reject::new(Cause::NoMatch, "the grok pattern does not fit"),
         count => Reject::new(Cause::NoMatch, format!("none of the {count} grok patterns fits")),
-    })
+    }))
 }
 
 /// The `message` of a record that is given as JSON.
@@ -224,21 +229,6 @@ pub(super) fn message(text: &str) -> Result<std::borrow::Cow<'_, str>, Reject> {
     let value = members.into_iter().find(|(key, _)| key == "message").map(|(_, value)| value);
     let first = value.and_then(|value| json::items(value).map_or(Some(value), |mut items| items.next()));
     first.and_then(json::string).ok_or_else(|| Reject::new(Cause::BadJson, "the record has no `message` string"))
-}
-
-/// Makes a field of each member. An object is opened up only if the log type names something inside it.
-fn load_json(record: &mut Record, object: &str, prefix: &str, log_type: &Compiled) -> Result<(), Reject> {
-    for (key, value) in json::members(object).unwrap_or_default() {
-        let path = if prefix.is_empty() { key } else { format!("{prefix}.{key}").into() };
-        if value.starts_with('{') && log_type.typing().looks_inside(&path) {
-            load_json(record, value, &path, log_type)?;
-        } else {
-            let name = record.names.intern(&path);
-            record.add_json(name, value);
-        }
-        record.check_room(0, 0)?;
-    }
-    Ok(())
 }
 
 fn load_for(morphline: &Morphline, record: &mut Record, text: &str, input: InputFormat) -> Result<(), Reject> {

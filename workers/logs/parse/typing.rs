@@ -9,15 +9,22 @@ use jiff::tz::TimeZone;
 use super::json;
 use super::reject::{Cause, Reject, excerpt};
 use super::time::{self, TimeFormat, TimeReader};
+use super::translate::translate;
 use crate::Problem;
-use crate::workers::logs::log_type::{FieldType, LogType, dotted, is_inside};
+use crate::workers::logs::log_type::{FieldType, LogType, Translation, dotted, is_inside};
 
 /// What a log type declares about its fields.
+#[derive(Clone)]
 pub(super) struct Typing {
     /// Types by dotted path.
     pub fields: BTreeMap<String, FieldType>,
     /// The dotted path of the field that becomes `@timestamp`.
     pub time_field: Option<String>,
+    pub renames: BTreeMap<String, String>,
+    pub translations: BTreeMap<String, Translation>,
+    /// Whether the log type names the zone of its times, so that the reading host's does not matter.
+    has_zone: bool,
+    is_time_optional: bool,
     times: TimeReader,
     dates: TimeReader,
     formats: String,
@@ -31,12 +38,15 @@ pub(super) enum Conversion {
     IntPrefix,
     /// Grok's `:float`, likewise.
     FloatPrefix,
+    /// To a keyword, by a table of standard names.
+    Translate(Translation),
 }
 
 impl Conversion {
     pub fn field_type(self) -> FieldType {
         match self {
             Self::To(field_type) => field_type,
+            Self::Translate(_) => FieldType::Keyword,
             Self::IntPrefix => FieldType::Long,
             Self::FloatPrefix => FieldType::Double,
         }
@@ -52,8 +62,16 @@ impl Conversion {
 impl Typing {
     pub fn new(log_type: &LogType) -> Result<Self, Problem> {
         let rule = log_type.timestamp.as_ref();
-        if rule.is_some_and(|rule| rule.field.is_empty()) {
+        // A log that names its own fields needs no rule to find its time, but may need a zone.
+        let needs_field = !log_type.grok.is_empty() || rule.is_some_and(|rule| !rule.formats.is_empty());
+        if needs_field && rule.is_some_and(|rule| rule.field.is_empty()) {
             return Err(Problem::new("timestamp.field", "name the field that holds the time"));
+        }
+        if !(log_type.rename.is_empty() || log_type.json || log_type.logfmt) {
+            return Err(Problem::new("rename", "this is for JSON and logfmt logs; name the field where it is made"));
+        }
+        if !log_type.translate.is_empty() && log_type.morphline.is_some() {
+            return Err(Problem::new("translate", "a morphline has a `translate` command of its own"));
         }
         let names = rule.map(|rule| rule.formats.clone()).filter(|names| !names.is_empty());
         let names = names.unwrap_or_else(|| vec!["ISO8601".to_owned()]);
@@ -63,22 +81,40 @@ impl Typing {
         let zone = zone.map_err(|error| Problem::new("timestamp.zone", error))?;
         Ok(Self {
             fields: log_type.fields.iter().map(|(name, field_type)| (dotted(name), *field_type)).collect(),
-            time_field: rule.map(|rule| dotted(&rule.field)),
+            time_field: rule.filter(|rule| !rule.field.is_empty()).map(|rule| dotted(&rule.field)),
+            renames: log_type.rename.iter().map(|(key, name)| (dotted(key), dotted(name))).collect(),
+            translations: log_type.translate.iter().map(|(name, table)| (dotted(name), *table)).collect(),
+            has_zone: rule.is_some_and(|rule| rule.zone.is_some()),
+            is_time_optional: rule.is_some_and(|rule| rule.optional),
             dates: TimeReader { formats: [&formats[..], &[TimeFormat::Iso8601]].concat(), zone: zone.clone() },
             times: TimeReader { formats, zone },
             formats: names.join("`, `"),
         })
     }
 
+    /// The same, for text that was read on a host in this zone.
+    pub fn read_in(&self, host: TimeZone) -> Self {
+        let mut typing = self.clone();
+        if !self.has_zone {
+            (typing.times.zone, typing.dates.zone) = (host.clone(), host);
+        }
+        typing
+    }
+
+    /// The time that `text` stands for, in any usual spelling.
+    pub fn any_time(&self, text: &str, now: Timestamp) -> Option<Timestamp> {
+        TimeFormat::Auto.read(text.trim_ascii(), &self.times.zone, now)
+    }
+
     /// Whether a declared field, or the timestamp, lies inside the object at `path`.
     pub fn looks_inside(&self, path: &str) -> bool {
-        self.fields.keys().chain(&self.time_field).any(|name| is_inside(name, path))
+        self.fields.keys().chain(self.renames.keys()).chain(&self.time_field).any(|name| is_inside(name, path))
     }
 
     /// The time that the value of the timestamp field stands for.
     pub fn time(&self, text: &str, now: Timestamp) -> Result<Timestamp, Reject> {
         let unfit = || Reject::new(Cause::BadTimestamp, format!("expected `{}`", self.formats)).found(excerpt(text));
-        self.times.read(text, now).ok_or_else(unfit)
+        self.times.read(text, now).or(self.is_time_optional.then_some(now)).ok_or_else(unfit)
     }
 
     /// Appends a value of the field `name` as JSON.
@@ -109,6 +145,7 @@ impl Typing {
                 json::write_string(out, text.trim_ascii());
             }
             Conversion::To(FieldType::Date) => write_time(out, self.dates.read(text, now)?),
+            Conversion::Translate(table) => json::write_string(out, &translate(table, text)),
             Conversion::IntPrefix => write_long(out, number_prefix(text, false).map_or(Ok(0), str::parse).ok()?),
             Conversion::FloatPrefix => write_double(out, number_prefix(text, true).map_or(Ok(0.0), str::parse).ok()?)?,
         }

@@ -50,6 +50,8 @@ impl Converter {
 
     pub fn convert(&mut self, Input { mut raw, parsed }: Input) -> Output {
         let mut output = Output { batch: parsed, ..Output::default() };
+        raw.iter_mut().for_each(|batch| self.parser.mask().apply_to_batch(batch));
+        output.batch.dead_letters.iter_mut().for_each(|letter| self.parser.mask().apply_to_letter(letter));
         let room = GROWTH * raw.iter().map(RawBatch::text_bytes).sum::<usize>();
         let truncated =
             |raw: &[RawBatch]| raw.iter().flat_map(RawBatch::events).filter(|event| event.truncated).count();

@@ -14,6 +14,7 @@ use serde_json::Value;
 use self::config::{Collect, Etl, Index, Table};
 pub(super) use self::flags::Flags;
 use self::route::{InputSpec, Route};
+use super::backend::blocking;
 use super::files::{Access, FileSettings};
 use super::files::{Follower, Format, Glob, Options};
 use super::log_type::LogType;
@@ -73,7 +74,8 @@ impl<T: Table> Stage<T> {
     async fn run_pipeline(&self, table: T, term: Term<Checkpoint>, idle: Option<&IdleWatch>) -> Result<(), Failure> {
         let name = table.log_type();
         let log_type = LogType::resolve(name, term.definition::<LogTypes>(name)?, Vec::new)?;
-        let compiled = Compiled::new(&log_type, &self.commands).map_err(Failure::permanent)?;
+        let commands = self.commands.clone();
+        let compiled = blocking(move || Compiled::new(&log_type, &commands)).await.map_err(Failure::permanent)?;
         let Route { from, to, event_bytes, threads } = table.route()?;
         let source = source(from, format(&compiled, event_bytes), &term, idle.is_some());
         Pipeline::new(term, T::GROUP, source, (name, &compiled), to, threads).await?.run(idle).await

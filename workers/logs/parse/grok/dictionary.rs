@@ -88,7 +88,7 @@ impl Dictionary {
     }
 
     /// The regular expression that a pattern stands for. Each field becomes a group named after it.
-    pub(super) fn expand(&self, source: &str) -> Result<String, GrokError> {
+    pub(in crate::workers::logs::parse) fn expand(&self, source: &str) -> Result<String, GrokError> {
         let mut expansion =
             Expansion { dictionary: self, inline: HashMap::new(), within: Vec::new(), read: 0, out: String::new() };
         expansion.append(source)?;

@@ -34,7 +34,9 @@ struct Match<'a> {
 impl Capture<'_> {
     /// A declared type wins over the suffix, unless they agree.
     pub fn conversion_under(&self, typing: &Typing) -> Conversion {
-        match typing.fields.get(&dotted(self.field)) {
+        let name = dotted(self.field);
+        match typing.fields.get(&name) {
+            _ if let Some(table) = typing.translations.get(&name) => Conversion::Translate(*table),
             Some(declared) if *declared != self.conversion.field_type() => Conversion::To(*declared),
             _ => self.conversion,
         }

@@ -6,6 +6,7 @@ mod emit;
 mod escape;
 mod optimize;
 mod pcre;
+mod replace;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -17,9 +18,11 @@ use std::ops::Range;
 use memchr::memmem::Finder;
 
 use super::bytes::any_byte;
+use class::{Class, WORD};
 use emit::Target;
 pub(super) use pcre::MatchError;
 use pcre::{Budget, Program};
+pub(super) use replace::Replacement;
 pub(super) use syntax::Dialect;
 use tree::{Anchor, Node};
 
@@ -52,6 +55,8 @@ pub(super) enum Mode {
     Whole,
     /// Anywhere in the text, capturing every group under the number that its author gave it.
     Replace,
+    /// As `Replace`, and `\b` also holds between an ASCII word and other letters, as in `卡号4111`.
+    Mask,
 }
 
 /// Text to match, examined once for any number of expressions.
@@ -91,13 +96,13 @@ pub(super) struct Regex {
 
 impl Regex {
     pub fn new(source: &str, dialect: Dialect, mode: Mode) -> Result<Self, RegexError> {
-        let (mut tree, names) = syntax::parse(source, dialect, mode == Mode::Replace)?;
+        let (mut tree, names) = syntax::parse(source, dialect, matches!(mode, Mode::Replace | Mode::Mask))?;
         if mode == Mode::Whole {
             tree = Node::sequence([Node::Anchor(Anchor::TextStart), tree, Node::Anchor(Anchor::TextEnd)]);
         }
         let required = optimize::required_literals(&tree).iter().map(|text| Finder::new(text).into_owned()).collect();
         let simple = optimize::optimize(optimize::for_simple_text(tree.clone()));
-        let tree = optimize::optimize(tree);
+        let tree = optimize::optimize(if mode == Mode::Mask { with_ascii_boundaries(tree) } else { tree });
         Ok(Self {
             simple: compile(&simple, Target::Simple)?,
             unicode: compile(&tree, Target::Unicode)?,
@@ -144,6 +149,15 @@ impl Regex {
             }
         }
         self.metered.run(text, from, Budget::Total(BUDGET_STEPS + BUDGET_STEPS_PER_BYTE * text.len()), &mut spans.0)
+    }
+}
+
+fn with_ascii_boundaries(node: Node) -> Node {
+    let word = |behind, negated| Node::Look { body: Box::new(Node::Class(Class::ascii(WORD))), behind, negated };
+    let edge = |start: bool| Node::sequence([word(true, start), word(false, !start)]);
+    match node {
+        Node::Anchor(Anchor::WordBoundary) => Node::choice([node, edge(true), edge(false)]),
+        other => other.map_children(with_ascii_boundaries),
     }
 }
 

@@ -1,5 +1,6 @@
 //! Reads and writes times, by Java date patterns that are compiled once.
 
+mod auto;
 mod names;
 mod pattern;
 mod scan;
@@ -32,6 +33,8 @@ pub(super) enum TimeError {
 #[derive(Clone)]
 pub(super) enum TimeFormat {
     Iso8601,
+    /// Any of the usual spellings.
+    Auto,
     /// A count since 1970, of units that are this many nanoseconds long.
     Unix(i64),
     Pattern(DatePattern),
@@ -43,8 +46,24 @@ impl TimeFormat {
             "ISO8601" => Self::Iso8601,
             "UNIX" | "UNIXTIMEINSECONDS" => Self::Unix(1_000_000_000),
             "UNIX_MS" | "UNIXTIMEINMILLIS" => Self::Unix(1_000_000),
+            "UNIX_US" => Self::Unix(1_000),
+            "UNIX_NS" => Self::Unix(1),
+            "AUTO" => Self::Auto,
             _ => Self::Pattern(DatePattern::new(text)?),
         })
+    }
+
+    /// Reads the whole of `text`. `home` is the zone of a time that names none.
+    #[inline]
+    pub fn read(&self, text: &str, home: &TimeZone, now: Timestamp) -> Option<Timestamp> {
+        match self {
+            Self::Iso8601 => Scanner::new(text).iso8601()?.resolve(home, now),
+            Self::Auto => auto::read(text, home, now),
+            Self::Unix(unit) => {
+                Scanner::new(text).unix(*unit).or_else(|| Scanner::new(&without_exponent(text)?).unix(*unit))
+            }
+            Self::Pattern(pattern) => Scanner::new(text).pattern(pattern)?.resolve(home, now),
+        }
     }
 
     /// Whether it spells out a month, a day or a half of the day, and so depends on a language.
@@ -65,13 +84,7 @@ impl TimeReader {
     /// `now` supplies the year, or the date, of a time that lacks it.
     pub fn read(&self, text: &str, now: Timestamp) -> Option<Timestamp> {
         let text = text.trim_ascii();
-        self.formats.iter().find_map(|format| match format {
-            TimeFormat::Iso8601 => Scanner::new(text).iso8601()?.resolve(&self.zone, now),
-            TimeFormat::Unix(unit) => {
-                Scanner::new(text).unix(*unit).or_else(|| Scanner::new(&without_exponent(text)?).unix(*unit))
-            }
-            TimeFormat::Pattern(pattern) => Scanner::new(text).pattern(pattern)?.resolve(&self.zone, now),
-        })
+        self.formats.iter().find_map(|format| format.read(text, &self.zone, now))
     }
 }
 

@@ -22,6 +22,40 @@ pub(super) const MONTHS: [&[&str]; 12] = [
     &["December", "dezember", "diciembre", "décembre", "dicembre", "dezembro"],
 ];
 
+/// Further names that Java's loggers write: in Chinese, Czech, Finnish, Polish, Russian, Turkish and Scandinavian.
+const MORE_MONTHS: [&[&str]; 12] = [
+    &["tammikuuta", "января", "sty", "oca", "led", "一月"],
+    &["helmikuuta", "февраля", "lut", "Şub", "úno", "二月"],
+    &["maaliskuuta", "марта", "bře", "三月"],
+    &["huhtikuuta", "апреля", "kwi", "nis", "dub", "四月"],
+    &["maj", "toukokuuta", "мая", "май", "kvě", "五月"],
+    &["kesäkuuta", "июня", "cze", "haz", "čvn", "六月"],
+    &["heinäkuuta", "июля", "lip", "tem", "čvc", "七月"],
+    &["elokuuta", "августа", "sie", "Ağu", "srp", "八月"],
+    &["syyskuuta", "сентября", "wrz", "eyl", "zář", "九月"],
+    &["lokakuuta", "октября", "paź", "eki", "říj", "十月"],
+    &["marraskuuta", "ноября", "lis", "kas", "十一月"],
+    &["des", "joulukuuta", "декабря", "gru", "ara", "pro", "十二月"],
+];
+
+/// The morning and the afternoon, in the languages of Java's loggers.
+const HALF_DAYS: [[&str; 2]; 14] = [
+    ["AM", "PM"],
+    ["A.M.", "P.M."],
+    ["A. M.", "P. M."],
+    ["A.\u{a0}M.", "P.\u{a0}M."],
+    ["A.\u{202f}M.", "P.\u{202f}M."],
+    ["上午", "下午"],
+    ["午前", "午後"],
+    ["오전", "오후"],
+    ["FM", "EM"],
+    ["ÖÖ", "ÖS"],
+    ["ДП", "ПП"],
+    ["AP.", "IP."],
+    ["DOP.", "ODP."],
+    ["VORM.", "NACHM."],
+];
+
 pub(super) const DAYS: [&str; 7] = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
 
 /// The zones that settle what an abbreviation means, in order of precedence.
@@ -81,8 +115,15 @@ pub(super) fn month(word: &[u8]) -> Option<i32> {
     // Nearly every log has the English abbreviation, which takes one comparison a month.
     let start = word.first_chunk::<3>()?;
     let usual = MONTHS.iter().position(|names| word.len() == 3 && names[0].as_bytes().starts_with(start));
-    let index = usual.or_else(|| MONTHS.iter().position(|names| names.iter().any(begins)))?;
-    Some(index as i32 + 1)
+    let among = |months: [&[&str]; 12]| months.iter().position(|names| names.iter().any(begins));
+    Some(usual.or_else(|| among(MONTHS)).or_else(|| among(MORE_MONTHS))? as i32 + 1)
+}
+
+/// The length of the half of the day that `text` begins with, and whether it is the afternoon.
+pub(super) fn half_day(text: &[u8]) -> Option<(usize, bool)> {
+    let begins = |word: &str| text.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word.as_bytes()));
+    let mut words = HALF_DAYS.iter().flat_map(|[morning, afternoon]| [(morning, false), (afternoon, true)]);
+    words.find(|(word, _)| begins(word)).map(|(word, afternoon)| (word.len(), afternoon))
 }
 
 /// What an abbreviation such as `CST` means: in `home` if it is used there, else where it is best known.

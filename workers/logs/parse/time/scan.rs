@@ -11,27 +11,28 @@ use super::pattern::{DatePattern, Token, Unit};
 const YEAR_LEEWAY: SignedDuration = SignedDuration::from_hours(7 * 24);
 const DATE_LEEWAY: SignedDuration = SignedDuration::from_hours(1);
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Parts<'a> {
-    year: Option<i32>,
-    month: Option<i32>,
-    day: Option<i32>,
-    day_of_year: Option<i32>,
-    hour: i32,
-    minute: i32,
-    second: i32,
-    nanosecond: i32,
-    afternoon: Option<bool>,
-    zone: Option<Zone<'a>>,
+    pub year: Option<i32>,
+    pub month: Option<i32>,
+    pub day: Option<i32>,
+    pub day_of_year: Option<i32>,
+    pub hour: i32,
+    pub minute: i32,
+    pub second: i32,
+    pub nanosecond: i32,
+    pub afternoon: Option<bool>,
+    pub zone: Option<Zone<'a>>,
 }
 
-enum Zone<'a> {
+#[derive(Clone, Copy)]
+pub(super) enum Zone<'a> {
     Offset(Offset),
     Name(&'a str),
 }
 
 pub(super) struct Scanner<'a> {
-    rest: &'a [u8],
+    pub rest: &'a [u8],
 }
 
 impl<'a> Scanner<'a> {
@@ -47,10 +48,7 @@ impl<'a> Scanner<'a> {
                 Token::Number { unit, width, packed } => self.field(unit, width, packed, &mut parts)?,
                 Token::MonthName { .. } => parts.month = Some(names::month(self.word(pattern)?)?),
                 Token::DayName { .. } => _ = self.word(pattern)?,
-                Token::HalfDay => {
-                    parts.afternoon = Some(!self.eat(b"Aa") && self.eat(b"Pp").then_some(true)?);
-                    self.eat(b"Mm").then_some(())?;
-                }
+                Token::HalfDay => parts.afternoon = Some(self.half_day()?),
                 Token::Zone { .. } => parts.zone = Some(self.zone()?),
             }
         }
@@ -124,7 +122,7 @@ impl<'a> Scanner<'a> {
         Some(())
     }
 
-    fn zone(&mut self) -> Option<Zone<'a>> {
+    pub fn zone(&mut self) -> Option<Zone<'a>> {
         self.rest = self.rest.trim_ascii_start();
         let start = self.rest;
         let name = self.take(usize::MAX, u8::is_ascii_alphabetic);
@@ -147,6 +145,13 @@ impl<'a> Scanner<'a> {
         Offset::from_seconds(sign * (hours * 3600 + minutes * 60)).ok().map(Zone::Offset)
     }
 
+    /// Whether the word for a half of the day means the afternoon.
+    pub fn half_day(&mut self) -> Option<bool> {
+        let (length, afternoon) = names::half_day(self.rest)?;
+        self.rest = &self.rest[length..];
+        Some(afternoon)
+    }
+
     /// A name, and the dot that abbreviates it unless dots are the pattern's own.
     fn word(&mut self, pattern: &DatePattern) -> Option<&'a [u8]> {
         let word = self.take(usize::MAX, |byte| byte.is_ascii_alphabetic() || !byte.is_ascii());
@@ -158,7 +163,7 @@ impl<'a> Scanner<'a> {
         (!word.is_empty()).then_some(word)
     }
 
-    fn number(&mut self, least: usize, most: usize) -> Option<i32> {
+    pub fn number(&mut self, least: usize, most: usize) -> Option<i32> {
         let (mut number, mut digits) = (0, 0);
         while let [digit @ b'0'..=b'9', rest @ ..] = self.rest
             && digits < most.min(9)
@@ -169,17 +174,17 @@ impl<'a> Scanner<'a> {
     }
 
     /// The digits after a decimal point, as billionths.
-    fn fraction(&mut self, most: usize) -> Option<i32> {
+    pub fn fraction(&mut self, most: usize) -> Option<i32> {
         let digits = self.take(most, u8::is_ascii_digit);
         let billionths = Self { rest: digits }.number(1, 9)?;
         Some(billionths * 10_i32.pow(9 - digits.len().min(9) as u32))
     }
 
-    fn eat(&mut self, any_of: &[u8]) -> bool {
+    pub fn eat(&mut self, any_of: &[u8]) -> bool {
         !self.take(1, |byte| any_of.iter().any(|wanted| wanted == byte)).is_empty()
     }
 
-    fn take(&mut self, most: usize, wanted: impl Fn(&u8) -> bool) -> &'a [u8] {
+    pub fn take(&mut self, most: usize, wanted: impl Fn(&u8) -> bool) -> &'a [u8] {
         let length = self.rest.iter().take(most).take_while(|byte| wanted(byte)).count();
         let taken;
         (taken, self.rest) = self.rest.split_at(length);

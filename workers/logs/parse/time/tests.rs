@@ -32,6 +32,16 @@ fn usual_spellings_give_the_right_instant() {
         ("ISO8601", "20240101T0800-01", "2024-01-01T09:00:00Z"),
         ("UNIX", "1700000000.5", "2023-11-14T22:13:20.500Z"),
         ("UNIX_MS", "1700000000123", "2023-11-14T22:13:20.123Z"),
+        ("UNIX_US", "1700000000123456", "2023-11-14T22:13:20.123456Z"),
+        ("UNIX_NS", "1700000000123456789", "2023-11-14T22:13:20.123456789Z"),
+        ("AUTO", "2026-03-05 10:00:00.5 +0100 CET m=+0.1", "2026-03-05T09:00:00.500Z"),
+        ("AUTO", "Thu, 05 Mar 2026 10:00:00 GMT", "2026-03-05T10:00:00Z"),
+        ("AUTO", "20260305T100000Z", "2026-03-05T10:00:00Z"),
+        ("AUTO", "05-MAR-26 10.00.00", "2026-03-05T10:00:00Z"),
+        ("AUTO", "10/06/2026 10:00", "2026-06-10T10:00:00Z"),
+        ("AUTO", "06/10/2026 10:00", "2026-06-10T10:00:00Z"),
+        ("AUTO", "17/06/09 20:10:40", "2017-06-09T20:10:40Z"),
+        ("AUTO", "25/03/26 20:10:40", "2026-03-25T20:10:40Z"),
         ("HH:mm:ss", "23:00:00", "2026-06-14T23:00:00Z"),
     ] {
         assert_eq!(read(format, "UTC", text, NOW).as_deref(), Some(expected), "{text}");
@@ -47,6 +57,10 @@ fn impossible_times_are_not_guessed_at() {
         ("ISO8601", "2024-01-01 25:00"),
         ("ISO8601", "2024-01-01 08:00 XYZ"),
         ("UNIX", "1700000000123"),
+        ("AUTO", "9999999999"),
+        ("AUTO", "12.5"),
+        ("AUTO", "12:30"),
+        ("AUTO", "2024-01-01"),
     ] {
         assert_eq!(read(format, "UTC", text, NOW), None, "{text}");
     }
@@ -102,7 +116,7 @@ proptest! {
     #[test]
     fn what_is_written_is_read_back(millisecond in 100_000_000_000..4_000_000_000_000_i64) {
         let (time, zone) = (Timestamp::from_millisecond(millisecond).unwrap(), zone("America/St_Johns").unwrap());
-        for format in ["ISO8601", "UNIX_MS", "EEEE d MMMM yyyy h:m:s.SSS a XXX", "yyyyDDDkkmmssSSSZ"] {
+        for format in ["ISO8601", "AUTO", "UNIX_MS", "EEEE d MMMM yyyy h:m:s.SSS a XXX", "yyyyDDDkkmmssSSSZ"] {
             let reader = TimeReader { formats: vec![TimeFormat::new(format).unwrap()], zone: zone.clone() };
             let mut text = Vec::new();
             reader.formats[0].write(&mut text, time, &zone);
@@ -112,7 +126,7 @@ proptest! {
 
     #[test]
     fn no_pattern_or_text_panics(format in "[yMdDHhmsSEaZ'é .-]{0,14}", text in "[0-9]{0,12}[0-9aPMJné .:+/-]{0,14}") {
-        for format in [format.as_str(), "ISO8601", "UNIX"].into_iter().filter(|format| TimeFormat::new(format).is_ok()) {
+        for format in [format.as_str(), "ISO8601", "UNIX", "AUTO"].into_iter().filter(|format| TimeFormat::new(format).is_ok()) {
             read(format, "Europe/Paris", &text, NOW);
         }
     }

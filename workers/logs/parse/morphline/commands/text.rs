@@ -8,7 +8,7 @@ use crate::workers::logs::parse::Reject;
 use crate::workers::logs::parse::engine::step;
 use crate::workers::logs::parse::grok::Pattern;
 use crate::workers::logs::parse::record::{Name, check_size};
-use crate::workers::logs::parse::regex::{Mode, Regex, Spans, Subject};
+use crate::workers::logs::parse::regex::{Mode, Regex, Replacement, Spans, Subject};
 
 /// The parameter `key` as a pattern: grok if the command's `isRegex` is set, and otherwise plain text.
 fn search(params: Params, key: &str, text: &str, builder: &mut Builder) -> Result<Regex, ConfigError> {
@@ -96,48 +96,14 @@ pub(super) fn split_key_value(params: Params, builder: &mut Builder) -> Built {
     }))
 }
 
-/// Part of a replacement.
-enum Insert {
-    Text(String),
-    Group(usize),
-}
-
-/// Java's replacement syntax: `$1`, `${name}`, and a backslash before a literal character.
-fn inserts(mut text: &str, regex: &Regex) -> Result<Vec<Insert>, String> {
-    let mut inserts = Vec::new();
-    while let Some(special) = text.find(['$', '\\']) {
-        inserts.push(Insert::Text(text[..special].to_owned()));
-        let rest = &text[special + 1..];
-        let (insert, length) = if text[special..].starts_with('\\') {
-            let length = rest.ceil_char_boundary(1);
-            (Some(Insert::Text(rest[..length].to_owned())), length)
-        } else if let Some((name, _)) = rest.strip_prefix('{').and_then(|rest| rest.split_once('}')) {
-            (
-                regex.named_groups().find(|(_, known)| *known == name).map(|(group, _)| Insert::Group(group)),
-                name.len() + 2,
-            )
-        } else {
-            let group = |length| rest.get(..length)?.parse().ok().filter(|group| *group <= regex.group_count());
-            [2, 1]
-                .into_iter()
-                .find_map(|length| Some((Some(Insert::Group(group(length)?)), length)))
-                .unwrap_or((None, 0))
-        };
-        inserts.push(insert.ok_or("a `$` names no group of the pattern; write `\\$` for a dollar sign")?);
-        text = &rest[length..];
-    }
-    inserts.push(Insert::Text(text.to_owned()));
-    Ok(inserts)
-}
-
 pub(super) fn find_replace(params: Params, builder: &mut Builder) -> Built {
     let field = builder.name(params.text("field")?);
     let regex = search(params, "pattern", params.text("pattern")?, builder)?;
     let replacement = params.text("replacement")?;
-    let inserts = if params.flag("isRegex", false)? {
-        inserts(replacement, &regex).map_err(|error| params.error("replacement", error))?
+    let replacement = if params.flag("isRegex", false)? {
+        Replacement::new(replacement, &regex).map_err(|error| params.error("replacement", error))?
     } else {
-        vec![Insert::Text(replacement.to_owned())]
+        Replacement::literal(replacement)
     };
     let first_only = params.flag("replaceFirst", false)?;
     Ok(step(move |run| {
@@ -148,11 +114,8 @@ pub(super) fn find_replace(params: Params, builder: &mut Builder) -> Built {
             out.clear();
             while let Some(whole) = spans.get(0).filter(|_| found) {
                 out.push_str(&text[copied..whole.start]);
-                for insert in &inserts {
-                    out.push_str(match insert {
-                        Insert::Text(literal) => literal,
-                        Insert::Group(group) => &text[spans.get(*group).unwrap_or_default()],
-                    });
+                for piece in replacement.pieces(text, spans) {
+                    out.push_str(piece);
                     run.record.check_room(0, out.len())?;
                 }
                 copied = whole.end;

@@ -1,0 +1,116 @@
+//! Logs as their producers write them, with a log type and without one.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{events, parse, parsed};
+use crate::support::{Scratch, command, run};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Case {
+    text: String,
+    #[serde(default)]
+    has: BTreeMap<String, Value>,
+    time: Option<String>,
+}
+
+fn cases() -> BTreeMap<String, Vec<Case>> {
+    toml::from_str(include_str!("layouts.toml")).unwrap()
+}
+
+#[tokio::test]
+async fn each_stock_layout_gives_its_fields_and_its_time() {
+    let mut faults = Vec::new();
+    for (log_type, cases) in cases() {
+        let log: String = cases.iter().map(|case| case.text.replace('\n', "\r\n") + "\r\n").collect();
+        let found = parsed(&["--log-type", &log_type], log).await;
+        assert_eq!(found.as_array().unwrap().len(), cases.len(), "{found:#}");
+        for (Case { text, has, time }, event) in cases.iter().zip(found.as_array().unwrap()) {
+            let is_on_time =
+                time.as_ref().is_none_or(|time| event["@timestamp"].as_str().unwrap_or("").ends_with(time));
+            if !is_on_time || has.iter().any(|(field, value)| event[field] != *value) {
+                faults.push(format!("{text}\n    gives {event}"));
+            }
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+/// What `hotseat parse` says of each log, when it is given no log type.
+async fn recognized(logs: &[Vec<u8>]) -> Vec<String> {
+    let scratch = Scratch::new();
+    let files: Vec<_> =
+        logs.iter().enumerate().map(|(index, log)| scratch.write(&format!("{index}.log"), log)).collect();
+    let ran = parse(&files.iter().map(String::as_str).collect::<Vec<_>>(), "").await;
+    let said = |file: &String| {
+        let rest = ran.stderr.lines().find_map(|line| Some(line.split_once(file)?.1));
+        rest.unwrap_or_default().trim_start_matches(" as ").trim_start_matches(": ").to_owned()
+    };
+    files.iter().map(said).collect()
+}
+
+#[tokio::test]
+async fn each_stock_layout_is_recognised() {
+    let cases = cases();
+    let all: Vec<_> = cases.iter().flat_map(|(name, cases)| cases.iter().map(move |case| (name, &case.text))).collect();
+    let found = recognized(&all.iter().map(|(_, text)| text.as_bytes().to_vec()).collect::<Vec<_>>()).await;
+    let wrong: Vec<_> = all.iter().zip(&found).filter(|((name, _), found)| !found.starts_with(*name)).collect();
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[tokio::test]
+async fn recognition_goes_by_most_lines_and_knows_what_is_not_text() {
+    let java = "2026-03-05 10:00:00,123 INFO [main] c.e.App - größe\n";
+    let utf16 = |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect();
+    let logs: [(Vec<u8>, &str); 9] = [
+        (format!("  ____\n / ___|\n:: Spring Boot ::\n{}", java.repeat(2)).into(), "java"),
+        (format!("{java}{}", "[2026-03-05 10:00:00] other\n".repeat(3)).into(), "text"),
+        (format!("{java}{}", "plain words\n".repeat(9)).into(), "text"),
+        (format!("cut\":1}}\n{}", "{\"a\":1}\n".repeat(20_000)).into(), "json"),
+        (format!("\0\0\0{java}{}{java}{java}", "\0".repeat(900)).into(), "java"),
+        (utf16(java), "java"),
+        (encoding_rs::GBK.encode("启动\n停止\n").0.into(), "text"),
+        ("05/03/2026 10:00:00 up\n".into(), "text; its dates do not show whether the day or the month"),
+        ([&b"\x07\0\0\0pts/0"[..], &[0; 28], b"root", &[0; 300]].concat().repeat(9), "it is not text"),
+    ];
+    let found = recognized(&logs.each_ref().map(|(log, _)| log.clone())).await;
+    assert!(found.iter().zip(&logs).all(|(found, (_, expected))| found.starts_with(expected)), "{found:#?}");
+}
+
+#[tokio::test]
+async fn text_takes_every_line_and_does_not_take_prose_for_a_time_or_a_level() {
+    let long = "[a] 1 ".repeat(100_000);
+    let log =
+        format!("the key expires 2030-01-01 00:00:00 or an error follows\n2026-02-30 10:00:00 no such day\n{long}\n");
+    let found = parsed(&[], log).await;
+    assert_eq!(found[0], json!({"message": "the key expires 2030-01-01 00:00:00 or an error follows"}));
+    assert_eq!([&found[1]["message"], &found[2]["message"]], ["no such day", &long]);
+}
+
+#[tokio::test]
+async fn an_access_line_that_is_cut_inside_a_quoted_field_does_not_parse() {
+    let line = r#"10.0.0.1 - - [05/Mar/2026:10:00:00 +0100] "GET /a HTTP/1.1" 200 5 "http://a/" "curl/8" "1.1.1.1""#;
+    let cuts = (1..line.len()).map(|end| &line[..end]).filter(|cut| cut.matches('"').count() % 2 == 1);
+    let ran = parse(&["--log-type", "nginx-access"], cuts.map(|cut| format!("{cut}\n")).collect::<String>()).await;
+    assert_eq!((ran.status, events(&ran)), (1, json!([])));
+}
+
+#[tokio::test]
+async fn a_time_with_no_zone_is_the_hosts_unless_the_log_type_names_one() {
+    let scratch = Scratch::new();
+    let definitions = scratch.write("types.toml", "[logTypes.utc]\nextends = 'json'\ntimestamp.zone = 'UTC'");
+    for (arguments, line, expected) in [
+        (&["--log-type", "nginx-error"][..], "2026/03/05 18:00:00 [error] 7#7: a", "2026-03-05T10:00:00Z"),
+        (&[], r#"{"time":"2026-03-05 18:00:00"}"#, "2026-03-05T10:00:00Z"),
+        (&[], "2026-03-05 18:00:00 CST [7] LOG:  up", "2026-03-05T10:00:00Z"),
+        (&[], "05/03/2025 18:00:00 up", "2025-03-05T10:00:00Z"),
+        (&["--definitions", &definitions, "--log-type", "utc"], r#"{"ts":"2026-03-05 18:00"}"#, "2026-03-05T18:00:00Z"),
+    ] {
+        let mut command = command();
+        command.env("TZ", "Asia/Shanghai").arg("parse").args(arguments);
+        assert_eq!(events(&run(command, line).await)[0]["@timestamp"], expected, "{line}");
+    }
+}

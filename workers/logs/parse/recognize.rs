@@ -1,0 +1,148 @@
+//! Tells from a log's first lines which built-in log type reads it.
+
+use std::sync::{Arc, LazyLock};
+
+use encoding_rs::{Encoding, UTF_8};
+
+use super::clean::without_colors;
+use super::grok::{Dictionary, Pattern};
+use super::regex::{Mode, Regex, Spans, Subject};
+use crate::workers::logs::log_type::LogType;
+
+/// How much of a log [`recognize`] looks at.
+pub(crate) const SAMPLE_BYTES: usize = 64 << 10;
+
+/// The log type that reads any log.
+pub(crate) const TEXT: &str = "text";
+
+const MAX_LINES: usize = 200;
+
+/// A banner of this many lines may come before the first event of a multi-line log.
+const MAX_BANNER_LINES: usize = 40;
+
+/// For each log type, a grok pattern for the first line of its events, which may use its `patternDefinitions`. The
+/// first log type that fits wins, so the more particular ones come first.
+const SIGNATURES: [(&str, &str); 13] = [
+    ("journal", r#"\A\{.*"__REALTIME_TIMESTAMP" ?:"#),
+    ("json", r#"\A\s*\{\s*".*(?:\}\s*\z|.{1000})"#),
+    ("nginx-access", r#"\A(?:[^\s\[]+ ){3,12}\[%{STAMP}\] "%{QUOTED}" (?:-|\d{3}) (?:-|\d+)(?![^ ])"#),
+    ("nginx-error", r"\A%{STAMP} \[[a-z]+\] \d+#\d+: "),
+    ("apache-error", r"\A(?:\[%{STAMP}\] \[[\w-]*:?[a-z]+\d?\] |AH\d{5}: )"),
+    ("haproxy", r"\A(?:%{SYSLOG}|%{CLIENT}\S+ \S+/\S+ -?\d+/)"),
+    ("mysql-slow", r"\A(?:# (?:Time|User@Host|Query_time): |%{BANNER})"),
+    ("postgresql", r"\A%{STAMP}[ :][^\n]{0,200}?\[\d+[\]-][^\n]{0,200}?[ :]%{LEVEL}:  "),
+    ("python", r"\A(?:%{BASIC}|%{STAMPED})"),
+    (
+        "java",
+        r"\A(?:%{WORDY_STAMP} \S+\.|(?=%{FIRST})[^\n]{0,80}?\b%{LEVEL}(?:[^\n]{0,80}? --- |[^\n]{0,160}?\b[a-z]\w*(?:\.\w+)*\.[A-Z]\w|[^\n]{0,100}?\.java:\d+ - | +\[[^\n]*\] - )|%{STAMP} %{THREAD} %{LEVEL} +\S+ --? )",
+    ),
+    ("go", r"\A(?:%{STAMP} |%{KLOG}|%{ZAP}(?:\S+\t)?\S+\.go:\d+\t|%{PANIC})"),
+    (
+        "syslog",
+        r"\A(?:<\d{1,3}>(?:1 |%{STAMP} )|(?!\d+-\d+-\d+ )%{STAMP} (?!%{LOGLEVEL}\b)[\w.-]+ (?:[^\s\[:]+(?:\[\d+\])?:|last message |-- MARK))",
+    ),
+    ("logfmt", r#"\A(?:[\w.@/-]+=(?:"(?:[^"\\]++|\\.)*+"|[^\s"]*+)(?: +|\z)){2,}\z"#),
+];
+
+/// What a log's first lines show.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Recognition {
+    /// It has no text yet.
+    Undecided,
+    Binary,
+    LogType {
+        /// A built-in log type.
+        name: &'static str,
+        /// Something that the user should know about how it will be read.
+        note: Option<&'static str>,
+    },
+}
+
+const AMBIGUOUS_DATES: &str = "its dates do not show whether the day or the month comes first; to settle that, \
+     make a log type with extends = \"text\" and a format such as timestamp.formats = [\"dd/MM/yyyy HH:mm:ss\"]";
+
+struct Patterns {
+    signatures: Vec<Signature>,
+    starts_event: Regex,
+    has_time: Regex,
+    has_ambiguous_date: Regex,
+}
+
+struct Signature {
+    log_type: &'static str,
+    first_line: Regex,
+    is_multiline: bool,
+}
+
+static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| Patterns {
+    signatures: Vec::from(SIGNATURES.map(|(log_type, source)| Signature {
+        log_type,
+        first_line: compile(log_type, source),
+        is_multiline: LogType::built_in(log_type).is_some_and(|built_in| built_in.multiline.is_some()),
+    })),
+    starts_event: compile(TEXT, r"\A(?!%{CONTINUATION})"),
+    has_time: compile(TEXT, r"\A(?:%{PREFIX}%{STAMP}|\[?%{CLOCK})"),
+    has_ambiguous_date: compile(TEXT, r"\A%{PREFIX}(?=%{STAMP})%{AMBIGUOUS}"),
+});
+
+fn compile(log_type: &str, source: &str) -> Regex {
+    let mut dictionary = Dictionary::logstash();
+    let definitions = LogType::built_in(log_type).into_iter().flat_map(|built_in| &built_in.pattern_definitions);
+    definitions.for_each(|(name, pattern)| dictionary.define(name, pattern));
+    Pattern::new(source, &Arc::new(dictionary), Mode::Search).expect("the signatures are valid").regex
+}
+
+/// Recognises a log from its first bytes, after any decompression. The first call compiles patterns, and so may block.
+pub(crate) fn recognize(start: &[u8]) -> Recognition {
+    // A file that was truncated under its writer begins with zeros.
+    let start = &start[start.iter().take_while(|byte| **byte == 0).count()..];
+    let sample = &start[..start.len().min(SAMPLE_BYTES)];
+    if Encoding::for_bom(sample).is_none() && is_binary(sample) {
+        return Recognition::Binary;
+    }
+    let text = without_colors(UTF_8.decode(sample).0);
+    let whole = text.rsplit_once('\n').filter(|_| sample.len() == SAMPLE_BYTES).map_or(&*text, |(whole, _)| whole);
+    let lines: Vec<_> =
+        whole.lines().filter(|line| !line.trim().is_empty()).take(MAX_LINES).map(Subject::new).collect();
+    if lines.is_empty() {
+        return Recognition::Undecided;
+    }
+    let matching = |regex: &Regex| -> Vec<bool> {
+        let mut spans = Spans::default();
+        lines.iter().map(|line| regex.find(*line, &mut spans) == Ok(true)).collect()
+    };
+    let (starts, timed) = (matching(&PATTERNS.starts_event), matching(&PATTERNS.has_time));
+    let fits = |signature: &&Signature| match matching(&signature.first_line) {
+        own if signature.is_multiline => fits_multiline(&own, &starts, &timed),
+        own => is_most(count(&own), lines.len()),
+    };
+    let name = PATTERNS.signatures.iter().find(fits).map_or(TEXT, |signature| signature.log_type);
+    let is_ambiguous = name == TEXT && matching(&PATTERNS.has_ambiguous_date).contains(&true);
+    Recognition::LogType { name, note: is_ambiguous.then_some(AMBIGUOUS_DATES) }
+}
+
+/// A multi-line log type would join any lines that are not its own. So most lines with a time must be its own, and so
+/// must a fair share of those that are not indented.
+fn fits_multiline(own: &[bool], starts: &[bool], timed: &[bool]) -> bool {
+    let Some(first) = own.iter().take(MAX_BANNER_LINES).position(|own| *own) else { return false };
+    let others = |lines: &[bool], from| lines.iter().zip(own).skip(from).filter(|(line, own)| **line && !**own).count();
+    let own = count(own);
+    is_most(own, own + others(timed, 0)) && others(starts, first) <= 4 * own
+}
+
+fn is_most(part: usize, whole: usize) -> bool {
+    part * 5 >= whole * 4
+}
+
+fn count(lines: &[bool]) -> usize {
+    lines.iter().filter(|line| **line).count()
+}
+
+/// Text in any charset has few control characters, apart from colour codes and separators. A crash may leave one run
+/// of zeros in it.
+fn is_binary(sample: &[u8]) -> bool {
+    let is_control = |byte: &u8| matches!(byte, 0 | 2..=6 | 0x0e..=0x1a | 0x7f);
+    let runs = sample.split(|byte| !is_control(byte)).filter(|run| !run.is_empty());
+    let (runs, bytes) = runs.fold((0, 0), |(runs, bytes), run| (runs + 1, bytes + run.len()));
+    runs > memchr::memchr_iter(b'\n', sample).count().max(1) && bytes * 100 > sample.len()
+}
