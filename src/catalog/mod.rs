@@ -72,6 +72,20 @@ impl Catalog {
         entries.into_iter().map(|(name, entry)| (name, self.parse::<K>(&entry))).collect()
     }
 
+    /// Every task of a group that reads as a table, by name, from this node's live copy.
+    pub fn tasks(&self, group: &str) -> BTreeMap<String, Version> {
+        let directory = format!("tasks/{group}");
+        let (Some(mirror), Ok(definition_type)) = (self.mirror(&directory), self.definition_types().find(&directory))
+        else {
+            return BTreeMap::new();
+        };
+        let read = |(name, entry): (String, Arc<Entry>)| {
+            let definition = definition_type.read(&entry.data).or_else(|_| entry.json()).ok()?;
+            Some((name, Version { revision: entry.revision, written_at: entry.written_at, definition }))
+        };
+        mirror.entries().into_iter().filter_map(read).collect()
+    }
+
     /// The live copy itself, to wait for [changes](Mirror::changed) to any definition of a kind.
     pub fn follow<K: Kind>(&self) -> Mirror {
         let unregistered = || self.store().mirror(&format!("/hotseat/{}", K::DIRECTORY));

@@ -1,4 +1,4 @@
-use std::{cell::RefCell, sync::Arc};
+use std::{borrow::Cow, cell::RefCell, collections::BTreeMap, sync::Arc};
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -77,6 +77,20 @@ impl<'a> ValidationContext<'a> {
         let beside = self.beside.iter().filter(|(id, _)| id.directory == K::DIRECTORY).map(|(id, _)| id.name.clone());
         let stored = self.catalog.into_iter().flat_map(|catalog| catalog.all::<K>().into_keys());
         beside.chain(stored).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// The tables of a group's tasks, by name, as they will be once the same file is stored.
+    pub fn tasks(&self, group: &str) -> BTreeMap<String, Cow<'a, Value>> {
+        let stored = self.catalog.into_iter().flat_map(|catalog| catalog.tasks(group));
+        let beside = self.beside.iter().filter(|(id, _)| id.group() == Some(group));
+        let stored = stored.map(|(name, version)| (name, Cow::Owned(version.definition)));
+        stored.chain(beside.map(|(id, table)| (id.name.clone(), Cow::Borrowed(table)))).collect()
+    }
+
+    /// Whether the task is new or edited, rather than applied unchanged or checked again before a term.
+    pub fn is_changed(&self) -> bool {
+        let table = self.group.and_then(|group| self.beside.get(&DefinitionId::task(group, self.name)));
+        table.is_some() && table != self.previous
     }
 
     /// The stored definition that this one replaces, if there is one and it reads as a `T`.

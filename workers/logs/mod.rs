@@ -59,12 +59,13 @@ impl Extension for Logs {
 
     async fn start(&self, node: &Node) -> Result<(), Error> {
         node.provide(self.commands.clone());
-        stream::start(node).await?;
+        stream::start(node, tasks::topology(node))?;
         search::start(node).await?;
         tasks::start(node)
     }
 
     async fn join(&self, node: &Node) -> Result<(), Error> {
+        stream::join(node, tasks::topology(node));
         search::join(node).await?;
         tasks::join(node)
     }

@@ -47,6 +47,13 @@ impl Node {
         Ok(self.task_detail(&TaskId::new(group, name)).await?.map(|detail| detail.status))
     }
 
+    /// What a task has last committed: `Null` if nothing yet, and no entry if the task does not exist.
+    pub async fn checkpoints(&self, group: &str, name: &str) -> Result<Vec<serde_json::Value>, StoreError> {
+        let detail = self.task_detail(&TaskId::new(group, name)).await?;
+        let parse = |detail: TaskDetail| serde_json::from_str(detail.checkpoint?.get()).ok();
+        Ok(Vec::from_iter(detail.map(|detail| parse(detail).unwrap_or_default())))
+    }
+
     pub(crate) async fn task_detail(&self, task: &TaskId) -> Result<Option<TaskDetail>, StoreError> {
         let session = self.store().session().await?;
         // Requests are answered in order, so the reads need not wait for the sync's reply.

@@ -49,7 +49,9 @@ async fn a_broker_with_tls_and_a_password_carries_events_and_a_refusal_is_explai
     let Certificates { ca, certificate, key } = Certificates::new(&scratch, "broker");
     let tls = format!(
         "listeners.ssl.default = 127.0.0.1:{port}\nssl_options.cacertfile = {ca}\nssl_options.certfile = {certificate}
-ssl_options.keyfile = {key}\nssl_options.verify = verify_none\ndefault_user = ops\ndefault_pass = hunter2\n"
+ssl_options.keyfile = {key}\nssl_options.verify = verify_none\ndefault_user = ops\ndefault_pass = hunter2
+default_permissions.configure = ^(shop|hotseat|unreadable)\ndefault_permissions.write = ^(shop|hotseat|amq)
+default_permissions.read = ^(shop|hotseat|amq)\n"
     );
     scratch.write("broker/extra.conf", tls);
     let ports = [(); 3].map(|()| free_port().to_string());
@@ -61,7 +63,14 @@ ssl_options.keyfile = {key}\nssl_options.verify = verify_none\ndefault_user = op
     until("the broker is up", async || TcpStream::connect(("127.0.0.1", port)).await.is_ok()).await;
     eventually("it accepts us", async || doctor(&scratch, &right).await, |ran| ran.stdout.contains("ok    RabbitMQ"))
         .await;
-    for (settings, finding) in [(&trusting, "refused"), (&untrusting, "certificate")] {
+    let [unreadable, forbidden] =
+        ["unreadable.", "other."].map(|prefix| format!("{right}\nrabbitmq.prefix = '{prefix}'"));
+    for (settings, finding) in [
+        (&trusting, "refused"),
+        (&untrusting, "certificate"),
+        (&forbidden, "configure access to queue"),
+        (&unreadable, "read access to queue"),
+    ] {
         let ran = doctor(&scratch, settings).await;
         assert!(ran.status == 1 && ran.stdout.contains(finding) && !ran.stdout.contains("hunter"), "{ran:#?}");
     }

@@ -14,6 +14,8 @@ async fn bad_settings_name_the_key_and_no_secret() {
             ["prefix", "at most 50"],
         ),
         (&format!("{local}\nopensearch.prefix = '{}'", "a".repeat(31)), ["opensearch.prefix", "up to 30"]),
+        ("rabbitmq.urls = ['amqp://127.0.0.1:9', 'http://me:hunter2@127.0.0.1:9']", ["rabbitmq.urls", "amqp://"]),
+        ("rabbitmq.urls = []", ["rabbitmq.url", "exactly one of"]),
         ("streams.maxMegabytes = 1", ["streams.maxMegabytes", "at least 20"]),
         ("search.retention = '1h'", ["search.retention", "at least 1d"]),
         ("opensearch.urls = []", ["opensearch.urls", "at least one"]),

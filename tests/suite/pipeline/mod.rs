@@ -6,7 +6,9 @@ mod logrotate;
 mod morphlines;
 mod one_node;
 mod outages;
+mod rabbitmq_cluster;
 mod rabbitmq_opensearch;
+mod streams;
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -15,7 +17,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::support::{Node, NodeBuilder, Ran, Scratch, eventually, run};
+use crate::support::{Node, NodeBuilder, Ran, Scratch, eventually, run, until};
 
 /// Defines `numbered`, the log type of [`lines`].
 const NUMBERED: &str = "[logTypes.numbered]\ngrok = ['^line %{INT:n:int}$']\n";
@@ -40,6 +42,12 @@ fn lines(numbers: RangeInclusive<u64>) -> String {
 
 fn append(path: &Path, text: impl AsRef<[u8]>) {
     File::options().append(true).create(true).open(path).unwrap().write_all(text.as_ref()).unwrap();
+}
+
+/// Does to node a's embedded stream what a broker's own retention policy would.
+fn remove_oldest_message(scratch: &Scratch) {
+    let streams = rusqlite::Connection::open(scratch.join("a/streams.sqlite")).unwrap();
+    assert_eq!(streams.execute("DELETE FROM messages WHERE offset = 0", []).unwrap(), 1);
 }
 
 fn json_lines(text: &str) -> Vec<Value> {

@@ -141,10 +141,12 @@ async fn a_line_that_does_not_parse_is_kept_and_counted_across_terms() {
 async fn an_index_task_on_an_unparsed_stream_makes_dead_letters_that_say_so() {
     let scratch = Scratch::new();
     scratch.write("app.log", lines(1..=2));
-    let tasks = "[tasks]
-        collect.t = { logType = 'numbered', from.files = ['app.log'], to.stream = 'raw' }
-        index.t = { logType = 'numbered', from.stream = 'raw' }";
-    let node = node_with(&scratch, "a", &format!("{NUMBERED}{tasks}")).start().await;
+    let collect = "tasks.collect.t = { logType = 'numbered', from.files = ['app.log'], to.stream = 'raw' }";
+    let node = node_with(&scratch, "a", &format!("{collect}\n{NUMBERED}")).start().await;
+    caught_up(&node, "collect/t").await;
+    node.cli(&["task", "remove", "collect/t"]).await.ok();
+    let index = scratch.write("index.toml", "tasks.index.t = { logType = 'numbered', from.stream = 'raw' }");
+    until("the stream is free to take", async || node.cli(&["apply", &index]).await.status == 0).await;
     node.task_where("index/t", "both are set aside", |task| task["deadLetters"] == 2).await;
     assert!(node.cli(&["dead-letters", "list", "numbered"]).await.ok().contains("not a parsed event"));
 }

@@ -38,12 +38,13 @@ async fn a_task_that_waits_for_its_index_says_why() {
 #[tokio::test]
 async fn what_retention_removed_is_counted_once_and_stays_on_show_however_often_the_task_fails() {
     let scratch = Scratch::new();
-    scratch.write("app.log", format!("{}\n", "x".repeat(100_000)).repeat(210));
+    scratch.write("app.log", format!("{}\n", "x".repeat(100_000)).repeat(30));
     let tasks = "[tasks]
         collect.t = { logType = 'json', from.files = ['app.log'], to.stream = 'raw' }
         etl.t = { logType = 'json', from.stream = 'raw', to.index = true }";
-    let node = node_with(&scratch, "a", tasks).settings("streams.maxMegabytes = 20");
+    let node = node_with(&scratch, "a", tasks);
     run(node.clone().args(&["--groups", "collect", "--until-idle"]).command(), "").await.ok();
+    remove_oldest_message(&scratch);
 
     let node = node.args(&["--groups", "etl"]).settings(&opensearch_answering(StatusCode::UNAUTHORIZED).await);
     let node = node.start().await;

@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::net::TcpStream;
 
 use super::*;
-use crate::support::{Process, free_port, server, shared_zookeeper, unique, until};
+use crate::support::{Process, free_port, server, shared_zookeeper, unique};
 
 const TASKS: &str = "[tasks]
     collect.t = { logType = 'numbered', from.files = ['app.log'], to.stream = 'raw' }

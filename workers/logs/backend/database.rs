@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rusqlite::{Connection, Transaction};
+use rusqlite::{Connection, OpenFlags, Transaction};
 
 use super::blocking;
 
@@ -28,16 +28,25 @@ impl Database {
     pub fn open(path: &Path, format: u32, tables: &str) -> Result<Self, DatabaseError> {
         let failed = |source| DatabaseError::Sqlite { path: path.to_owned(), source };
         let connection = Connection::open(path).map_err(failed)?;
-        let found = connection.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failed)?;
-        if found > format {
-            return Err(DatabaseError::Newer { path: path.to_owned(), found, known: format });
-        }
-        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL").map_err(failed)?;
+        let found = readable_format(&connection, path, format)?;
+        // The first of these works only on a new file, and lets `shrink` give space back.
+        let pragmas = "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
+        connection.execute_batch(pragmas).map_err(failed)?;
         if found == 0 {
             let create = format!("BEGIN; {tables}; PRAGMA user_version = {format}; COMMIT");
             connection.execute_batch(&create).map_err(failed)?;
         }
         Ok(Self { path: path.into(), connection: Arc::new(Mutex::new(connection)) })
+    }
+
+    /// Checks, without writing, that the file is missing or no later than `format`.
+    pub fn check_format(path: &Path, format: u32) -> Result<(), DatabaseError> {
+        if !path.exists() {
+            return Ok(());
+        }
+        let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY);
+        let connection = connection.map_err(|source| DatabaseError::Sqlite { path: path.to_owned(), source })?;
+        readable_format(&connection, path, format).map(drop)
     }
 
     /// Runs `work` in one transaction, which is on disk when this returns.
@@ -55,6 +64,24 @@ impl Database {
         });
         outcome.await.map_err(|source| DatabaseError::Sqlite { path: self.path.to_path_buf(), source })
     }
+
+    /// Returns the space of deleted rows to the file system.
+    pub async fn shrink(&self) -> Result<(), DatabaseError> {
+        let connection = self.connection.clone();
+        let outcome = blocking(move || {
+            let connection = connection.lock();
+            connection.pragma_query(None, "incremental_vacuum", |_| Ok(()))?;
+            connection.pragma(None, "wal_checkpoint", "TRUNCATE", |_| Ok(()))
+        });
+        outcome.await.map_err(|source| DatabaseError::Sqlite { path: self.path.to_path_buf(), source })
+    }
+}
+
+fn readable_format(connection: &Connection, path: &Path, known: u32) -> Result<u32, DatabaseError> {
+    match connection.pragma_query_value(None, "user_version", |row| row.get(0)) {
+        Ok(found) if found > known => Err(DatabaseError::Newer { path: path.to_owned(), found, known }),
+        found => found.map_err(|source| DatabaseError::Sqlite { path: path.to_owned(), source }),
+    }
 }
 
 #[cfg(test)]
@@ -70,6 +97,7 @@ mod tests {
 
         let error = Database::open(&path, 1, "CREATE TABLE earlier (x)").err().unwrap();
         assert!(error.to_string().contains("has format 2"), "{error}");
+        assert!(Database::check_format(&path, 1).is_err() && Database::check_format(&path, 2).is_ok());
         assert_eq!(std::fs::read(&path).unwrap(), before);
     }
 }

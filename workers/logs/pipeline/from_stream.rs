@@ -27,6 +27,13 @@ pub(crate) struct StreamProgress {
     zone: Zone,
 }
 
+impl StreamProgress {
+    /// `None` if the task was reading another stream when it committed this.
+    pub fn position_in(&self, stream: &str) -> Option<Position> {
+        (self.name == stream).then_some(self.next)
+    }
+}
+
 /// The read time of messages that bring none, up to an offset. It is committed before they are passed on.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct ReadTime {
@@ -48,6 +55,8 @@ pub(crate) struct FromStream {
     progress: StreamProgress,
     payload: Payload,
     host: String,
+    /// When the task's definition was last written.
+    defined_at: Timestamp,
     /// Read, but waiting for the next plan.
     held: Option<Delivery>,
     lag: Option<u64>,
@@ -63,6 +72,7 @@ impl FromStream {
         stored: Option<StreamProgress>,
         payload: Payload,
         host: String,
+        defined_at: Timestamp,
     ) -> Self {
         let progress = stored.filter(|progress| progress.name == name).unwrap_or_else(|| StreamProgress {
             name: name.to_owned(),
@@ -72,7 +82,7 @@ impl FromStream {
             zone: Zone::of_host(),
         });
         let reader = streams.reader(name, progress.next);
-        Self { reader, progress, payload, host, held: None, lag: None, drained: false, gap: None }
+        Self { reader, progress, payload, host, defined_at, held: None, lag: None, drained: false, gap: None }
     }
 
     /// Where a message that is not one of our batches comes from. `None` until its read time has been claimed.
@@ -92,6 +102,11 @@ impl FromStream {
     fn read_time_for(&self, Delivery { messages, next, lag, .. }: &Delivery) -> Option<ReadTime> {
         let needed = messages.iter().any(|received| self.origin(next.generation, received).is_none());
         needed.then(|| ReadTime { generation: next.generation, end: next.offset.saturating_add(*lag), at: read_time() })
+    }
+
+    /// Whether the task is new to the stream, and what is gone from it was published before the task was defined.
+    fn starts_late(&self, first: Option<&Received>) -> bool {
+        self.progress.next.offset == 0 && first.and_then(|first| first.published).is_some_and(|at| at < self.defined_at)
     }
 
     /// `None` if a claim is needed first.
@@ -185,9 +200,12 @@ impl Source for FromStream {
             None => self.reader.read(POLL).await?,
         };
         if let Some(gap) = delivery.gap.take() {
-            self.gap = Some(gap);
+            if !self.starts_late(delivery.messages.first()) {
+                gap.report(&self.progress.name);
+                self.gap = Some(gap);
+            }
             // Stepping over it at once keeps each new term from counting it again while the output is down.
-            self.progress.next.offset = delivery.messages.first().map_or(0, |first| first.offset);
+            self.progress.next.offset = delivery.messages.first().map_or(delivery.next.offset, |first| first.offset);
         }
         // A term tells its lag before it passes anything on, since its output may be down.
         let is_first = self.lag.is_none() && !delivery.messages.is_empty();

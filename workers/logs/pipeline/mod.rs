@@ -10,6 +10,7 @@ mod from_files;
 mod from_stream;
 mod idle;
 mod output_file;
+mod parse_failures;
 mod sink;
 mod task_metrics;
 #[cfg(test)]
@@ -109,8 +110,8 @@ impl Pipeline {
     ) -> Result<Self, Failure> {
         let converter = |_| Blocking::new(Converter::new(EventParser::new(log_type), destination.form()));
         let converters = (0..threads).map(converter).collect();
-        let sink = Sink::open(term.handle(), destination, name, log_type).await?;
         let metrics = TaskMetrics::new(group, term.name(), term.checkpoint());
+        let sink = Sink::open(term.handle(), metrics.task(), destination, name, log_type).await?;
         Ok(Self { term, source, converters, sink, metrics, most_reads: 1 })
     }
 
@@ -120,7 +121,10 @@ impl Pipeline {
             let (began, round) = (Instant::now(), idle.map(|watch| watch.begin_round(self.metrics.task())));
             let plan = self.source.plan().await;
             let looked = began.elapsed();
-            self.term.report(self.metrics.report(&plan));
+            self.term.report(self.metrics.report(&plan, self.sink.waiting_for()));
+            if let Some((watch, loss)) = idle.zip(self.metrics.take_new_loss()) {
+                watch.lost(self.metrics.task(), loss);
+            }
             let checkpoint = self.metrics.checkpoint(plan.place);
             if checkpoint != *self.term.checkpoint() {
                 self.term.commit(checkpoint).await?;
@@ -141,7 +145,13 @@ impl Pipeline {
     async fn round(&mut self) -> Result<bool, Failure> {
         let (deadline, mut converting, mut reads) = (Instant::now() + ROUND, VecDeque::new(), 0);
         while reads < self.most_reads && Instant::now() < deadline && !self.term.is_stopping() {
+            // Waiting between rounds, rather than in one, lets the task commit, look at its input and stop.
+            let has_room = self.sink.has_room(!self.source.is_drained());
+            if !report_stalls(has_room, |why| self.term.report(self.metrics.stalled(why))).await? {
+                break;
+            }
             let Some(input) = self.source.read().await? else { break };
+            self.metrics.parse_failures.count_lines(&input.raw);
             // Converters take turns and are awaited in turn, which keeps the order.
             let converter = &self.converters[reads % self.converters.len()];
             let oldest = if converting.len() == self.converters.len() { converting.pop_front() } else { None };
@@ -176,6 +186,7 @@ impl Pipeline {
 
     async fn write(&mut self, output: Output) -> Result<(), Failure> {
         let tally = output.tally;
+        self.metrics.parse_failures.count_letters(&output.batch.dead_letters);
         let rejected =
             report_stalls(self.sink.write(output), |why| self.term.report(self.metrics.stalled(why))).await?;
         self.metrics.count(Tally {

@@ -1,16 +1,24 @@
 //! The end of a pipeline.
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::blocking::Blocking;
 use super::convert::{Form, Output};
+use super::idle::IdleWatch;
 use super::output_file::OutputFile;
-use crate::workers::logs::backend::blocking;
+use crate::workers::logs::backend::{blocking, set_stall_reason};
 use crate::workers::logs::files::Access;
 use crate::workers::logs::parse::Compiled;
 use crate::workers::logs::search::{self, IndexWriter, Mapping};
-use crate::workers::logs::stream::{self, StreamWriter};
+use crate::workers::logs::stream::{self, Full, Message, StreamWriter};
 use crate::{Failure, TermHandle};
+
+/// A full stream is looked at again after a tenth of the wait so far, and at least this often.
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// Where a task's events go.
 #[derive(Clone, Debug)]
@@ -35,18 +43,27 @@ impl Destination {
 
 pub(super) struct Sink {
     term: TermHandle,
-    stream: Option<Box<dyn StreamWriter>>,
+    stream: Option<StreamOutput>,
     file: Option<Blocking<OutputFile>>,
     /// Takes the dead letters, wherever the events go.
     index: Box<dyn IndexWriter>,
 }
 
 impl Sink {
-    pub async fn open(term: TermHandle, to: Destination, name: &str, log_type: &Compiled) -> Result<Self, Failure> {
+    pub async fn open(
+        term: TermHandle,
+        task: &str,
+        to: Destination,
+        name: &str,
+        log_type: &Compiled,
+    ) -> Result<Self, Failure> {
         let node = term.node();
         let (mut stream, mut file) = (None, None);
         match to {
-            Destination::RawStream(name) | Destination::Stream(name) => stream = Some(stream::of(node).writer(&name)),
+            Destination::RawStream(name) | Destination::Stream(name) => {
+                let writer = stream::of(node).writer(&name);
+                stream = Some(StreamOutput { writer, task: task.to_owned(), idle: node.state(), wait: None });
+            }
             Destination::File(path) => {
                 let access = Access::of(node);
                 file = Some(Blocking::new(blocking(|| OutputFile::create(path, access)).await?));
@@ -55,6 +72,17 @@ impl Sink {
         }
         let index = search::of(node).writer(Mapping::new(name, log_type.schema()));
         Ok(Self { term, stream, file, index })
+    }
+
+    /// Whether more input may be read now. `has_input` is false if there is known to be none.
+    pub async fn has_room(&mut self, has_input: bool) -> Result<bool, Failure> {
+        let Some(stream) = &mut self.stream else { return Ok(true) };
+        stream.has_room(has_input).await
+    }
+
+    /// Why no input is read, and for how long that has been so.
+    pub fn waiting_for(&self) -> Option<(&Full, Duration)> {
+        self.stream.as_ref()?.wait.as_ref().map(|wait| (&wait.full, wait.since.elapsed()))
     }
 
     /// Returns how many of the events the index refused, and kept as dead letters.
@@ -78,6 +106,45 @@ impl Sink {
             file.run(OutputFile::flush).await?;
         }
         Ok(self.index.flush().await?)
+    }
+}
+
+struct StreamOutput {
+    writer: Box<dyn StreamWriter>,
+    /// As `GROUP/NAME`.
+    task: String,
+    idle: Option<Arc<IdleWatch>>,
+    wait: Option<Wait>,
+}
+
+struct Wait {
+    full: Full,
+    since: Instant,
+    next_look: Instant,
+}
+
+impl StreamOutput {
+    async fn has_room(&mut self, has_input: bool) -> Result<bool, Failure> {
+        if has_input && self.wait.as_ref().is_some_and(|wait| Instant::now() < wait.next_look) {
+            return Ok(false);
+        }
+        let full = if has_input { self.writer.make_room().await? } else { None };
+        self.idle.iter().for_each(|idle| idle.set_blocked(&self.task, full.as_ref()));
+        let since = self.wait.as_ref().map_or_else(Instant::now, |wait| wait.since);
+        let next_look = Instant::now() + LONGEST_PAUSE.min(since.elapsed() / 10);
+        self.wait = full.map(|full| Wait { full, since, next_look });
+        Ok(self.wait.is_none())
+    }
+
+    async fn publish(&mut self, messages: Vec<Message>) -> Result<(), Failure> {
+        let (task, idle) = (&self.task, &self.idle);
+        let on_full = |full: &Full| {
+            set_stall_reason(full);
+            idle.iter().for_each(|idle| idle.set_blocked(task, Some(full)));
+        };
+        let published = self.writer.publish(messages, &on_full).await;
+        idle.iter().for_each(|idle| idle.set_blocked(task, None));
+        Ok(published?)
     }
 }
 

@@ -9,7 +9,9 @@ use tokio::time::Instant;
 
 use super::ReadPlan;
 use super::checkpoint::{Checkpoint, Loss, Place};
+use super::parse_failures::ParseFailures;
 use crate::Report;
+use crate::workers::logs::stream::Full;
 
 const EVENTS: &str = "hotseat_log_events_total";
 const DEAD_LETTERS: &str = "hotseat_log_dead_letters_total";
@@ -18,8 +20,13 @@ const DROPPED: &str = "hotseat_log_dropped_events_total";
 const LOST: &str = "hotseat_log_lost_bytes_total";
 const UNREADABLE: &str = "hotseat_log_unreadable_files";
 
+const WAITING: &str = "it waits for its output";
+
 /// The time over which the rate is averaged.
 const RATE_WINDOW: Duration = Duration::from_secs(5);
+
+/// A writer that outruns its reader waits briefly all the time, which is worth no warning.
+const WARN_OF_WAIT_AFTER: Duration = Duration::from_secs(30);
 
 const LOSS_SHOWN_FOR: SignedDuration = SignedDuration::from_hours(24);
 
@@ -48,6 +55,8 @@ pub(super) struct TaskMetrics {
     /// Recent values of `events`, oldest first.
     history: VecDeque<(Instant, u64)>,
     last_loss: Option<Loss>,
+    new_loss: Option<String>,
+    pub parse_failures: ParseFailures,
     logged: HashSet<String>,
     last_report: Report,
     counters: [Counter; 5],
@@ -64,6 +73,8 @@ impl TaskMetrics {
             dead_letters: checkpoint.dead_letters,
             history: VecDeque::new(),
             last_loss: checkpoint.last_loss.clone(),
+            new_loss: None,
+            parse_failures: ParseFailures::default(),
             logged: HashSet::new(),
             last_report: Report::default(),
             counters: [EVENTS, DEAD_LETTERS, TRUNCATED, DROPPED, LOST].map(|name| counter!(name, &labels)),
@@ -88,8 +99,13 @@ impl TaskMetrics {
         }
     }
 
+    /// The loss that the last report found, if it found one.
+    pub fn take_new_loss(&mut self) -> Option<String> {
+        self.new_loss.take()
+    }
+
     /// Logs and counts what is new in `plan`, and sums the task up.
-    pub fn report(&mut self, plan: &ReadPlan) -> Report {
+    pub fn report(&mut self, plan: &ReadPlan, wait: Option<(&Full, Duration)>) -> Report {
         let ([.., lost], now) = (&self.counters, Timestamp::now());
         let mut loss = plan.gap.map(|gap| gap.to_string());
         for (file, bytes) in &plan.lost {
@@ -98,19 +114,24 @@ impl TaskMetrics {
             loss = Some(format!("lost {bytes} bytes of {file}: it was truncated or removed before they were read"));
         }
         let earlier = self.last_loss.take().filter(|loss| now.duration_since(loss.at) < LOSS_SHOWN_FOR);
+        self.new_loss.clone_from(&loss);
         self.last_loss = loss.map(|what| Loss { at: now, what }).or(earlier);
 
-        let troubles = plan.unreadable.iter().chain(&plan.remarks);
+        let waiting = wait.map(|(full, _)| format!("{WAITING}: {full}"));
+        let long_wait = waiting.iter().filter(|_| wait.is_some_and(|(_, waited)| waited > WARN_OF_WAIT_AFTER));
+        let unparsed = self.parse_failures.warnings();
+        let others = unparsed.iter().chain(&plan.unreadable).chain(&plan.remarks);
+        let troubles = long_wait.chain(others.clone());
         for trouble in troubles.clone().filter(|trouble| !self.logged.contains(*trouble)) {
             tracing::warn!("{trouble}");
         }
-        self.logged = troubles.clone().cloned().collect();
+        self.logged = troubles.cloned().collect();
         self.count_unreadable(plan.unreadable.len());
 
         let loss = self.last_loss.iter().map(|Loss { at, what }| format!("at {at:.0}, {what}"));
-        let notes = loss.chain(troubles.cloned()).collect();
+        let notes = waiting.into_iter().chain(loss).chain(others.cloned()).collect();
         let mut report = Report::default();
-        (report.rate, report.lag) = (Some(self.rate()), plan.lag);
+        (report.rate, report.lag) = (Some(self.rate()), plan.lag.max(wait.map(|_| 1)));
         (report.dead_letters, report.notes) = (Some(self.dead_letters), notes);
         self.last_report.clone_from(&report);
         report
@@ -120,7 +141,8 @@ impl TaskMetrics {
     pub fn stalled(&mut self, why: Option<String>) -> Report {
         let mut report = self.last_report.clone();
         (report.rate, report.lag) = (Some(self.rate()), report.lag.max(Some(1)));
-        report.notes.insert(0, format!("it waits for its output: {}", why.as_deref().unwrap_or("no answer yet")));
+        report.notes.retain(|note| !note.starts_with(WAITING));
+        report.notes.insert(0, format!("{WAITING}: {}", why.as_deref().unwrap_or("no answer yet")));
         report
     }
 

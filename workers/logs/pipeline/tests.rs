@@ -7,13 +7,14 @@ use crate::workers::logs::files::Format;
 use crate::workers::logs::log_type::LogType;
 use crate::workers::logs::parse::Commands;
 use crate::workers::logs::stream::{
-    Delivery, MAX_MESSAGE_BYTES, Message, Position, Received, StreamError, StreamReader, StreamWriter, Streams,
+    Delivery, MAX_MESSAGE_BYTES, Message, Position, Received, Size, StreamError, StreamReader, StreamWriter, Streams,
 };
 
 /// One message of another producer's, of this size and with no time. By default, no broker takes one past the limit.
 #[derive(Clone)]
 struct OneMessage(usize);
 
+#[async_trait]
 impl Streams for OneMessage {
     fn is_embedded(&self) -> bool {
         false
@@ -25,6 +26,18 @@ impl Streams for OneMessage {
 
     fn reader(&self, _: &str, _: Position) -> Box<dyn StreamReader> {
         Box::new(self.clone())
+    }
+
+    async fn names(&self) -> Result<Vec<String>, StreamError> {
+        unreachable!("it is only read")
+    }
+
+    async fn size(&self, _: &str) -> Result<Option<Size>, StreamError> {
+        unreachable!("it is only read")
+    }
+
+    async fn delete(&self, _: &str) -> Result<bool, StreamError> {
+        unreachable!("it is only read")
     }
 }
 
@@ -40,7 +53,8 @@ impl StreamReader for OneMessage {
 /// Commits to `checkpoint` until the message is passed on, and not after.
 async fn first_input(stream: OneMessage, checkpoint: &mut Checkpoint) -> Input {
     let format = Format { charset: encoding_rs::UTF_8, boundary: None, timeout: Duration::ZERO, event_bytes: 64 };
-    let mut source = FromStream::new(&stream, "lines", checkpoint.stream(), Payload::Text(format), "web1".into());
+    let mut source =
+        FromStream::new(&stream, "lines", checkpoint.stream(), Payload::Text(format), "web1".into(), read_time());
     loop {
         *checkpoint = Checkpoint::new(0, None, source.plan().await.place);
         if let Some(input) = source.read().await.unwrap() {

@@ -1,10 +1,12 @@
 //! Streams: named, append-only logs of opaque messages, read by offset.
 
+mod api;
 #[cfg(test)]
 mod contract;
 mod embedded;
 mod rabbitmq;
 mod setup;
+mod topology;
 pub(super) mod wire;
 
 use std::time::Duration;
@@ -14,8 +16,10 @@ use jiff::Timestamp;
 use metrics::{counter, describe_counter};
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::setup::{diagnose, is_embedded, of, register, start};
+pub(super) use self::setup::{diagnose, is_embedded, join, of, register, start};
+pub(super) use self::topology::{Full, ReadingTask, StreamTasks, Topology};
 use super::backend::DatabaseError;
+use crate::store::StoreError;
 
 /// The largest message that a stream takes. It is RabbitMQ's default limit.
 pub(crate) const MAX_MESSAGE_BYTES: usize = 16 << 20;
@@ -28,6 +32,7 @@ const GAPS: &str = "hotseat_stream_gaps_total";
 const LOST: &str = "hotseat_stream_lost_messages_total";
 
 /// Where a node keeps its streams. A stream is made when it is first published to or read.
+#[async_trait]
 pub(crate) trait Streams: Send + Sync {
     /// Whether the streams sit on this node's disk, out of other nodes' sight.
     fn is_embedded(&self) -> bool;
@@ -36,14 +41,39 @@ pub(crate) trait Streams: Send + Sync {
 
     /// Reads on from `position`. The default position is the oldest message that the stream still holds.
     fn reader(&self, stream: &str, position: Position) -> Box<dyn StreamReader>;
+
+    /// The streams that hotseat is known to have written to.
+    async fn names(&self) -> Result<Vec<String>, StreamError>;
+
+    /// `None` if the stream does not exist.
+    async fn size(&self, stream: &str) -> Result<Option<Size>, StreamError>;
+
+    /// Deletes a stream with all its messages, and says whether it existed.
+    async fn delete(&self, stream: &str) -> Result<bool, StreamError>;
 }
+
+/// How much a stream holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Size {
+    pub messages: u64,
+    /// RabbitMQ does not tell.
+    pub bytes: Option<u64>,
+}
+
+pub(crate) type OnFull<'a> = &'a (dyn Fn(&Full) + Sync);
 
 /// One producer's way into one stream.
 #[async_trait]
 pub(crate) trait StreamWriter: Send {
+    /// Makes room if it can, or else says why the caller must publish no more for now. Call it before taking more
+    /// input. It costs nothing while the stream is far from full.
+    async fn make_room(&mut self) -> Result<Option<Full>, StreamError>;
+
     /// Appends `messages` in order, and returns once all are durable. A short outage is ridden out, which can append
     /// some of them twice; after an error, any of them may have been appended.
-    async fn publish(&mut self, messages: Vec<Message>) -> Result<(), StreamError>;
+    ///
+    /// It never costs a reader an unread message. Where that means waiting, it calls `on_full` from time to time.
+    async fn publish(&mut self, messages: Vec<Message>, on_full: OnFull<'_>) -> Result<(), StreamError>;
 }
 
 /// One consumer's place in one stream.
@@ -78,7 +108,7 @@ pub(crate) struct Delivery {
     pub messages: Vec<Received>,
     /// The checkpoint to commit once `messages` are dealt with. Its generation is theirs.
     pub next: Position,
-    /// What was lost just before `messages`. The reader has already logged and counted it.
+    /// What was lost just before `messages`.
     pub gap: Option<Gap>,
     /// About how many messages are still unread. Zero, with no messages, means that the end was reached.
     pub lag: u64,
@@ -89,10 +119,17 @@ pub(crate) struct Delivery {
 pub(crate) struct Position {
     /// The offset of the next message.
     pub offset: u64,
-    /// How often this reader has found the stream deleted and made again, which starts its offsets afresh.
+    /// How often this reader has found that the stream now has other messages at offsets that it has read.
     pub generation: u32,
     /// What the back end recognises the stream by. `None` until a message has been read.
-    witness: Option<u32>,
+    #[serde(rename = "witness")]
+    fingerprint: Option<u32>,
+    /// On RabbitMQ, the highest byte count that a writer had stamped on the messages read so far.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    stamp: Option<u64>,
+    /// On RabbitMQ, when the last message was read, in Unix seconds.
+    #[serde(default, rename = "readAt", skip_serializing_if = "Option::is_none")]
+    read_at: Option<i64>,
 }
 
 /// Messages that a reader will never see.
@@ -102,6 +139,22 @@ pub(crate) enum Gap {
     Expired(u64),
     #[error("the stream was deleted and made again; what was unread is lost, and the new one is read from its start")]
     Recreated,
+    #[error("the broker lost the stream's newest messages, as in a power cut; any that were unread are gone")]
+    Truncated,
+}
+
+impl Gap {
+    /// Logs and counts the loss.
+    pub fn report(self, stream: &str) {
+        tracing::error!(stream, "{self}");
+        let (cause, lost) = match self {
+            Self::Expired(lost) => ("expired", lost),
+            Self::Recreated => ("recreated", 0),
+            Self::Truncated => ("truncated", 0),
+        };
+        counter!(GAPS, "cause" => cause).increment(1);
+        counter!(LOST).increment(lost);
+    }
 }
 
 impl Delivery {
@@ -116,23 +169,12 @@ impl Delivery {
     }
 
     /// The `messages` that followed `position`, in a stream that reaches `end`.
-    fn new(position: Position, messages: Vec<Received>, witness: u32, end: u64) -> Self {
+    fn new(position: Position, messages: Vec<Received>, fingerprint: u32, end: u64) -> Self {
         let Some(last) = messages.last() else { return Self::empty(position, 0) };
-        let next = Position { offset: last.offset + 1, witness: Some(witness), ..position };
+        let next = Position { offset: last.offset + 1, fingerprint: Some(fingerprint), ..position };
         let missing = (next.offset - position.offset).saturating_sub(messages.len() as u64);
         let gap = (missing > 0).then_some(Gap::Expired(missing));
         Self { messages, next, gap, lag: end.saturating_sub(next.offset) }
-    }
-
-    fn report_gap(&self, stream: &str) {
-        let Some(gap) = self.gap else { return };
-        tracing::error!(stream, "{gap}");
-        let (cause, lost) = match gap {
-            Gap::Expired(lost) => ("expired", lost),
-            Gap::Recreated => ("recreated", 0),
-        };
-        counter!(GAPS, "cause" => cause).increment(1);
-        counter!(LOST).increment(lost);
     }
 }
 
@@ -141,7 +183,7 @@ fn declare_metrics() {
     describe_counter!(GAPS, "Times that a reader found a stream's messages gone.");
     describe_counter!(LOST, "Messages that retention removed unread.");
     // From zero, so that the first loss shows in a rate.
-    for cause in ["expired", "recreated"] {
+    for cause in ["expired", "recreated", "truncated"] {
         counter!(GAPS, "cause" => cause).absolute(0);
     }
     counter!(LOST).absolute(0);
@@ -156,6 +198,8 @@ pub(crate) enum StreamError {
     Embedded(#[from] DatabaseError),
     #[error("rabbitmq at {address}: {source}")]
     RabbitMq { address: String, source: rabbitmq::BrokerError },
+    #[error(transparent)]
+    Store(#[from] StoreError),
 }
 
 fn check_sizes(messages: &[Message]) -> Result<(), StreamError> {

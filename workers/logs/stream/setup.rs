@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use lapin::uri::{AMQPScheme, AMQPUri};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::embedded::EmbeddedStreams;
-use super::rabbitmq::{Broker, RabbitMqStreams};
-use super::{Streams, check_name, declare_metrics};
-use crate::workers::logs::backend::{CaCertificates, Outage};
+use super::embedded::{EmbeddedStreams, FORMAT};
+use super::rabbitmq::{self, Brokers, RabbitMqStreams};
+use super::{Streams, Topology, api, check_name, declare_metrics};
+use crate::workers::logs::backend::{CaCertificates, Database, Outage};
 use crate::{Error, Finding, Node, Problem, Registry, Secret, Section, Settings};
 
+const FILE: &str = "streams.sqlite";
 const LEAST_MEGABYTES: u32 = 20;
 const LONGEST_PREFIX: usize = 50;
 
@@ -19,7 +21,7 @@ const LONGEST_PREFIX: usize = 50;
 #[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct StreamSettings {
-    /// How much each stream keeps. The oldest messages go first.
+    /// How much each stream holds. Its writers wait once that much is unread.
     max_megabytes: u32,
 }
 
@@ -45,7 +47,10 @@ impl Section for StreamSettings {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct RabbitMqSettings {
     /// Such as `amqps://mq1:5671/vhost`.
-    url: Secret,
+    url: Option<Secret>,
+    /// Instead of `url`: the members of a cluster. When one fails, the next is tried.
+    #[serde(default)]
+    urls: Vec<Secret>,
     /// Replaces the user in the URL.
     user: Option<String>,
     /// Replaces the password in the URL.
@@ -65,19 +70,27 @@ impl Section for RabbitMqSettings {
             return Err(Problem::new("prefix", format!("must be at most {LONGEST_PREFIX} characters")));
         }
         check_name(&format!("{}x", self.prefix)).map_err(|why| Problem::new("prefix", why))?;
-        if self.ca_file.is_some() && self.uri()?.scheme == AMQPScheme::AMQP {
+        if self.url.is_some() != self.urls.is_empty() {
+            return Err(Problem::new("url", "give exactly one of `url` and `urls`"));
+        }
+        let is_plain = self.uris()?.iter().any(|uri| uri.scheme == AMQPScheme::AMQP);
+        if is_plain && self.ca_file.is_some() {
             return Err(Problem::new("caFile", "has no effect on a plain connection; begin the url with amqps://"));
         }
-        self.uri().map(drop)
+        Ok(())
     }
 }
 
 impl RabbitMqSettings {
-    fn uri(&self) -> Result<AMQPUri, Problem> {
+    fn uris(&self) -> Result<Vec<AMQPUri>, Problem> {
+        self.url.iter().chain(&self.urls).map(|url| self.uri(url)).collect()
+    }
+
+    fn uri(&self, url: &Secret) -> Result<AMQPUri, Problem> {
+        let key = if self.url.is_some() { "url" } else { "urls" };
         // The parser's own message might quote the password.
-        let bad =
-            |_| Problem::new("url", "is not an AMQP URL; write it like amqp://mq1:5672 or amqps://mq1:5671/vhost");
-        let mut uri: AMQPUri = self.url.expose().parse().map_err(bad)?;
+        let bad = |_| Problem::new(key, "is not an AMQP URL; write it like amqp://mq1:5672 or amqps://mq1:5671/vhost");
+        let mut uri: AMQPUri = url.expose().parse().map_err(bad)?;
         if let Some(user) = &self.user {
             uri.authority.userinfo.username = user.clone();
         }
@@ -96,31 +109,44 @@ fn max_bytes(settings: &Settings) -> i64 {
     i64::from(settings.get().unwrap_or(&StreamSettings::default()).max_megabytes) * 1_000_000
 }
 
-fn broker(settings: &Settings) -> Option<Broker> {
+fn brokers(settings: &Settings) -> Option<Brokers> {
     let rabbitmq = settings.get::<RabbitMqSettings>()?;
-    Some(Broker {
-        uri: rabbitmq.uri().expect("the URL was checked with the settings"),
-        ca_certificates: rabbitmq.ca_file.clone().map(|ca_certificates| ca_certificates.pem),
+    Some(Brokers {
+        uris: rabbitmq.uris().expect("the URLs were checked with the settings"),
+        ca_certificates: rabbitmq.ca_file.clone().map(|certificates| certificates.pem),
         prefix: rabbitmq.prefix.clone(),
-        max_bytes: max_bytes(settings),
+        max_bytes: max_bytes(settings).cast_unsigned(),
+        preferred: 0.into(),
     })
 }
 
 pub(crate) fn register(registry: &mut Registry) {
     registry.settings::<StreamSettings>().settings::<RabbitMqSettings>();
+    registry.api(api::routes()).command(api::command);
 }
 
 /// Opens the node's streams. RabbitMQ need not be up yet.
-pub(crate) async fn start(node: &Node) -> Result<(), Error> {
+pub(crate) fn start(node: &Node, topology: Arc<dyn Topology>) -> Result<(), Error> {
     Outage::describe_metrics();
     declare_metrics();
     let settings = node.settings();
-    let streams: Arc<dyn Streams> = match broker(settings) {
-        Some(broker) => Arc::new(RabbitMqStreams::new(broker)),
-        None => Arc::new(EmbeddedStreams::open(&settings.data_dir().join("streams.sqlite"), max_bytes(settings))?),
+    let streams: Arc<dyn Streams> = if let Some(brokers) = brokers(settings) {
+        Arc::new(RabbitMqStreams { brokers: brokers.into(), topology, counts: Arc::new(node.store().clone()) })
+    } else {
+        let streams = EmbeddedStreams::open(&settings.data_dir().join(FILE), max_bytes(settings), topology)?;
+        node.provide(streams.clone());
+        Arc::new(streams)
     };
     node.provide(streams);
     Ok(())
+}
+
+/// Begins what may remove messages, which is safe only once the definitions are loaded.
+pub(crate) fn join(node: &Node, topology: Arc<dyn Topology>) {
+    node.provide(topology);
+    if let Some(streams) = node.state::<EmbeddedStreams>() {
+        node.spawn(Arc::unwrap_or_clone(streams).watch_disk(node.settings().data_dir().to_owned()));
+    }
 }
 
 /// The streams of a node that has started.
@@ -130,16 +156,33 @@ pub(crate) fn of(node: &Node) -> Arc<dyn Streams> {
 
 /// Whether a node with these settings keeps streams on its own disk.
 pub(crate) fn is_embedded(settings: &Settings) -> bool {
-    broker(settings).is_none()
+    settings.get::<RabbitMqSettings>().is_none()
 }
 
 pub(crate) async fn diagnose(settings: &Settings) -> Vec<Finding> {
-    let Some(broker) = broker(settings) else { return Vec::new() };
-    vec![match broker.connect().await {
-        Ok(_) => Finding::ok(format!("RabbitMQ at {} accepts this node", broker.address())),
-        Err(error) => Finding::problem(
-            broker.error(error).to_string(),
-            "start that broker, or mend url, user, password and caFile under [rabbitmq]",
-        ),
-    }]
+    let Some(brokers) = brokers(settings) else {
+        let unreadable = Database::check_format(&settings.data_dir().join(FILE), FORMAT).err();
+        let remedy = "run the release that wrote this file, or a later one";
+        return Vec::from_iter(unreadable.map(|error| Finding::problem(error.to_string(), remedy)));
+    };
+    let runs_readers = settings.runs("etl") || settings.runs("index");
+    let findings = brokers.iter().map(async |broker| {
+        if let Err(error) = broker.connect().await {
+            let remedy = "start that broker, or mend url, user, password and caFile under [rabbitmq]";
+            return Finding::problem(broker.failed(error).to_string(), remedy);
+        }
+        match rabbitmq::try_out(broker, runs_readers).await {
+            Ok(()) => {
+                Finding::ok(format!("RabbitMQ at {} lets this node make a stream and write to it", broker.address()))
+            }
+            Err(error) => Finding::problem(
+                broker.failed(error).to_string(),
+                format!(
+                    "grant the user configure, write and read on the queues `{}*`, and write on amq.default",
+                    brokers.prefix
+                ),
+            ),
+        }
+    });
+    join_all(findings).await
 }

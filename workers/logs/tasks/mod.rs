@@ -4,16 +4,19 @@ mod config;
 mod flags;
 mod paths;
 mod route;
+mod topology;
 mod until_idle;
 
 use std::marker::PhantomData;
 use std::path::Path;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use self::config::{Collect, Etl, Index, Table};
 pub(super) use self::flags::Flags;
 use self::route::{InputSpec, Route};
+pub(super) use self::topology::topology;
 use super::backend::blocking;
 use super::files::{Access, FileSettings};
 use super::files::{Follower, Format, Glob, Options};
@@ -77,7 +80,8 @@ impl<T: Table> Stage<T> {
         let commands = self.commands.clone();
         let compiled = blocking(move || Compiled::new(&log_type, &commands)).await.map_err(Failure::permanent)?;
         let Route { from, to, event_bytes, threads } = table.route()?;
-        let source = source(from, format(&compiled, event_bytes), &term, idle.is_some());
+        let defined_at = term.node().catalog().read(&DefinitionId::task(T::GROUP, term.name())).await?.written_at;
+        let source = source(from, format(&compiled, event_bytes), &term, defined_at, idle.is_some());
         Pipeline::new(term, T::GROUP, source, (name, &compiled), to, threads).await?.run(idle).await
     }
 }
@@ -116,7 +120,13 @@ fn format(log_type: &Compiled, event_bytes: usize) -> Format {
     Format { charset: log_type.charset(), boundary, timeout, event_bytes }
 }
 
-fn source(from: InputSpec, format: Format, term: &Term<Checkpoint>, ending: bool) -> Box<dyn Source> {
+fn source(
+    from: InputSpec,
+    format: Format,
+    term: &Term<Checkpoint>,
+    defined_at: Timestamp,
+    ending: bool,
+) -> Box<dyn Source> {
     let (node, checkpoint) = (term.node(), term.checkpoint());
     let host = node.host().to_owned();
     let (name, payload) = match from {
@@ -127,5 +137,5 @@ fn source(from: InputSpec, format: Format, term: &Term<Checkpoint>, ending: bool
         InputSpec::Text(name) => (name, Payload::Text(format)),
         InputSpec::Events(name) => (name, Payload::Events),
     };
-    Box::new(FromStream::new(&*stream::of(node), &name, checkpoint.stream(), payload, host))
+    Box::new(FromStream::new(&*stream::of(node), &name, checkpoint.stream(), payload, host, defined_at))
 }

@@ -2,7 +2,8 @@
 
 use std::path::Component;
 
-use super::config::{Etl, Table};
+use super::config::{Collect, Etl, Index, Table};
+use super::topology::stream_of;
 use crate::workers::logs::files::Access;
 use crate::workers::logs::files::Patterns;
 use crate::workers::logs::pipeline::Destination;
@@ -35,6 +36,10 @@ impl Route {
             stream::check_name(name).map_err(|why| Problem::new(key, why))?;
         }
         self.check_output()?;
+        // Tasks that are already stored keep running.
+        if context.is_changed() {
+            self.check_payloads(context)?;
+        }
         let Some(settings) = context.settings() else { return Ok(()) };
         if let Some(access) = context.state::<Access>().filter(|_| context.runs_here()) {
             self.check_access(&access)?;
@@ -71,6 +76,33 @@ impl Route {
             }
             _ => Ok(()),
         }
+    }
+
+    /// A collect task's stream holds unparsed events. So no etl task may write to it, and no index task read it.
+    fn check_payloads(&self, context: &ValidationContext) -> Result<(), Problem> {
+        let find = |group: &str, end: &str, stream: &str| {
+            let mut tasks = context.tasks(group).into_iter();
+            tasks.find(|(_, table)| stream_of(table, end) == Some(stream)).map(|(name, _)| format!("{group}/{name}"))
+        };
+        let unparsed =
+            |stream| find(Collect::GROUP, "to", stream).map(|task| format!("{task} writes unparsed events to"));
+        let (key, stream, conflict, advice) = match (&self.from, &self.to) {
+            (_, Destination::RawStream(stream)) => {
+                let writer = find(Etl::GROUP, "to", stream).map(|task| format!("{task} writes parsed events to"));
+                let reader =
+                    || find(Index::GROUP, "from", stream).map(|task| format!("{task} reads parsed events from"));
+                ("to.stream", stream, writer.or_else(reader), "a collect task's are unparsed, so name another stream")
+            }
+            (_, Destination::Stream(stream)) => {
+                ("to.stream", stream, unparsed(stream), "an etl task's are parsed, so name another stream")
+            }
+            (InputSpec::Events(stream), _) => {
+                ("from.stream", stream, unparsed(stream), "read it with an etl task that has `to.index = true`")
+            }
+            _ => return Ok(()),
+        };
+        conflict
+            .map_or(Ok(()), |conflict| Err(Problem::new(key, format!("{conflict} the stream `{stream}`; {advice}"))))
     }
 
     fn check_access(&self, access: &Access) -> Result<(), Problem> {

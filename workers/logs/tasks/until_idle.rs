@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::GROUPS;
+use super::topology::may_run_on;
 use crate::workers::logs::pipeline::IdleWatch;
 use crate::{DefinitionId, Error, Node, TaskState, TaskStatus};
 
@@ -34,20 +35,24 @@ pub(super) async fn stop_when_idle(node: Node, watch: Arc<IdleWatch>) {
 
 /// `None` while there may be more to do; else what could not be done.
 async fn outcome(node: &Node, watch: &IdleWatch, failure_is_final: bool) -> Result<Option<Vec<String>>, Error> {
-    let (mut own, mut failures) = (Vec::new(), Vec::new());
+    let (mut own, mut failures, mut halted) = (Vec::new(), Vec::new(), Vec::new());
     for task in node.tasks().await? {
+        let name = format!("{}/{}", task.group, task.name);
         if !is_awaited(node, &task).await? {
+            if task.state != TaskState::Running {
+                halted.push(name);
+            }
             continue;
         }
-        let name = format!("{}/{}", task.group, task.name);
         let is_elsewhere = task.active.is_some_and(|term| term.node != node.name());
         if task.state == TaskState::Failed && failure_is_final {
             failures.push(format!("{name}: {}", task.last_error.unwrap_or_default()));
+            halted.push(name);
         } else if !(is_elsewhere && task.report.lag == Some(0)) {
             own.push(name);
         }
     }
-    Ok(watch.outcome(&own).map(|troubles| [failures, troubles].concat()))
+    Ok(watch.outcome(&own, &halted).map(|troubles| [failures, troubles].concat()))
 }
 
 /// Whether this is a log task that the node could be running now.
@@ -58,6 +63,5 @@ async fn is_awaited(node: &Node, task: &TaskStatus) -> Result<bool, Error> {
     if task.workers.iter().any(|worker| worker.node == node.name()) {
         return Ok(true);
     }
-    let table = node.catalog().read(&DefinitionId::task(&task.group, &task.name)).await?.definition;
-    Ok(table["runOn"].as_array().is_none_or(|nodes| nodes.is_empty() || nodes.iter().any(|name| name == node.name())))
+    Ok(may_run_on(&node.catalog().read(&DefinitionId::task(&task.group, &task.name)).await?.definition, node))
 }

@@ -1,129 +1,99 @@
 //! RabbitMQ streams, over plain AMQP.
 
 mod broker;
+mod publisher;
+mod quota;
 mod reader;
 mod subscription;
+mod writer;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
-use jiff::Timestamp;
-use lapin::options::{BasicPublishOptions, ConfirmSelectOptions};
-use lapin::{BasicProperties, Confirmation};
-use tokio::time::timeout;
+use lapin::protocol::AMQPSoftError;
 
-pub(super) use self::broker::Broker;
 pub(crate) use self::broker::BrokerError;
-use self::broker::{StreamConnection, with_timeout};
-use super::{Message, Position, StreamError, StreamReader, StreamWriter, Streams, check_sizes};
-use crate::workers::logs::backend::{Outage, set_stall_reason};
+use self::broker::StreamConnection;
+pub(super) use self::broker::{Broker, Brokers};
+use self::publisher::Publisher;
+pub(super) use self::quota::ByteCounts;
+use self::quota::Quota;
+use self::subscription::Subscription;
+use super::{Message, Position, Size, StreamError, StreamReader, StreamWriter, Streams, Topology};
 
-/// The `app-id` of hotseat's own messages.
-const APP_ID: &str = "hotseat";
-const CONFIRM_TIMEOUT: Duration = Duration::from_secs(30);
-const BLOCKED: &str = "rabbitmq is short of memory or disk";
-
-pub(super) struct RabbitMqStreams(Arc<Broker>);
+pub(super) struct RabbitMqStreams {
+    pub brokers: Arc<Brokers>,
+    pub topology: Arc<dyn Topology>,
+    pub counts: Arc<dyn ByteCounts>,
+}
 
 impl RabbitMqStreams {
-    /// Connects when it is first used.
-    pub fn new(broker: Broker) -> Self {
-        Self(Arc::new(broker))
+    /// Looks a stream up on the first broker that answers.
+    async fn find(&self, stream: &str) -> Result<(StreamConnection, Option<u32>), StreamError> {
+        let mut failure = None;
+        for broker in self.brokers.iter() {
+            match broker.find(stream).await {
+                Ok(found) => return Ok(found),
+                Err(error) => failure = Some(broker.failed(error)),
+            }
+        }
+        Err(failure.expect("there is at least one broker"))
     }
 }
 
+#[async_trait]
 impl Streams for RabbitMqStreams {
     fn is_embedded(&self) -> bool {
         false
     }
 
     fn writer(&self, stream: &str) -> Box<dyn StreamWriter> {
-        Box::new(Writer { broker: self.0.clone(), stream: stream.to_owned(), link: None })
+        let quota = Quota::new(stream, self.topology.clone(), self.counts.clone());
+        Box::new(writer::Writer::new(Publisher::new(self.brokers.clone(), stream), quota))
     }
 
     fn reader(&self, stream: &str, position: Position) -> Box<dyn StreamReader> {
-        Box::new(reader::Reader::start(self.0.clone(), stream, position))
+        Box::new(reader::Reader::start(self.brokers.clone(), stream, position))
     }
-}
 
-struct Writer {
-    broker: Arc<Broker>,
-    stream: String,
-    /// Taken out while it is in use, so a failure or a dropped future leaves none in doubt.
-    link: Option<StreamConnection>,
-}
-
-impl Writer {
-    async fn publish_once(&mut self, messages: &[Message]) -> Result<(), BrokerError> {
-        let link = match self.link.take().filter(|link| link.channel.status().connected()) {
-            Some(link) => link,
-            None => {
-                let link = self.broker.open(&self.stream).await?;
-                with_timeout(link.channel.confirm_select(ConfirmSelectOptions::default())).await?;
-                link
-            }
-        };
-        unless_stalled(&link, send(&link, messages)).await?;
-        self.link = Some(link);
-        Ok(())
+    /// AMQP cannot list queues.
+    async fn names(&self) -> Result<Vec<String>, StreamError> {
+        Ok(self.counts.streams().await?)
     }
-}
 
-#[async_trait]
-impl StreamWriter for Writer {
-    async fn publish(&mut self, messages: Vec<Message>) -> Result<(), StreamError> {
-        check_sizes(&messages)?;
-        let mut outage = Outage::new("rabbitmq");
-        while let Err(error) = self.publish_once(&messages).await {
-            outage.wait(self.broker.error(error)).await?;
+    async fn size(&self, stream: &str) -> Result<Option<Size>, StreamError> {
+        Ok(self.find(stream).await?.1.map(|messages| Size { messages: messages.into(), bytes: None }))
+    }
+
+    async fn delete(&self, stream: &str) -> Result<bool, StreamError> {
+        let (connection, messages) = self.find(stream).await?;
+        if messages.is_some() {
+            // Subscribing first keeps another program's classic queue from being deleted.
+            let deleted = async { check_readable(&connection).await.map(|()| connection.delete())?.await };
+            deleted.await.map_err(|error| self.brokers.of(&connection).failed(error))?;
         }
-        Ok(())
+        self.counts.remove(stream).await?;
+        Ok(messages.is_some())
     }
 }
 
-async fn send(link: &StreamConnection, messages: &[Message]) -> Result<(), BrokerError> {
-    // Without `mandatory`, the broker confirms a message for a deleted stream, and drops it.
-    let options = BasicPublishOptions { mandatory: true, ..BasicPublishOptions::default() };
-    let mut confirms = Vec::with_capacity(messages.len());
-    for message in messages {
-        let (exchange, queue) = ("".into(), link.queue.clone());
-        confirms.push(link.channel.basic_publish(exchange, queue, options, &message.body, properties(message)).await?);
-    }
-    for confirm in confirms {
-        if !matches!(confirm.await?, Confirmation::Ack(None)) {
-            return Err(BrokerError::Refused);
-        }
-    }
-    Ok(())
+/// Does all that tasks do, on a stream that it makes and deletes. It reads only if the node `runs_readers`.
+pub(super) async fn try_out(broker: Broker<'_>, runs_readers: bool) -> Result<(), BrokerError> {
+    let connection = broker.open(&format!("hotseat-doctor-{:08x}", fastrand::u32(..))).await?;
+    let tried = async {
+        publisher::enable_confirms(&connection).await?;
+        publisher::send(&connection, &[Message { content_type: None, body: b"a test by hotseat doctor".into() }], 0)
+            .await?;
+        if runs_readers { check_readable(&connection).await } else { Ok(()) }
+    };
+    tried.await.and(connection.delete().await)
 }
 
-fn properties(message: &Message) -> BasicProperties {
-    let properties = BasicProperties::default()
-        .with_delivery_mode(2)
-        .with_app_id(APP_ID.into())
-        .with_message_id(format!("{:016x}", fastrand::u64(..)).into())
-        .with_timestamp(Timestamp::now().as_second().cast_unsigned());
-    match &message.content_type {
-        Some(content_type) => properties.with_content_type(content_type.as_str().into()),
-        None => properties,
-    }
-}
-
-/// Waits without limit for a broker that is short of memory or disk, since sending again would only add to its load.
-async fn unless_stalled(
-    link: &StreamConnection,
-    work: impl Future<Output = Result<(), BrokerError>>,
-) -> Result<(), BrokerError> {
-    let mut work = std::pin::pin!(work);
-    loop {
-        match timeout(CONFIRM_TIMEOUT, &mut work).await {
-            Ok(outcome) => return outcome,
-            Err(_) if link.is_blocked() => {
-                tracing::warn!(stream = %link.queue, "{BLOCKED}");
-                set_stall_reason(BLOCKED);
-            }
-            Err(_) => return Err(BrokerError::Silent(CONFIRM_TIMEOUT)),
-        }
+/// Checks that the queue is a stream, and that the user may read it.
+async fn check_readable(connection: &StreamConnection) -> Result<(), BrokerError> {
+    match Subscription::at(connection, 0, 1).await {
+        // This broker has no running replica, which it finds out only after those two checks.
+        Err(error) if error.refusal(AMQPSoftError::PRECONDITIONFAILED).is_some() => Ok(()),
+        outcome => outcome.map(drop),
     }
 }

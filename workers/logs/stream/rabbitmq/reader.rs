@@ -4,15 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use jiff::Timestamp;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::broker::{Broker, BrokerError, StreamConnection};
-use super::subscription::{Entry, Subscription, find_end, find_start};
+use super::broker::{Broker, BrokerError, Brokers, StreamConnection};
+use super::subscription::{Entry, Subscription, find_end, find_start, find_time};
 use crate::workers::logs::backend::Outage;
-use crate::workers::logs::stream::{Delivery, Position, READ_BYTES, READ_MESSAGES, StreamError, StreamReader};
+use crate::workers::logs::stream::{Delivery, Gap, Position, READ_BYTES, READ_MESSAGES, StreamError, StreamReader};
 
 /// The broker counts what it sends ahead in messages, so few must do where they may be large.
 const PREFETCH_BATCHES: u16 = 8;
@@ -24,10 +25,11 @@ const LINGER: Duration = Duration::from_millis(5);
 /// How long without a message, in the stream's last chunk, counts as its end.
 const QUIET: Duration = Duration::from_millis(500);
 const LAG_INTERVAL: Duration = Duration::from_secs(5);
+/// How far the broker's clock may be behind this node's.
+const CLOCK_SKEW_SECONDS: i64 = 2;
 
 /// Hands on what a [`ReadLoop`] reads. That is a task of its own, so that a dropped read interrupts nothing.
 pub(super) struct Reader {
-    stream: String,
     deliveries: mpsc::Receiver<Result<Delivery, StreamError>>,
     position: Position,
     lag: u64,
@@ -35,13 +37,13 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub fn start(broker: Arc<Broker>, stream: &str, position: Position) -> Self {
+    pub fn start(brokers: Arc<Brokers>, stream: &str, position: Position) -> Self {
         let (sender, deliveries) = mpsc::channel(1);
         let outage = Outage::new("rabbitmq");
         let read_loop =
-            ReadLoop { broker, stream: stream.to_owned(), position, traffic: Traffic::Unknown, outage, sender };
+            ReadLoop { brokers, stream: stream.to_owned(), position, traffic: Traffic::Unknown, outage, sender };
         let _read_loop = AbortOnDropHandle::new(tokio::spawn(read_loop.run().in_current_span()));
-        Self { stream: stream.to_owned(), deliveries, position, lag: 1, _read_loop }
+        Self { deliveries, position, lag: 1, _read_loop }
     }
 }
 
@@ -52,7 +54,6 @@ impl StreamReader for Reader {
             return Ok(Delivery::empty(self.position, self.lag));
         };
         let delivery = delivery.expect("the read loop runs for as long as its reader lives")?;
-        delivery.report_gap(&self.stream);
         self.position = delivery.next;
         // Only the read loop can tell a pause from the end, which it announces by a delivery without messages.
         self.lag = delivery.lag.max(u64::from(!delivery.messages.is_empty()));
@@ -61,7 +62,7 @@ impl StreamReader for Reader {
 }
 
 struct ReadLoop {
-    broker: Arc<Broker>,
+    brokers: Arc<Brokers>,
     stream: String,
     position: Position,
     traffic: Traffic,
@@ -71,11 +72,13 @@ struct ReadLoop {
 
 impl ReadLoop {
     async fn run(mut self) {
+        let brokers = self.brokers.clone();
         while !self.sender.is_closed() {
-            let Err(error) = self.follow().await else { continue };
+            let broker = brokers.preferred();
+            let Err(error) = self.follow(broker).await else { continue };
             self.deliver(Delivery::empty(self.position, 1)).await;
             let is_lasting = matches!(error, BrokerError::NotAStream | BrokerError::Unreadable);
-            let error = self.broker.error(error);
+            let error = broker.failed(error);
             if let Err(error) = if is_lasting { Err(error) } else { self.outage.wait(error).await } {
                 self.outage.end();
                 self.sender.send(Err(error)).await.ok();
@@ -84,24 +87,40 @@ impl ReadLoop {
     }
 
     /// Connects and delivers, until it has to subscribe afresh.
-    async fn follow(&mut self) -> Result<(), BrokerError> {
-        let link = self.broker.open(&self.stream).await?;
-        let end = find_end(&link, self.position.offset).await?;
+    async fn follow(&mut self, broker: Broker<'_>) -> Result<(), BrokerError> {
+        let connection = broker.open(&self.stream).await?;
+        let end = find_end(&connection, self.position.offset).await?;
         if end >= self.position.offset {
             // One message early, to see that it is still the one that was read there.
             let mut subscription =
-                Subscription::at(&link, self.position.offset.saturating_sub(1), self.traffic.prefetch()).await?;
-            if self.pass_on(&link, &mut subscription, end).await? == Stop::Resubscribe {
+                Subscription::at(&connection, self.position.offset.saturating_sub(1), self.traffic.prefetch()).await?;
+            if self.pass_on(&connection, &mut subscription, end).await? == Stop::Resubscribe {
                 return Ok(());
             }
         }
-        self.deliver(Delivery::recreated(self.position)).await;
+        let restart = self.restart(&connection, end).await?;
+        self.deliver(restart).await;
         Ok(())
+    }
+
+    /// Where to go on, now that the last message read is gone from its offset.
+    ///
+    /// Whatever the broker stored before that message was read, and still has, was read too. A stream that was made
+    /// again has no such messages; one that lost its newest in a power cut has many, which must not be read twice.
+    async fn restart(&self, connection: &StreamConnection, end: u64) -> Result<Delivery, BrokerError> {
+        let mut delivery = Delivery::recreated(self.position);
+        let Some(read_at) = self.position.read_at else { return Ok(delivery) };
+        let offset = find_time(connection, read_at - CLOCK_SKEW_SECONDS).await?.unwrap_or(end);
+        if offset < self.position.offset && find_start(connection).await?.is_some_and(|start| start < offset) {
+            delivery.gap = Some(Gap::Truncated);
+            delivery.next = Position { offset, stamp: self.position.stamp, ..delivery.next };
+        }
+        Ok(delivery)
     }
 
     async fn pass_on(
         &mut self,
-        link: &StreamConnection,
+        connection: &StreamConnection,
         subscription: &mut Subscription,
         mut end: u64,
     ) -> Result<Stop, BrokerError> {
@@ -109,29 +128,37 @@ impl ReadLoop {
         loop {
             let Some(first) = subscription.next(QUIET).await? else {
                 if self.position.offset >= end {
-                    link.confirm_exists().await?;
+                    connection.confirm_exists().await?;
                     self.deliver(Delivery::empty(self.position, 0)).await;
                 }
                 continue;
             };
             if first.received.offset < self.position.offset {
-                if self.position.witness != Some(first.fingerprint) {
-                    return Ok(Stop::Recreated);
+                if self.position.fingerprint.is_some_and(|known| known != first.fingerprint) {
+                    return Ok(Stop::Replaced);
                 }
                 continue;
             }
             let (entries, is_full) = self.gather(first, subscription).await?;
             if end_found.elapsed() > LAG_INTERVAL {
-                (end, end_found) = (find_end(link, 0).await?, Instant::now());
+                (end, end_found) = (find_end(connection, 0).await?, Instant::now());
             }
             let traffic = self.traffic.after(&entries);
-            let witness = entries.last().map_or(0, |entry| entry.fingerprint);
+            let fingerprint = entries.last().map_or(0, |entry| entry.fingerprint);
+            let stamp = entries.iter().map(|entry| entry.stamp).fold(self.position.stamp, Option::max);
             let messages = entries.into_iter().map(|entry| entry.received).collect();
-            let mut delivery = Delivery::new(self.position, messages, witness, end);
+            let mut delivery = Delivery::new(self.position, messages, fingerprint, end);
+            delivery.next.stamp = stamp;
+            // Messages can sit in the client's buffer until well after their broker has gone.
+            if connection.is_connected() {
+                delivery.next.read_at = Some(Timestamp::now().as_second());
+            }
             // The stream may have grown since its end was found, and a reader that is told of no lag takes a rest.
             delivery.lag = delivery.lag.max(is_full.into());
             // The broker's own records take up offsets too, so a hole is a loss only if retention has come this far.
-            if delivery.gap.is_some() && find_start(link).await?.is_some_and(|start| start <= self.position.offset) {
+            if delivery.gap.is_some()
+                && find_start(connection).await?.is_some_and(|start| start <= self.position.offset)
+            {
                 delivery.gap = None;
             }
             self.deliver(delivery).await;
@@ -194,7 +221,8 @@ impl Traffic {
 
 #[derive(PartialEq)]
 enum Stop {
-    Recreated,
+    /// Another message is where the last one was read.
+    Replaced,
     /// The prefetch count has changed, and a subscription keeps the one that it began with.
     Resubscribe,
 }
