@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::content::{Content, Stamp};
+use super::log_file::{FileStat, LogFile};
 
 /// How much is hashed at each end.
 pub(super) const WINDOW: u64 = 4096;
@@ -28,11 +28,11 @@ pub(super) struct Fingerprint {
 
 impl Fingerprint {
     /// Of the whole text, or `None` if it shrank meanwhile.
-    pub fn take(content: &mut Content) -> io::Result<Option<Self>> {
-        let (stamp, length) = (content.stamp(), content.length());
+    pub fn take(content: &mut LogFile) -> io::Result<Option<Self>> {
+        let (stat, length) = (content.stat(), content.length());
         Ok(read_ends(content, length)?.map(|ends| Self {
-            identity: stamp.key.identity,
-            modified: stamp.modified,
+            identity: stat.key.identity,
+            modified: stat.modified,
             length,
             ends: xxh3_64(&ends),
             beginning: STEPS.map(|step| ends.get(..step).map_or(0, |start| xxh3_64(start) as u16)),
@@ -40,13 +40,13 @@ impl Fingerprint {
     }
 
     /// Whether `content` begins with all the text that was seen.
-    pub fn is_in(&self, content: &mut Content) -> io::Result<bool> {
+    pub fn is_in(&self, content: &mut LogFile) -> io::Result<bool> {
         Ok(read_ends(content, self.length)?.is_some_and(|ends| xxh3_64(&ends) == self.ends))
     }
 
     /// Whether this was taken of that file, and it has not been written since.
-    pub fn is_current(&self, stamp: &Stamp) -> bool {
-        (self.identity, self.modified) == (stamp.key.identity, stamp.modified)
+    pub fn is_current(&self, stat: &FileStat) -> bool {
+        (self.identity, self.modified) == (stat.key.identity, stat.modified)
     }
 
     /// Whether the two texts are the same.
@@ -62,7 +62,7 @@ impl Fingerprint {
 }
 
 /// The first and last [`WINDOW`] of the first `length` bytes, without overlap.
-fn read_ends(content: &mut Content, length: u64) -> io::Result<Option<Vec<u8>>> {
+fn read_ends(content: &mut LogFile, length: u64) -> io::Result<Option<Vec<u8>>> {
     let mut ends = vec![0; length.min(2 * WINDOW) as usize];
     let (head, tail) = ends.split_at_mut(length.min(WINDOW) as usize);
     let whole = content.read_at(0, head)? && content.read_at(length - tail.len() as u64, tail)?;

@@ -119,7 +119,7 @@ impl Step {
             Self::Wildcard(pattern) => pattern.matches_with(&name, VISIBLE).then_some(&steps[1..]),
             _ => (!name.starts_with('.') && entry.file_type().is_ok_and(|kind| kind.is_dir())).then_some(steps),
         };
-        left.map(|left| (entry.path(), left))
+        left.map(|left| (state.path(), left))
     }
 }
 

@@ -1,21 +1,21 @@
 //! Follows log files through rotation, so that every line is read with one id, however often the task restarts.
 //!
-//! A [`Follower`] works in rounds. [`plan`](Follower::plan) looks at the files and decides all that a replay could
+//! A [`FileFollower`] works in rounds. [`plan`](FileFollower::plan) looks at the files and decides all that a replay could
 //! decide differently: which file holds which log, how far to read, the read time, and where a quiet event ends.
-//! The caller commits [`progress`](Follower::progress), and only then [`read`](Follower::read)s.
+//! The caller commits [`progress`](FileFollower::progress), and only then [`read`](FileFollower::read)s.
 
 mod access;
-mod content;
-mod doubt;
 mod fingerprint;
 mod glob;
 mod identify;
 mod log;
+mod log_file;
 mod names;
 mod patterns;
 mod progress;
 mod retire;
-mod survey;
+mod retry;
+mod scan;
 #[cfg(test)]
 mod tests;
 
@@ -67,7 +67,7 @@ pub(crate) struct Options<B = Boundary> {
 
 /// What a look at the files found, besides text to read.
 #[derive(Debug, Default)]
-pub(crate) struct Findings {
+pub(crate) struct ScanReport {
     /// Files that should be read and cannot be, with the reason.
     pub unreadable: Vec<String>,
     pub remarks: Vec<String>,
@@ -77,63 +77,63 @@ pub(crate) struct Findings {
     pub undecided: bool,
 }
 
-impl Findings {
+impl ScanReport {
     fn cannot_read(&mut self, path: &str, why: &io::Error) {
         self.unreadable.push(format!("cannot read {path}: {why}"));
     }
 }
 
 /// Reads the files of one task.
-pub(crate) struct Follower<B = Boundary> {
+pub(crate) struct FileFollower<B = Boundary> {
     options: Options<B>,
     logs: Vec<Log<B>>,
     /// `None` until the task's very first look at its files.
     horizon: Option<i64>,
     /// Whether the checkpoint was made with other patterns, and is yet to be squared with these.
     patterns_changed: bool,
-    doubts: HashMap<content::Key, doubt::Doubt>,
+    retries: HashMap<log_file::FileKey, retry::RetryState>,
     /// How many more bytes the checkpoint can take. Kept up only while files are being identified.
     room: usize,
     buffer: Vec<u8>,
 }
 
-impl<B: StartsEvent + Clone> Follower<B> {
+impl<B: StartsEvent + Clone> FileFollower<B> {
     pub fn new(options: Options<B>, progress: Option<Progress>) -> Self {
         let horizon = progress.as_ref().map(|progress| progress.horizon);
         let patterns_changed = progress.as_ref().is_some_and(|progress| progress.patterns != options.patterns.hash());
         let entries = progress.into_iter().flat_map(|progress| progress.logs);
-        let logs = entries.map(|entry| Log::new(entry, None, Instant::now())).collect();
-        Self { options, logs, horizon, patterns_changed, doubts: HashMap::new(), room: 0, buffer: vec![0; READ_BYTES] }
+        let logs = entries.map(|state| Log::new(state, None, Instant::now())).collect();
+        Self { options, logs, horizon, patterns_changed, retries: HashMap::new(), room: 0, buffer: vec![0; READ_BYTES] }
     }
 
     /// Looks at the files and decides what to read. When `ending`, what is unfinished counts as finished.
-    pub fn plan(&mut self, now: Instant, ending: bool) -> Findings {
-        let (at, mut findings) = (read_time(), Findings::default());
-        self.survey(at, now, &mut findings);
-        self.retire(at, now, &mut findings);
+    pub fn plan(&mut self, now: Instant, ending: bool) -> ScanReport {
+        let (at, mut report) = (read_time(), ScanReport::default());
+        self.scan(at, now, &mut report);
+        self.retire(at, now, &mut report);
         let mut room = HELD_BYTES;
         for log in &mut self.logs {
             log.fit_in(&mut room);
             log.claim(&self.options.format, at, now, ending);
-            let path = &log.entry.path;
+            let path = &log.state.path;
             if let Some(error) = log.failure.take() {
-                findings.cannot_read(path, &error);
+                report.cannot_read(path, &error);
             }
             if log.awaits_line_break() && now.saturating_duration_since(log.grew) > Duration::from_secs(2) {
-                findings.remarks.push(format!("the last line of {path} waits for its line break"));
+                report.remarks.push(format!("the last line of {path} waits for its line break"));
             }
         }
         // Rotated files come before their successors, and no file waits for ever behind a busier one.
-        self.logs.sort_by_key(|Log { entry, .. }| {
-            (!entry.rotated, entry.claim.as_ref().filter(|_| !entry.rotated).map(|claim| claim.at), entry.seen.modified)
+        self.logs.sort_by_key(|Log { state, .. }| {
+            (!state.rotated, state.claim.as_ref().filter(|_| !state.rotated).map(|claim| claim.at), state.seen.modified)
         });
-        findings
+        report
     }
 
     /// The checkpoint, once all that was read is delivered.
     pub fn progress(&self) -> Option<Progress> {
-        let mut logs: Vec<_> = self.logs.iter().map(|log| log.entry.clone()).collect();
-        logs.sort_by_key(|entry| entry.id);
+        let mut logs: Vec<_> = self.logs.iter().map(|log| log.state.clone()).collect();
+        logs.sort_by_key(|state| state.id);
         Some(Progress { patterns: self.options.patterns.hash(), horizon: self.horizon?, logs })
     }
 
@@ -152,9 +152,9 @@ impl<B: StartsEvent + Clone> Follower<B> {
         let (mut batches, mut room) = (Vec::new(), READ_BYTES);
         for log in &mut self.logs {
             let Some(claim) = log.readable_claim() else { continue };
-            let (host, file) = (self.options.host.clone(), log.entry.path.clone());
+            let (host, file) = (self.options.host.clone(), log.state.path.clone());
             let mut batch = RawBatch::new(Origin {
-                source: log.entry.id,
+                source: log.state.id,
                 read_at: claim.at,
                 host,
                 file,
@@ -167,7 +167,7 @@ impl<B: StartsEvent + Clone> Follower<B> {
             });
             batches.extend((!batch.is_empty()).then_some(batch));
             // A file that failed must be found again before its successor is read.
-            if room == 0 || log.entry.claim.is_some() {
+            if room == 0 || log.state.claim.is_some() {
                 break;
             }
         }

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::content::Stamp;
 use super::glob::{Exclude, Glob};
+use super::log_file::FileStat;
 use super::names::originals;
 
 /// Why a file is looked at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Interest {
+pub(super) enum Relevance {
     /// A glob names it.
     Named,
     /// A glob names the file that it is a rotation of.
@@ -25,8 +25,8 @@ pub(super) enum Interest {
 #[derive(Debug)]
 pub(super) struct Listed {
     pub path: PathBuf,
-    pub stamp: Stamp,
-    pub interest: Interest,
+    pub stat: FileStat,
+    pub relevance: Relevance,
 }
 
 /// The files that a task follows.
@@ -59,7 +59,7 @@ impl Patterns {
                 let text = path.display();
                 match found {
                     Ok(found) if found.is_file() => {
-                        named.push(Listed { path, stamp: Stamp::from(&found), interest: Interest::Named });
+                        named.push(Listed { path, stat: FileStat::from(&found), relevance: Relevance::Named });
                     }
                     Ok(_) if glob.has_wildcard() => {}
                     Ok(found) if found.is_dir() => {
@@ -79,7 +79,7 @@ impl Patterns {
         let known: HashSet<&Path> = named.iter().map(|file| &*file.path).collect();
         let paths = directories.iter().flat_map(|directory| entries(directory));
         let rotations = paths.filter(|path| !known.contains(&**path) && self.names_original_of(path));
-        let rotations: Vec<_> = rotations.filter_map(|path| stat(path, Interest::Rotation)).collect();
+        let rotations: Vec<_> = rotations.filter_map(|path| stat(path, Relevance::Rotation)).collect();
         named.into_iter().chain(rotations).collect()
     }
 
@@ -90,16 +90,16 @@ impl Patterns {
 
 /// Every regular file in `directory`.
 pub(super) fn neighbours(directory: &Path) -> impl Iterator<Item = Listed> {
-    entries(directory).filter_map(|path| stat(path, Interest::Neighbour))
+    entries(directory).filter_map(|path| stat(path, Relevance::Neighbour))
 }
 
 /// A directory that cannot be listed shows no rotations, but a file in it can still be followed by name.
 fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
+    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| state.path())
 }
 
 /// Files vanish between being listed and being looked at, which is no error.
-fn stat(path: PathBuf, interest: Interest) -> Option<Listed> {
+fn stat(path: PathBuf, relevance: Relevance) -> Option<Listed> {
     let found = fs::metadata(&path).ok().filter(fs::Metadata::is_file)?;
-    Some(Listed { path, stamp: Stamp::from(&found), interest })
+    Some(Listed { path, stat: FileStat::from(&found), relevance })
 }

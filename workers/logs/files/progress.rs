@@ -18,12 +18,12 @@ pub(crate) struct Progress {
     pub(super) patterns: u64,
     /// A rotation that no pattern names is read only if it was written after this time, in nanoseconds since 1970.
     pub(super) horizon: i64,
-    pub(super) logs: Vec<Entry>,
+    pub(super) logs: Vec<LogState>,
 }
 
 /// One log: a run of text that keeps its id as it is renamed, copied and compressed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(super) struct LogState {
     /// With an offset, this makes an event's id.
     pub id: u64,
     pub path: String,
@@ -31,7 +31,7 @@ pub(super) struct Entry {
     /// Every event before this offset has been delivered.
     pub done: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub claim: Option<Claim>,
+    pub claim: Option<ReadRange>,
     /// Its writer has moved on to another file, or soon will.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub rotated: bool,
@@ -48,7 +48,7 @@ pub(super) struct Entry {
 
 /// The decision to read up to an offset. It is committed first, so a replay makes the very same events.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Claim {
+pub(super) struct ReadRange {
     pub end: u64,
     /// The read time of its events.
     #[serde(with = "jiff::fmt::serde::timestamp::millisecond::required")]

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::patterns::Interest;
+use super::patterns::Relevance;
 use super::progress::{ROOM, weight};
-use super::{Findings, Follower};
+use super::{FileFollower, ScanReport};
 use crate::workers::logs::frame::StartsEvent;
 
 /// How long a file that was deleted or renamed out of sight stays open after its last line, for a late writer.
@@ -19,35 +19,35 @@ const ROTATION_AGE: i64 = 3600 * 1_000_000_000;
 const REMEMBER_DESTROYED: Duration = Duration::from_secs(3600);
 const REMEMBER_ABSENT: Duration = Duration::from_secs(30 * 24 * 3600);
 
-impl<B: StartsEvent + Clone> Follower<B> {
-    pub(super) fn retire(&mut self, at: Timestamp, now: Instant, findings: &mut Findings) {
-        let horizon = self.advance_horizon(at, findings);
+impl<B: StartsEvent + Clone> FileFollower<B> {
+    pub(super) fn retire(&mut self, at: Timestamp, now: Instant, report: &mut ScanReport) {
+        let horizon = self.advance_horizon(at, report);
         let unwanted = std::mem::take(&mut self.patterns_changed);
         for log in &mut self.logs {
-            let finished = log.content.is_some()
+            let finished = log.file.is_some()
                 && log.backlog() == 0
-                && match log.interest {
-                    Some(Interest::Named) => false,
-                    Some(_) => log.entry.seen.modified <= horizon,
+                && match log.relevance {
+                    Some(Relevance::Named) => false,
+                    Some(_) => log.state.seen.modified <= horizon,
                     None => now.saturating_duration_since(log.grew) >= LINGER,
                 };
             // A file that is yet to be identified may be the missing one.
-            let gone = log.is_missing() && log.failure.is_none() && (unwanted || !findings.undecided);
+            let gone = log.is_missing() && log.failure.is_none() && (unwanted || !report.undecided);
             if finished || gone {
-                let destroyed = log.is_deleted() || log.entry.truncated;
+                let destroyed = log.is_deleted() || log.state.truncated;
                 let missed = log.give_up(at, if destroyed { REMEMBER_DESTROYED } else { REMEMBER_ABSENT });
-                findings.lost.extend((missed > 0 && !unwanted).then(|| (log.entry.path.clone(), missed)));
+                report.lost.extend((missed > 0 && !unwanted).then(|| (log.state.path.clone(), missed)));
             }
         }
-        self.logs.retain(|log| log.entry.forget.is_none_or(|time| time > at.as_second()));
+        self.logs.retain(|log| log.state.forget.is_none_or(|time| time > at.as_second()));
         self.make_room();
     }
 
     /// Moves in steps, because each one is a commit, and not while a rotation may be waiting to be read.
-    fn advance_horizon(&mut self, at: Timestamp, findings: &Findings) -> i64 {
+    fn advance_horizon(&mut self, at: Timestamp, report: &ScanReport) -> i64 {
         let due = at.as_second().saturating_mul(1_000_000_000) - ROTATION_AGE;
         let horizon = self.horizon.get_or_insert(due);
-        if due - *horizon > ROTATION_AGE && !findings.undecided {
+        if due - *horizon > ROTATION_AGE && !report.undecided {
             *horizon = due;
         }
         *horizon
@@ -55,20 +55,20 @@ impl<B: StartsEvent + Clone> Follower<B> {
 
     /// Notes how much more the checkpoint could take, with all that are gone forgotten.
     pub(super) fn measure_room(&mut self) {
-        let followed = self.logs.iter().filter(|log| log.entry.forget.is_none());
-        self.room = ROOM.saturating_sub(followed.map(|log| weight(&log.entry.path)).sum());
+        let followed = self.logs.iter().filter(|log| log.state.forget.is_none());
+        self.room = ROOM.saturating_sub(followed.map(|log| weight(&log.state.path)).sum());
     }
 
     fn make_room(&mut self) {
-        let mut excess = self.logs.iter().map(|log| weight(&log.entry.path)).sum::<usize>().saturating_sub(ROOM);
+        let mut excess = self.logs.iter().map(|log| weight(&log.state.path)).sum::<usize>().saturating_sub(ROOM);
         if excess == 0 {
             return;
         }
-        self.logs.sort_by_key(|log| log.entry.forget);
+        self.logs.sort_by_key(|log| log.state.forget);
         self.logs.retain(|log| {
-            let forgotten = excess > 0 && log.entry.forget.is_some();
+            let forgotten = excess > 0 && log.state.forget.is_some();
             if forgotten {
-                excess = excess.saturating_sub(weight(&log.entry.path));
+                excess = excess.saturating_sub(weight(&log.state.path));
             }
             !forgotten
         });

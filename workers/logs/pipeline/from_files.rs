@@ -8,10 +8,10 @@ use super::blocking::Blocking;
 use super::checkpoint::Place;
 use super::{Input, ReadPlan, Source};
 use crate::Failure;
-use crate::workers::logs::files::{Findings, Follower};
+use crate::workers::logs::files::{FileFollower, ScanReport};
 
 pub(crate) struct FromFiles {
-    follower: Blocking<Follower>,
+    follower: Blocking<FileFollower>,
     /// Whether the node stops at the end of its input, so that nothing unfinished is worth waiting for.
     ending: bool,
     has_work: bool,
@@ -19,7 +19,7 @@ pub(crate) struct FromFiles {
 }
 
 impl FromFiles {
-    pub fn new(follower: Follower, ending: bool) -> Self {
+    pub fn new(follower: FileFollower, ending: bool) -> Self {
         Self { follower: Blocking::new(follower), ending, has_work: false, undecided: false }
     }
 }
@@ -31,7 +31,7 @@ impl Source for FromFiles {
         let planned = self.follower.run(move |follower| {
             (follower.plan(Instant::now(), ending), follower.progress(), follower.backlog(), follower.has_work())
         });
-        let (Findings { unreadable, remarks, lost, undecided }, progress, lag, has_work) = planned.await;
+        let (ScanReport { unreadable, remarks, lost, undecided }, progress, lag, has_work) = planned.await;
         (self.has_work, self.undecided) = (has_work, undecided);
         ReadPlan { place: progress.map(Place::Files), lag: Some(lag), unreadable, remarks, lost, gap: None }
     }

@@ -19,7 +19,7 @@ use self::route::{InputSpec, Route};
 pub(super) use self::topology::topology;
 use super::backend::blocking;
 use super::files::{Access, FileSettings};
-use super::files::{Follower, Format, Glob, Options};
+use super::files::{FileFollower, Format, Glob, Options};
 use super::log_type::LogType;
 use super::parse::LogTypes;
 use super::parse::{Boundary, Commands, Compiled};
@@ -132,7 +132,7 @@ fn source(
     let (name, payload) = match from {
         InputSpec::Files { patterns, start_at_end } => {
             let options = Options { patterns, access: Access::of(node), format, start_at_end, host };
-            return Box::new(FromFiles::new(Follower::new(options, checkpoint.files()), ending));
+            return Box::new(FromFiles::new(FileFollower::new(options, checkpoint.files()), ending));
         }
         InputSpec::Text(name) => (name, Payload::Text(format)),
         InputSpec::Events(name) => (name, Payload::Events),

@@ -36,9 +36,9 @@ struct Lab {
     start_at_end: bool,
     /// How far the follower's clock is ahead.
     waited: Duration,
-    follower: Option<Follower<Indented>>,
+    follower: Option<FileFollower<Indented>>,
     checkpoint: String,
-    findings: Findings,
+    report: ScanReport,
     lost: u64,
     index: HashMap<(u64, u64), (String, Timestamp)>,
     events: Vec<String>,
@@ -55,7 +55,7 @@ impl Lab {
             waited: Duration::ZERO,
             follower: None,
             checkpoint: "null".into(),
-            findings: Findings::default(),
+            report: ScanReport::default(),
             lost: 0,
             index: HashMap::new(),
             events: Vec::new(),
@@ -94,7 +94,7 @@ impl Lab {
         self.delete(from);
     }
 
-    fn start(&self) -> Follower<Indented> {
+    fn start(&self) -> FileFollower<Indented> {
         let globs = self.globs.iter().map(|glob| Glob::new(self.path(glob).to_str().unwrap()).unwrap()).collect();
         let excludes = self.excludes.iter().map(|exclude| Exclude::new(exclude).unwrap()).collect();
         let (boundary, timeout) = (self.multiline.map(|_| Indented), self.multiline.unwrap_or_default());
@@ -105,21 +105,21 @@ impl Lab {
             start_at_end: self.start_at_end,
             host: "web1".into(),
         };
-        Follower::new(options, serde_json::from_str(&self.checkpoint).unwrap())
+        FileFollower::new(options, serde_json::from_str(&self.checkpoint).unwrap())
     }
 
     /// Plans a round and commits it, with all that was read before.
     fn plan(&mut self) {
         let mut follower = self.follower.take().unwrap_or_else(|| self.start());
-        self.findings = follower.plan(Instant::now() + self.waited, false);
-        self.lost += self.findings.lost.iter().map(|(_, bytes)| bytes).sum::<u64>();
+        self.report = follower.plan(Instant::now() + self.waited, false);
+        self.lost += self.report.lost.iter().map(|(_, bytes)| bytes).sum::<u64>();
         self.checkpoint = serde_json::to_string(&follower.progress()).unwrap();
         self.follower = Some(follower);
     }
 
     /// Delivers one read's events, and checks that a repeated id names the very same event.
     fn read_once(&mut self) {
-        for batch in self.follower.iter_mut().flat_map(Follower::read) {
+        for batch in self.follower.iter_mut().flat_map(FileFollower::read) {
             for event in batch.events() {
                 let text = String::from_utf8_lossy(event.text).into_owned() + if event.truncated { "…" } else { "" };
                 let stored = (text.clone(), batch.origin.read_at);
@@ -132,7 +132,7 @@ impl Lab {
     }
 
     fn has_work(&self) -> bool {
-        self.follower.as_ref().is_some_and(Follower::has_work)
+        self.follower.as_ref().is_some_and(FileFollower::has_work)
     }
 
     /// Reads and commits all there is, and returns the events that are new since the last call.

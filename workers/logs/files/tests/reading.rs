@@ -11,7 +11,7 @@ fn globs_and_excludes_choose_the_files_even_those_that_come_later() {
     let mut lab = Lab::following("**/*.log");
     lab.excludes.push("debug*");
     assert_eq!(lab.drain(), NOTHING);
-    assert!(lab.findings.remarks[0].starts_with("no file matches"));
+    assert!(lab.report.remarks[0].starts_with("no file matches"));
     fs::create_dir(lab.path("later")).unwrap();
     for name in ["later/a.log", "debug.log", "a.txt"] {
         lab.append(name, format!("{name}\n"));
@@ -41,7 +41,7 @@ fn a_double_star_finds_every_depth_and_follows_no_link_to_a_directory() {
         symlink("..", lab.path(link)).unwrap();
     }
     assert_eq!(lab.drain(), ["deep"]);
-    assert_eq!(lab.findings.unreadable, NOTHING);
+    assert_eq!(lab.report.unreadable, NOTHING);
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn a_match_that_cannot_be_looked_at_is_named() {
         // Unlike a missing permission, this stops root too.
         symlink("circle", lab.path("circle")).unwrap();
         lab.drain();
-        assert!(matches!(&lab.findings.unreadable[..], [only] if only.contains("circle")), "{:?}", lab.findings);
+        assert!(matches!(&lab.report.unreadable[..], [only] if only.contains("circle")), "{:?}", lab.report);
     }
 }
 
@@ -115,7 +115,7 @@ fn an_unfinished_line_waits_until_its_file_is_rotated() {
     let mut lab = Lab::following("app.log");
     lab.append("app.log", "one\ntwo");
     assert_eq!(lab.drain_after(3600), ["one"]);
-    assert!(lab.findings.remarks[0].ends_with("app.log waits for its line break"));
+    assert!(lab.report.remarks[0].ends_with("app.log waits for its line break"));
     lab.rename("app.log", "app.log.1");
     assert_eq!(lab.drain_after(5), ["two"]);
 }
@@ -178,7 +178,7 @@ fn unfinished_events_past_the_memory_for_them_are_read_again_whole() {
     let line = |name: &str| name.to_owned() + &"x".repeat(1_000_000);
     names.iter().for_each(|name| lab.append(name, line(name)));
     assert_eq!(lab.drain(), NOTHING);
-    let held = lab.follower.iter().flat_map(|follower| &follower.logs).map(|log| log.position() - log.entry.done);
+    let held = lab.follower.iter().flat_map(|follower| &follower.logs).map(|log| log.position() - log.state.done);
     assert!((1..=HELD_BYTES as u64).contains(&held.sum()));
     names.iter().for_each(|name| lab.append(name, "\n"));
     let mut events = lab.drain();
@@ -211,7 +211,7 @@ fn files_that_cannot_be_read_are_named_with_the_reason_and_the_rest_flows() {
     fs::write(&elsewhere, "secret\n").unwrap();
     symlink(&elsewhere, lab.path("link.log")).unwrap();
     assert_eq!(lab.drain_after(5), ["good"]);
-    let [cut, link, xz] = &lab.findings.unreadable[..] else { panic!("{:?}", lab.findings) };
+    let [cut, link, xz] = &lab.report.unreadable[..] else { panic!("{:?}", lab.report) };
     assert!(cut.contains("cut.gz: its gzip data is cut short") && xz.contains("old.xz: it is compressed with xz"));
     assert!(link.contains("link.log") && link.contains("files.allow"));
 }
@@ -225,13 +225,13 @@ fn files_beyond_what_a_checkpoint_holds_are_refused_by_name() {
     lab.plan();
     assert!(lab.checkpoint.len() < 500_000);
     let read = lab.drain().len();
-    assert!(read > 1000 && read + lab.findings.unreadable.len() == 1200, "{read} were read");
-    assert!(lab.findings.unreadable[0].contains("checkpoint is full"));
+    assert!(read > 1000 && read + lab.report.unreadable.len() == 1200, "{read} were read");
+    assert!(lab.report.unreadable[0].contains("checkpoint is full"));
 
     // Those that are refused again are not compared with the rest, yet a log that has moved is still found.
     lab.crash();
     let first = "0".repeat(200);
     lab.append(&first, "more\n");
     lab.gzip(&first, &format!("{first}.gz"));
-    assert_eq!((lab.drain(), lab.findings.unreadable.len()), (vec!["more".to_owned()], 1200 - read));
+    assert_eq!((lab.drain(), lab.report.unreadable.len()), (vec!["more".to_owned()], 1200 - read));
 }

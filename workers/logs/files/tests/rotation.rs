@@ -149,7 +149,7 @@ fn a_deleted_file_is_read_to_its_end_and_then_closed() {
     lab.append("app.log", "two\n");
     lab.delete("app.log");
     assert_eq!(lab.drain_after(60), ["two"]);
-    assert!(lab.follower.unwrap().logs.iter().all(|log| log.content.is_none()));
+    assert!(lab.follower.unwrap().logs.iter().all(|log| log.file.is_none()));
 }
 
 #[test]
@@ -216,7 +216,7 @@ fn an_archive_that_is_given_its_originals_time_carries_on_without_complaint() {
     lab.read_once();
     File::open(lab.path("app.log.1.gz")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     lab.plan();
-    assert_eq!(lab.findings.unreadable, NOTHING);
+    assert_eq!(lab.report.unreadable, NOTHING);
     assert!(lab.drain() == numbered(1..=50_000));
 }
 

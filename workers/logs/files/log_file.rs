@@ -14,7 +14,7 @@ const GZIP: &[u8] = b"\x1F\x8B";
 pub(super) const BROKEN_ARCHIVE: io::ErrorKind = io::ErrorKind::InvalidData;
 
 /// How files begin that would only make garbage, and what to say of them.
-const FOREIGN: [(&[u8], &str); 6] = [
+const UNSUPPORTED: [(&[u8], &str); 6] = [
     (b"\x28\xB5\x2F\xFD", "compressed with zstd; only gzip is read"),
     (b"\xFD7zXZ\0", "compressed with xz; only gzip is read"),
     (b"BZh91AY&SY", "compressed with bzip2; only gzip is read"),
@@ -25,8 +25,8 @@ const FOREIGN: [(&[u8], &str); 6] = [
 
 /// What the file system says of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Stamp {
-    pub key: Key,
+pub(super) struct FileStat {
+    pub key: FileKey,
     pub size: u64,
     /// In nanoseconds since 1970, as is `born`.
     pub modified: i64,
@@ -36,20 +36,20 @@ pub(super) struct Stamp {
 
 /// Tells apart the files that exist at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Key {
+pub(super) struct FileKey {
     /// Not kept in checkpoints: device numbers change with reboots and differ between hosts.
     device: u64,
     /// A hash of the inode number and, where it is recorded, the time of birth, since inode numbers are reused.
     pub identity: u64,
 }
 
-impl From<&Metadata> for Stamp {
+impl From<&Metadata> for FileStat {
     fn from(file: &Metadata) -> Self {
         let born =
             file.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok()?.as_nanos().try_into().ok());
         let identity = xxh3_64([file.ino().to_le_bytes(), i64::to_le_bytes(born.unwrap_or(0))].as_flattened());
         Self {
-            key: Key { device: file.dev(), identity },
+            key: FileKey { device: file.dev(), identity },
             size: file.size(),
             modified: file.mtime().saturating_mul(1_000_000_000).saturating_add(file.mtime_nsec()),
             born,
@@ -59,9 +59,9 @@ impl From<&Metadata> for Stamp {
 }
 
 /// The text of a file, as of its last [`restat`](Self::restat).
-pub(super) struct Content {
+pub(super) struct LogFile {
     file: File,
-    stamp: Stamp,
+    stat: FileStat,
     archive: Option<Archive>,
 }
 
@@ -72,36 +72,36 @@ struct Archive {
     decoder: Option<MultiGzDecoder<File>>,
 }
 
-impl Content {
+impl LogFile {
     /// A gzipped file is read through once, which fails while it is still being written, unless `known_length` has
     /// the answer.
-    pub fn new(file: File, known_length: impl FnOnce(&Stamp) -> Option<u64>) -> io::Result<Self> {
-        let stamp = Stamp::from(&file.metadata()?);
+    pub fn new(file: File, known_length: impl FnOnce(&FileStat) -> Option<u64>) -> io::Result<Self> {
+        let stat = FileStat::from(&file.metadata()?);
         let mut magic = [0; 10];
         let magic = file.read_at(&mut magic, 0).map(|read| &magic[..read])?;
-        if let Some((_, what)) = FOREIGN.iter().find(|(start, _)| magic.starts_with(start)) {
+        if let Some((_, what)) = UNSUPPORTED.iter().find(|(start, _)| magic.starts_with(start)) {
             return Err(io::Error::other(format!("it is {what}")));
         }
         if !magic.starts_with(GZIP) {
-            return Ok(Self { file, stamp, archive: None });
+            return Ok(Self { file, stat, archive: None });
         }
-        let length = match known_length(&stamp) {
+        let length = match known_length(&stat) {
             Some(length) => length,
             None => io::copy(&mut MultiGzDecoder::new(&file), &mut io::sink()).map_err(|error| {
                 io::Error::new(BROKEN_ARCHIVE, format!("its gzip data is cut short or damaged: {error}"))
             })?,
         };
-        Ok(Self { file, stamp, archive: Some(Archive { length, position: 0, decoder: None }) })
+        Ok(Self { file, stat, archive: Some(Archive { length, position: 0, decoder: None }) })
     }
 
-    pub fn stamp(&self) -> Stamp {
-        self.stamp
+    pub fn stat(&self) -> FileStat {
+        self.stat
     }
 
     /// Looks again, and says whether the file was written meanwhile.
     pub fn restat(&mut self) -> io::Result<bool> {
-        let before = std::mem::replace(&mut self.stamp, Stamp::from(&self.file.metadata()?));
-        Ok((before.size, before.modified) != (self.stamp.size, self.stamp.modified))
+        let before = std::mem::replace(&mut self.stat, FileStat::from(&self.file.metadata()?));
+        Ok((before.size, before.modified) != (self.stat.size, self.stat.modified))
     }
 
     pub fn is_archive(&self) -> bool {
@@ -110,7 +110,7 @@ impl Content {
 
     /// The length of the text, uncompressed.
     pub fn length(&self) -> u64 {
-        self.archive.as_ref().map_or(self.stamp.size, |archive| archive.length)
+        self.archive.as_ref().map_or(self.stat.size, |archive| archive.length)
     }
 
     /// Fills `buffer` from `offset`, or returns false if the text ends first.

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::content::{BROKEN_ARCHIVE, Stamp};
+use super::log_file::{BROKEN_ARCHIVE, FileStat};
 
 /// How long a broken archive must stay unchanged to count as damaged rather than half written.
 const DAMAGED_AFTER: Duration = Duration::from_secs(3);
@@ -15,22 +15,22 @@ const RETRY_AFTER: Duration = Duration::from_secs(30);
 const TWIN_QUIET: Duration = Duration::from_secs(1);
 const TWIN_PATIENCE: Duration = Duration::from_secs(30);
 
-pub(super) struct Doubt {
-    stamp: Stamp,
+pub(super) struct RetryState {
+    stat: FileStat,
     since: Instant,
     changed: Instant,
     /// Why the last attempt failed, and when to make another.
     failure: Option<(io::Error, Instant)>,
 }
 
-impl Doubt {
-    pub fn new(stamp: Stamp, now: Instant) -> Self {
-        Self { stamp, since: now, changed: now, failure: None }
+impl RetryState {
+    pub fn new(stat: FileStat, now: Instant) -> Self {
+        Self { stat, since: now, changed: now, failure: None }
     }
 
     /// Notes how the file looks now, and says whether to try it.
-    pub fn is_due(&mut self, stamp: Stamp, now: Instant) -> bool {
-        if std::mem::replace(&mut self.stamp, stamp) != stamp {
+    pub fn is_due(&mut self, stat: FileStat, now: Instant) -> bool {
+        if std::mem::replace(&mut self.stat, stat) != stat {
             self.changed = now;
             // A growing archive is tried again as soon as it stands still.
             if let Some((_, retry)) = self.failure.as_mut().filter(|(error, _)| error.kind() == BROKEN_ARCHIVE) {
