@@ -64,9 +64,10 @@ fn lines_from_a_pipe_are_parsed_as_they_come() {
 }
 
 #[tokio::test]
-async fn an_event_over_the_limit_is_cut_and_flagged() {
+async fn an_event_over_the_limit_is_cut_and_flagged_and_the_rest_follows() {
     let found = parsed(&["--grok", "^(?<start>a{3})"], format!("{}\naaa\n", "a".repeat(3 << 20))).await;
-    assert_eq!(found, json!([{"start": "aaa", "@truncated": true}, {"start": "aaa"}]));
+    let (cut, whole) = (json!({"start": "aaa", "@truncated": true}), json!({"start": "aaa"}));
+    assert_eq!(found, json!([cut, cut, whole, whole]));
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod definitions;
+mod files;
 mod logrotate;
 mod morphlines;
 mod one_node;

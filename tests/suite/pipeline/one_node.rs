@@ -155,12 +155,12 @@ async fn an_index_task_on_an_unparsed_stream_makes_dead_letters_that_say_so() {
 async fn an_unreadable_file_shows_in_the_status_and_fails_until_idle() {
     let scratch = Scratch::new();
     scratch.write("app.log", lines(1..=1));
-    scratch.write("app.log.1.xz", b"\xFD7zXZ\0\0");
+    scratch.write("app.log.1.zip", b"PK\x03\x04");
     let mut node = node_with(&scratch, "a", &etl("app.log*", TO_FILE)).start().await;
-    node.task_where("etl/t", "the file is named", |task| task["notes"].to_string().contains("app.log.1.xz")).await;
+    node.task_where("etl/t", "the file is named", |task| task["notes"].to_string().contains("app.log.1.zip")).await;
     assert_eq!(node.metric("hotseat_log_unreadable_files", &[]).await, 1.0);
     node.stop().await;
-    run_until_idle(&scratch, &etl("app.log*", TO_FILE)).await.refused(1, &["etl/t", "app.log.1.xz", "only gzip"]);
+    run_until_idle(&scratch, &etl("app.log*", TO_FILE)).await.refused(1, &["etl/t", "app.log.1.zip", "only gzip"]);
     assert_eq!(numbers(&output(&scratch)), [1]);
 }
 

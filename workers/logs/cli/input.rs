@@ -7,10 +7,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use encoding_rs_io::DecodeReaderBytes;
-use flate2::read::MultiGzDecoder;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::Error;
+use crate::workers::logs::files::Compression;
 use crate::workers::logs::frame::{DEFAULT_EVENT_BYTES, Frame, Framer};
 use crate::workers::logs::parse::Compiled;
 use crate::workers::logs::parse::{InputFormat, SAMPLE_BYTES};
@@ -137,13 +137,12 @@ fn open(file: &Path, progress: &ProgressBar) -> io::Result<Source> {
     let source: Source = if is_stdin(file) { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
     let mut source = BufReader::new(progress.wrap_read(source));
     let source: Source = match source.fill_buf()? {
-        [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(source)),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(source)?),
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(source)),
-        [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', b'Y', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(source)),
         // A terminal would wait for a second end of input.
         [] => return Ok(Box::new(io::empty())),
-        _ => Box::new(source),
+        first_bytes => match Compression::of(first_bytes)? {
+            Some(compression) => compression.decoder(source)?,
+            None => Box::new(source),
+        },
     };
     let mut source = BufReader::new(source);
     Ok(match source.fill_buf()? {

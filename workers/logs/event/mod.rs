@@ -5,5 +5,5 @@ mod raw;
 mod zone;
 
 pub(crate) use self::parsed::{Batch, DeadLetter, Event, EventId};
-pub(crate) use self::raw::{AddedFields, Origin, RawBatch, RawEvent, decode, read_time};
+pub(crate) use self::raw::{AddedFields, Envelope, Origin, OutputStream, RawBatch, RawEvent, decode, read_time};
 pub(crate) use self::zone::Zone;

@@ -38,12 +38,43 @@ pub(crate) struct Origin {
     pub mask: Option<u64>,
 }
 
-/// One event's text, in its log's charset.
+/// What a container runtime wrote around an event's text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Envelope {
+    pub stream: OutputStream,
+    pub time: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum OutputStream {
+    Stdout,
+    Stderr,
+}
+
+impl OutputStream {
+    pub fn named(name: &[u8]) -> Option<Self> {
+        [Self::Stdout, Self::Stderr].into_iter().find(|stream| stream.name().as_bytes() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stdout => "stdout",
+            Self::Stderr => "stderr",
+        }
+    }
+}
+
+/// One event's text, in its log's charset.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct RawEvent<'a> {
     pub position: u64,
     pub text: &'a [u8],
+    /// Whether it was cut at the size limit. The rest follows as further events.
     pub truncated: bool,
+    /// Whether it begins in the middle of a line that was cut. Only the task that first reads the text knows this.
+    pub continues: bool,
+    pub envelope: Option<Envelope>,
 }
 
 /// Unparsed events of one origin.
@@ -51,7 +82,8 @@ pub(crate) struct RawEvent<'a> {
 pub(crate) struct RawBatch {
     pub origin: Origin,
     text: Vec<u8>,
-    events: Vec<(u64, Range<usize>, bool)>,
+    /// Each with its place in `text`, and no text of its own.
+    events: Vec<(RawEvent<'static>, Range<usize>)>,
 }
 
 impl RawBatch {
@@ -65,8 +97,12 @@ impl RawBatch {
     }
 
     pub fn push(&mut self, position: u64, text: &[u8], truncated: bool) {
-        self.events.push((position, self.text.len()..self.text.len() + text.len(), truncated));
-        self.text.extend_from_slice(text);
+        self.push_event(RawEvent { position, text, truncated, ..RawEvent::default() });
+    }
+
+    pub fn push_event(&mut self, event: RawEvent) {
+        self.events.push((RawEvent { text: &[], ..event }, self.text.len()..self.text.len() + event.text.len()));
+        self.text.extend_from_slice(event.text);
     }
 
     /// Removes its first `count` events.
@@ -96,11 +132,7 @@ impl RawBatch {
     }
 
     pub fn events(&self) -> impl ExactSizeIterator<Item = RawEvent<'_>> {
-        self.events.iter().map(|(position, range, truncated)| RawEvent {
-            position: *position,
-            text: &self.text[range.clone()],
-            truncated: *truncated,
-        })
+        self.events.iter().map(|(event, range)| RawEvent { text: &self.text[range.clone()], ..*event })
     }
 
     /// Keeps one of its events as a dead letter.

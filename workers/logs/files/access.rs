@@ -104,7 +104,11 @@ impl Access {
             let directory = fixed.parent().filter(|_| !fixed.is_dir()).map(Path::to_owned);
             directory.into_iter().chain([fixed])
         });
-        let roots: Vec<PathBuf> = self.readable.iter().cloned().chain(own).collect();
+        // The rotations of a file that the node names by a link lie beside the link's target.
+        let links = self.own_inputs.iter().filter(|glob| !glob.has_wildcard());
+        let targets = links.filter_map(|glob| Some(resolve(&glob.fixed_part()).parent()?.to_owned()));
+        let beside_link = targets.filter(|directory| path.parent() == Some(directory));
+        let roots: Vec<PathBuf> = self.readable.iter().cloned().chain(own).chain(beside_link).collect();
         open_without_links(&within(path, &roots)?, OFlags::RDONLY)
     }
 

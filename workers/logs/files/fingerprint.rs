@@ -14,8 +14,12 @@ pub(super) const WINDOW: u64 = 4096;
 /// The lengths at which the beginning is hashed, so that a shorter copy can be checked too.
 const STEPS: [usize; 6] = [4, 16, 64, 256, 1024, WINDOW as usize];
 
+/// The hashes of a text's first bytes, at the first few of [`STEPS`].
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Beginning([Option<u16>; STEPS.len()]);
+
 /// A file as it was last seen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub(super) struct Fingerprint {
     pub identity: u64,
@@ -28,9 +32,9 @@ pub(super) struct Fingerprint {
 
 impl Fingerprint {
     /// Of the whole text, or `None` if it shrank meanwhile.
-    pub fn take(content: &mut LogFile) -> io::Result<Option<Self>> {
-        let (stat, length) = (content.stat(), content.length());
-        Ok(read_ends(content, length)?.map(|ends| Self {
+    pub fn take(file: &mut LogFile) -> io::Result<Option<Self>> {
+        let (stat, length) = (file.stat(), file.length());
+        Ok(read_ends(file, length)?.map(|ends| Self {
             identity: stat.key.identity,
             modified: stat.modified,
             length,
@@ -39,9 +43,9 @@ impl Fingerprint {
         }))
     }
 
-    /// Whether `content` begins with all the text that was seen.
-    pub fn is_in(&self, content: &mut LogFile) -> io::Result<bool> {
-        Ok(read_ends(content, self.length)?.is_some_and(|ends| xxh3_64(&ends) == self.ends))
+    /// Whether `file` begins with all the text that was seen.
+    pub fn is_in(&self, file: &mut LogFile) -> io::Result<bool> {
+        Ok(read_ends(file, self.length)?.is_some_and(|ends| xxh3_64(&ends) == self.ends))
     }
 
     /// Whether this was taken of that file, and it has not been written since.
@@ -54,6 +58,21 @@ impl Fingerprint {
         (self.length, self.ends) == (other.length, other.ends)
     }
 
+    /// Equal for the same text.
+    pub fn text_hash(&self) -> u64 {
+        self.ends ^ self.length
+    }
+
+    /// The beginning of every text that this one could have grown from, and last its own.
+    pub fn beginnings(&self) -> impl Iterator<Item = Beginning> {
+        let steps = STEPS.iter().take_while(|&&step| step as u64 <= self.length).count();
+        (0..=steps).map(|count| Beginning(std::array::from_fn(|step| (step < count).then_some(self.beginning[step]))))
+    }
+
+    pub fn beginning(&self) -> Beginning {
+        Beginning(std::array::from_fn(|step| (STEPS[step] as u64 <= self.length).then_some(self.beginning[step])))
+    }
+
     /// Whether one text could be the beginning of the other.
     pub fn begins_like(&self, other: &Self) -> bool {
         let shared = STEPS.iter().take_while(|&&step| step as u64 <= self.length.min(other.length)).count();
@@ -62,11 +81,11 @@ impl Fingerprint {
 }
 
 /// The first and last [`WINDOW`] of the first `length` bytes, without overlap.
-fn read_ends(content: &mut LogFile, length: u64) -> io::Result<Option<Vec<u8>>> {
+fn read_ends(file: &mut LogFile, length: u64) -> io::Result<Option<Vec<u8>>> {
     let mut ends = vec![0; length.min(2 * WINDOW) as usize];
     let (head, tail) = ends.split_at_mut(length.min(WINDOW) as usize);
-    let whole = content.read_at(0, head)? && content.read_at(length - tail.len() as u64, tail)?;
-    content.rest();
+    let whole = file.read_at(0, head)? && file.read_at(length - tail.len() as u64, tail)?;
+    file.release();
     Ok(whole.then_some(ends))
 }
 

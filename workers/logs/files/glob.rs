@@ -4,10 +4,11 @@
 //! takes `.*` for `..`, and follows links round in circles.
 
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
+use walkdir::{DirEntry, WalkDir};
 
 use super::names::file_name;
 
@@ -83,44 +84,49 @@ impl Glob {
         self.steps.iter().any(|step| !matches!(step, Step::Name(_)))
     }
 
-    /// What the glob matches, and whatever could not be looked into on the way, in the order of their paths.
+    /// What the glob matches, and whatever could not be looked into on the way, in the order of their paths. A link
+    /// at the end of a path is not followed.
     pub(super) fn walk(&self) -> Vec<(PathBuf, io::Result<fs::Metadata>)> {
-        let (mut found, mut waiting) = (Vec::new(), vec![(PathBuf::new(), &self.steps[..])]);
-        while let Some((path, steps)) = waiting.pop() {
-            match steps {
-                [] => found.push((path.clone(), fs::metadata(path))),
-                [Step::Name(name), rest @ ..] => waiting.push((path.join(name), rest)),
-                [step, rest @ ..] => {
-                    let listed = fs::read_dir(&path).and_then(|mut entries| {
-                        entries.try_for_each(|entry| entry.map(|entry| waiting.extend(step.enter(&entry, steps))))
-                    });
-                    match listed {
-                        Ok(()) if *step == Step::AnyDepth => waiting.push((path, rest)),
-                        Ok(()) => {}
-                        Err(error) => found.push((path, Err(error))),
-                    }
+        let (mut paths, mut found) = (vec![PathBuf::new()], Vec::new());
+        for step in &self.steps {
+            let mut next = Vec::new();
+            for outcome in paths.iter().flat_map(|path| step.follow(path)) {
+                match outcome {
+                    Ok(path) => next.push(path),
+                    Err(error) => found.push((error.path().unwrap_or(Path::new("")).to_owned(), Err(cause(error)))),
                 }
             }
+            paths = next;
         }
-        // Files vanish between being listed and being looked at, which is no error.
-        let is_absent = |error: &io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
-        found.retain(|(_, outcome)| !outcome.as_ref().is_err_and(is_absent));
+        found.extend(paths.into_iter().map(|path| (path.clone(), fs::symlink_metadata(path))));
         found.sort_unstable_by(|(one, _), (other, _)| one.as_os_str().cmp(other.as_os_str()));
+        found.dedup_by(|(one, _), (other, _)| one.as_os_str() == other.as_os_str());
         found
     }
 }
 
 impl Step {
-    /// Where `entry` leads, and which `steps` are left there. This step is the first of them.
-    fn enter<'a>(&self, entry: &fs::DirEntry, steps: &'a [Self]) -> Option<(PathBuf, &'a [Self])> {
-        let name = entry.file_name();
-        let name = name.to_string_lossy();
-        let left = match self {
-            Self::Wildcard(pattern) => pattern.matches_with(&name, VISIBLE).then_some(&steps[1..]),
-            _ => (!name.starts_with('.') && entry.file_type().is_ok_and(|kind| kind.is_dir())).then_some(steps),
+    /// The paths that this step leads to from `path`.
+    fn follow(&self, path: &Path) -> Vec<Result<PathBuf, walkdir::Error>> {
+        let walk = match self {
+            Self::Name(name) => return vec![Ok(path.join(name))],
+            Self::Wildcard(_) => WalkDir::new(path).max_depth(1),
+            Self::AnyDepth => WalkDir::new(path),
         };
-        left.map(|left| (state.path(), left))
+        let is_wanted = |entry: &DirEntry| match (self, entry.file_name().to_string_lossy()) {
+            _ if entry.depth() == 0 => true,
+            (Self::Wildcard(pattern), name) => pattern.matches_with(&name, VISIBLE),
+            (_, name) => entry.file_type().is_dir() && !name.starts_with('.'),
+        };
+        let is_match = |entry: &DirEntry| entry.depth() > 0 || *self == Self::AnyDepth;
+        let entries = walk.into_iter().filter_entry(is_wanted).filter(|entry| entry.as_ref().map_or(true, is_match));
+        entries.map(|entry| entry.map(DirEntry::into_path)).collect()
     }
+}
+
+/// Without the path, which is shown beside it.
+fn cause(error: walkdir::Error) -> io::Error {
+    error.into_io_error().unwrap_or_else(|| io::Error::other("its links lead in a circle"))
 }
 
 /// A glob for files to leave out. Without a `/`, it is matched against the file's name alone.

@@ -1,23 +1,26 @@
 //! Decides what an unknown file is: a known log in a new place, a copy of one, or a new log.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::time::Instant;
 
+use super::candidates::Candidates;
 use super::fingerprint::{Fingerprint, WINDOW};
 use super::log::Log;
 use super::log_file::{FileStat, LogFile};
 use super::names::{named_after, originals};
 use super::patterns::Relevance;
-use super::progress::{LogState, weight};
+use super::progress::LogState;
 use super::{FileFollower, ScanReport};
 use crate::workers::logs::frame::StartsEvent;
 
 /// An open file that is not yet known to hold any log.
 pub(super) struct UnidentifiedFile {
     pub path: String,
+    /// For a rotation, the named path that it is one of.
+    pub name: Option<String>,
     pub relevance: Relevance,
-    pub content: LogFile,
+    pub file: LogFile,
     pub seen: Fingerprint,
 }
 
@@ -39,9 +42,9 @@ impl UnidentifiedFile {
     }
 
     pub fn continue_log<B: StartsEvent + Clone>(self, log: &mut Log<B>, now: Instant) {
+        log.rename(&self.path);
         log.move_to(self.file, self.seen, now);
         log.relevance = Some(self.relevance).filter(|&relevance| relevance != Relevance::Neighbour);
-        log.rename(&self.path);
     }
 
     /// Whether holding the text of `state` is enough to be that log. A few lines, such as a banner, prove little.
@@ -50,7 +53,7 @@ impl UnidentifiedFile {
         let moved = same && (self.file.is_archive() || self.seen.modified == state.seen.modified);
         let replaced = !same && self.path == state.path;
         let expected = state.forget.is_none() || state.truncated;
-        let succeeds = expected && (replaced || named_after(&self.path, &state.path));
+        let succeeds = expected && (replaced || self.is_named_after(state));
         self.seen.identity != state.seen.identity && (state.seen.length > WINDOW || moved || succeeds)
     }
 
@@ -63,7 +66,12 @@ impl UnidentifiedFile {
             && self.seen.length < state.seen.length
             && self.seen.identity != state.seen.identity
             && self.seen.begins_like(&state.seen)
-            && named_after(&self.path, &state.path)
+            && self.is_named_after(state)
+    }
+
+    /// The second test covers a log that is followed by a link, whose name need not be like its target's.
+    fn is_named_after(&self, state: &LogState) -> bool {
+        named_after(&self.path, &state.path) || self.name.as_ref() == Some(&state.path)
     }
 
     /// Whether the files' times allow that this one was made from `original`.
@@ -75,127 +83,138 @@ impl UnidentifiedFile {
 }
 
 impl<B: StartsEvent + Clone> FileFollower<B> {
-    /// Finds a place for each stranger. With `skip`, new logs are read from their end.
+    /// Finds a place for each file. With `skip`, new logs are read from their end.
     pub(super) fn identify(
         &mut self,
-        mut unidentified: Vec<UnidentifiedFile>,
+        mut files: Vec<UnidentifiedFile>,
         skip: bool,
         now: Instant,
         report: &mut ScanReport,
     ) {
         // An original has a shorter name than its copies, and must be known before them.
-        unidentified.sort_by_key(|stranger| stranger.path.len());
+        files.sort_by_key(|unknown| unknown.path.len());
         // Missing logs choose first, before a guess could take the file that surely holds one.
-        let unidentified = self.place_each(unidentified, now, report, |_, stranger, _| Ok(Some(stranger)));
-        if unidentified.is_empty() {
+        let files = self.place_each(files, now, report, |_, unknown, _| Ok(Some(unknown)));
+        if files.is_empty() {
             return;
         }
-        self.place_each(unidentified, now, report, |follower, stranger, copy_of| {
-            follower.adopt(stranger, copy_of, skip, now).map(|()| None)
+        let followed = self.logs.iter().filter(|log| log.state.forget.is_none()).count();
+        let mut room = self.options.most_logs.saturating_sub(followed);
+        self.place_each(files, now, report, |follower, unknown, copy_of| {
+            if unknown.relevance != Relevance::Neighbour {
+                let most = follower.options.most_logs;
+                let full = || format!("the task follows {most} files already; exclude old ones, or split the task");
+                room = room.checked_sub(1).ok_or_else(|| io::Error::other(full()))?;
+                follower.adopt(unknown, copy_of, skip, now)?;
+            }
+            Ok(None)
         });
         self.mark_rotations();
     }
 
-    /// Settles the unidentified that continue a log, and hands the copies and new logs to `otherwise`, which may give
+    /// Settles the files that continue a log, and hands the copies and new logs to `otherwise`, which may give
     /// them back.
     fn place_each(
         &mut self,
-        unidentified: Vec<UnidentifiedFile>,
+        files: Vec<UnidentifiedFile>,
         now: Instant,
         report: &mut ScanReport,
-        otherwise: impl Fn(&mut Self, UnidentifiedFile, Option<u64>) -> io::Result<Option<UnidentifiedFile>>,
+        mut otherwise: impl FnMut(&mut Self, UnidentifiedFile, Option<u64>) -> io::Result<Option<UnidentifiedFile>>,
     ) -> Vec<UnidentifiedFile> {
         let (known, mut left) = (self.logs.len(), Vec::new());
-        if !unidentified.is_empty() {
-            self.measure_room();
-        }
-        for mut stranger in unidentified {
-            let (path, key) = (stranger.path.clone(), stranger.file.stat().key);
-            let placed = self.judge(&mut stranger, known, now).and_then(|identification| {
+        let (mut candidates, mut indexed) = (Candidates::default(), 0);
+        for mut unknown in files {
+            (indexed..self.logs.len()).for_each(|index| candidates.add(index, &self.logs[index].state));
+            indexed = self.logs.len();
+            let (path, key) = (unknown.path.clone(), unknown.file.stat().key);
+            let related = candidates.related(&unknown);
+            let placed = self.judge(&mut unknown, related, known, now).and_then(|identification| {
                 match identification {
                     Identification::Continues(index) => {
-                        stranger.continue_log(&mut self.logs[index], now);
-                        self.measure_room();
+                        unknown.continue_log(&mut self.logs[index], now);
+                        candidates.add(index, &self.logs[index].state);
                     }
                     Identification::Undecided => report.undecided = true,
-                    Identification::Copies(id) => left.extend(otherwise(self, stranger, Some(id))?),
-                    Identification::New => left.extend(otherwise(self, stranger, None)?),
+                    Identification::Copies(id) => left.extend(otherwise(self, unknown, Some(id))?),
+                    Identification::New => left.extend(otherwise(self, unknown, None)?),
                 }
                 Ok(())
             });
-            if let (Err(error), Some(retry)) = (placed, self.retries.get_mut(&key)) {
-                report.cannot_read(&path, &error);
-                retry.fail(error, now);
+            match (placed, self.retries.get_mut(&key)) {
+                // It was closed for want of descriptors, and has been renamed since.
+                (Err(error), _) if error.kind() == io::ErrorKind::NotFound => report.undecided = true,
+                (Err(error), Some(retry)) => {
+                    report.cannot_read(&path, &error);
+                    retry.fail(error, now);
+                }
+                _ => {}
             }
         }
         self.fall_back_on_copies(now, report);
         left
     }
 
-    /// Only the first `known` logs were there before this look.
-    fn judge(&mut self, stranger: &mut UnidentifiedFile, known: usize, now: Instant) -> io::Result<Identification> {
-        // Comparing it with every open file is costly, and could only tell which kind of log there is no room for.
-        if weight(&stranger.path) > self.room {
-            return Ok(self.continued_by(stranger)?.map_or(Identification::New, Identification::Continues));
-        }
+    /// Compares the file with the `related` logs. Only the first `known` logs were there before this look.
+    fn judge(
+        &mut self,
+        unknown: &mut UnidentifiedFile,
+        mut related: Vec<usize>,
+        known: usize,
+        now: Instant,
+    ) -> io::Result<Identification> {
+        related.retain(|&index| unknown.seen.begins_like(&self.logs[index].state.seen));
         let mut twin = false;
-        for (index, log) in self.logs.iter_mut().enumerate() {
-            let open = log.file.is_some() && log.state.copy_of.is_none();
-            if !open || !stranger.seen.begins_like(&log.state.seen) {
+        for &index in &related {
+            let log = &mut self.logs[index];
+            let named = unknown.is_named_after(&log.state);
+            if log.file.is_none() || log.state.copy_of.is_some() || (!named && index >= known) {
                 continue;
             }
-            let named = named_after(&stranger.path, &log.state.path);
-            if !named && index >= known {
-                continue;
-            }
-            match repeats(stranger, log, now)? {
+            match repeats(unknown, log, now)? {
                 None => return Ok(Identification::Undecided),
-                Some(true) if named && log.file.as_ref().is_some_and(|file| stranger.could_come_from(file)) => {
+                Some(true) if named && log.file.as_ref().is_some_and(|file| unknown.could_come_from(file)) => {
                     return Ok(Identification::Copies(log.state.id));
                 }
                 Some(repeats) => twin |= repeats && index < known,
             }
         }
-        if let Some(index) = self.continued_by(stranger)? {
+        if let Some(index) = self.continued_by(unknown, &related)? {
             return Ok(Identification::Continues(index));
         }
-        let absent = self.logs.iter().filter(|log| log.file.is_none() && log.state.copy_of.is_none());
+        let logs = related.iter().map(|&index| &self.logs[index]);
+        let absent = logs.filter(|log| log.file.is_none() && log.state.copy_of.is_none());
         if let Some(log) =
-            absent.filter(|log| stranger.is_early_copy_of(&log.state)).max_by_key(|log| log.state.seen.modified)
+            absent.filter(|log| unknown.is_early_copy_of(&log.state)).max_by_key(|log| log.state.seen.modified)
         {
             return Ok(Identification::Copies(log.state.id));
         }
-        let settled = self.retries.get(&stranger.file.stat().key).is_none_or(|retry| retry.has_settled(now));
+        let settled = self.retries.get(&unknown.file.stat().key).is_none_or(|retry| retry.has_settled(now));
         Ok(if twin && !settled { Identification::Undecided } else { Identification::New })
     }
 
-    /// The longest log without a file of its own that the stranger holds.
-    fn continued_by(&self, stranger: &mut UnidentifiedFile) -> io::Result<Option<usize>> {
-        let fileless = self.logs.iter().enumerate().filter(|(_, log)| log.file.is_none() || log.is_deleted());
-        let mut entries: Vec<_> = fileless.map(|(index, log)| (index, &log.state)).collect();
-        entries.retain(|(_, state)| {
-            stranger.may_continue(state) && (state.copy_of.is_none() || stranger.seen.same_text(&state.seen))
+    /// The longest of the `related` logs that the file holds, and that has no file of its own.
+    fn continued_by(&self, unknown: &mut UnidentifiedFile, related: &[usize]) -> io::Result<Option<usize>> {
+        let logs = related.iter().map(|&index| (index, &self.logs[index]));
+        let fileless = logs.filter(|(_, log)| log.file.is_none() || log.is_deleted());
+        let mut states: Vec<_> = fileless.map(|(index, log)| (index, &log.state)).collect();
+        states.retain(|(_, state)| {
+            unknown.may_continue(state) && (state.copy_of.is_none() || unknown.seen.same_text(&state.seen))
         });
-        entries.sort_by_key(|(_, state)| (state.seen.length, state.copy_of.is_none(), state.forget.is_none()));
-        for (index, state) in entries.into_iter().rev() {
-            if stranger.holds(&state.seen)? {
+        states.sort_by_key(|(_, state)| (state.seen.length, state.copy_of.is_none(), state.forget.is_none()));
+        for (index, state) in states.into_iter().rev() {
+            if unknown.holds(&state.seen)? {
                 return Ok(Some(index));
             }
         }
         Ok(None)
     }
 
-    fn adopt(&mut self, stranger: UnidentifiedFile, copy_of: Option<u64>, skip: bool, now: Instant) -> io::Result<()> {
-        let UnidentifiedFile { path, relevance, content, seen } = stranger;
-        if relevance == Relevance::Neighbour {
-            return Ok(());
-        }
-        let full = || io::Error::other("the task's checkpoint is full; exclude old files, or split the task");
-        self.room = self.room.checked_sub(weight(&path)).ok_or_else(full)?;
+    fn adopt(&mut self, unknown: UnidentifiedFile, copy_of: Option<u64>, skip: bool, now: Instant) -> io::Result<()> {
+        let UnidentifiedFile { path, name, relevance, file, seen } = unknown;
         let (id, done) = (getrandom::u64().map_err(io::Error::other)?, copy_of.map_or(0, |_| seen.length));
         let rotated = relevance == Relevance::Rotation;
-        let state = LogState { id, path, seen, done, claim: None, rotated, truncated: false, copy_of, forget: None };
-        let mut log = Log::new(state, Some(content), now);
+        let state = LogState { id, path, name, seen, done, rotated, copy_of, ..LogState::default() };
+        let mut log = Log::new(state, Some(file), now);
         log.relevance = Some(relevance);
         if skip && copy_of.is_none() {
             log.skip_to_end()?;
@@ -207,48 +226,46 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
     /// A log is a rotation if it is named like one of a file that is also followed.
     fn mark_rotations(&mut self) {
         let paths: HashSet<String> = self.logs.iter().map(|log| log.state.path.clone()).collect();
-        for Log { state, .. } in &mut self.logs {
-            state.rotated |= originals(&state.path).any(|original| paths.contains(&*original));
+        for Log { state, .. } in self.logs.iter_mut().filter(|log| !log.state.rotated) {
+            state.rotated = originals(&state.path).any(|original| paths.contains(&*original));
         }
     }
 
     /// Moves each log that has lost its file into its longest copy, if that holds anything unread.
     fn fall_back_on_copies(&mut self, now: Instant, report: &mut ScanReport) {
-        while let Some((id, index)) = self.logs.iter().find_map(|log| Some((log.state.id, self.useful_copy(log)?))) {
-            let Log { state: copy, content, relevance, .. } = self.logs.remove(index);
-            let log = self.logs.iter_mut().find(|log| log.state.id == id);
-            let (Some(log), Some(content)) = (log, content) else { continue };
+        let mut copies: HashMap<u64, Vec<usize>> = HashMap::new();
+        for (index, log) in self.logs.iter().enumerate().filter(|(_, log)| log.file.is_some()) {
+            log.state.copy_of.into_iter().for_each(|id| copies.entry(id).or_default().push(index));
+        }
+        let mut used = HashSet::new();
+        for index in 0..self.logs.len() {
+            let (log, length) = (&self.logs[index], |copy: usize| self.logs[copy].state.seen.length);
+            let copies = copies.get(&log.state.id).filter(|_| log.file.is_none()).into_iter().flatten().copied();
+            let useful = copies.filter(|&copy| length(copy) > log.position() || length(copy) == log.state.seen.length);
+            let Some(copy) = useful.max_by_key(|&copy| length(copy)) else { continue };
+            let Log { state, file, relevance, .. } = &mut self.logs[copy];
+            let (Some(file), relevance) = (file.take(), relevance.unwrap_or(Relevance::Neighbour)) else { continue };
+            let copy = UnidentifiedFile { path: state.path.clone(), name: None, relevance, file, seen: state.seen };
+            used.insert(state.id);
+            let log = &mut self.logs[index];
             if log.is_missing() && log.state.seen.length > copy.seen.length {
                 report.lost.push((log.state.path.clone(), log.state.seen.length - copy.seen.length));
             }
-            let relevance = relevance.unwrap_or(Relevance::Neighbour);
-            UnidentifiedFile { path: copy.path, relevance, content, seen: copy.seen }.continue_log(log, now);
+            copy.continue_log(log, now);
         }
-    }
-
-    fn useful_copy(&self, log: &Log<B>) -> Option<usize> {
-        if log.file.is_some() {
-            return None;
-        }
-        let copies = self.logs.iter().enumerate().filter(|(_, copy)| {
-            let length = copy.state.seen.length;
-            copy.state.copy_of == Some(log.state.id)
-                && copy.file.is_some()
-                && (length > log.position() || length == log.state.seen.length)
-        });
-        copies.max_by_key(|(_, copy)| copy.state.seen.length).map(|(index, _)| index)
+        self.logs.retain(|log| !used.contains(&log.state.id));
     }
 }
 
-/// Whether the stranger repeats the beginning of `log`; `None` if the log's file was truncated meanwhile.
+/// Whether the file repeats the beginning of `log`; `None` if the log's file was truncated meanwhile.
 fn repeats<B: StartsEvent + Clone>(
-    stranger: &UnidentifiedFile,
+    unknown: &UnidentifiedFile,
     log: &mut Log<B>,
     now: Instant,
 ) -> io::Result<Option<bool>> {
     log.refresh(now);
-    let Some(content) = &mut log.file else { return Ok(None) };
-    let shorter = stranger.seen.length < log.state.seen.length;
-    let repeats = stranger.seen.same_text(&log.state.seen) || (shorter && stranger.seen.is_in(content)?);
+    let Some(file) = &mut log.file else { return Ok(None) };
+    let shorter = unknown.seen.length < log.state.seen.length;
+    let repeats = unknown.seen.same_text(&log.state.seen) || (shorter && unknown.seen.is_in(file)?);
     Ok(log.verify().then_some(repeats))
 }

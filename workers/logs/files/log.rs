@@ -7,12 +7,13 @@ use jiff::Timestamp;
 
 use super::Format;
 use super::fingerprint::{Fingerprint, WINDOW};
+use super::history::Reached;
 use super::log_file::{FileKey, LogFile};
 use super::names::file_name;
 use super::patterns::Relevance;
 use super::progress::{Cut, LogState, ReadRange};
 use crate::workers::logs::event::Zone;
-use crate::workers::logs::frame::{Frame, Framer, StartsEvent};
+use crate::workers::logs::frame::{Frame, Framer, StartsEvent, utf16_order};
 
 /// How long a rotated file must be quiet before its unfinished last line counts as a line.
 const LAST_LINE_WAIT: Duration = Duration::from_secs(5);
@@ -20,13 +21,19 @@ const LAST_LINE_WAIT: Duration = Duration::from_secs(5);
 pub(super) struct Log<B> {
     pub state: LogState,
     /// The file that holds it, unless that is yet to be found, or gone.
-    pub content: Option<LogFile>,
+    pub file: Option<LogFile>,
     /// Why its file was in the last listing, if it was.
     pub relevance: Option<Relevance>,
     /// When it was last seen to grow.
     pub grew: Instant,
     /// Why the last read failed.
     pub failure: Option<io::Error>,
+    /// Whether it has not been open all the time since it was last seen, and so may have grown unseen.
+    pub unwatched: bool,
+    /// Whether its claim is only a proposal, which the host's history may overrule.
+    pub claim_is_new: bool,
+    /// Whether it has a new name since the last look, and if so, whether as a copy.
+    pub renamed: Option<bool>,
     /// The text up to here has been framed, though the last event may be incomplete.
     examined: u64,
     holds_event: bool,
@@ -35,13 +42,26 @@ pub(super) struct Log<B> {
 }
 
 impl<B: StartsEvent + Clone> Log<B> {
-    pub fn new(state: LogState, content: Option<LogFile>, now: Instant) -> Self {
-        let examined = state.done;
-        Self { state, content, relevance: None, grew: now, failure: None, examined, holds_event: false, framer: None }
+    pub fn new(state: LogState, file: Option<LogFile>, now: Instant) -> Self {
+        let (examined, unwatched, grew) = (state.done, file.is_none(), now);
+        let (relevance, failure, renamed, framer) = (None, None, None, None);
+        let (claim_is_new, holds_event) = (false, false);
+        Self { state, file, relevance, grew, failure, unwatched, claim_is_new, renamed, examined, holds_event, framer }
+    }
+
+    pub fn reached(&self) -> Reached {
+        Reached { done: self.state.done, examined: self.examined, holds_event: self.holds_event }
+    }
+
+    /// Takes the state that the host's history gives it, and returns its id.
+    pub fn replace_state(&mut self, state: LogState) -> u64 {
+        self.examined = self.examined.max(state.done);
+        self.state = state;
+        self.state.id
     }
 
     pub fn key(&self) -> Option<FileKey> {
-        self.file.as_ref().map(|content| content.stat().key)
+        self.file.as_ref().map(|file| file.stat().key)
     }
 
     /// Whether its file has just gone, and may turn up elsewhere.
@@ -51,7 +71,7 @@ impl<B: StartsEvent + Clone> Log<B> {
 
     /// Whether it is read from a file that no longer has a name.
     pub fn is_deleted(&self) -> bool {
-        self.file.as_ref().is_some_and(|content| content.stat().deleted)
+        self.file.as_ref().is_some_and(|file| file.stat().deleted)
     }
 
     /// The offset of the next byte to read.
@@ -73,10 +93,11 @@ impl<B: StartsEvent + Clone> Log<B> {
     pub fn skip_to_end(&mut self) -> io::Result<()> {
         let length = self.state.seen.length;
         self.state.done = length;
-        if let Some(content) = self.file.as_mut().filter(|content| !content.is_archive()) {
+        if let Some(file) = self.file.as_mut().filter(|file| !file.is_archive()) {
             let start = length.saturating_sub(16 * WINDOW);
             let mut tail = vec![0; (length - start) as usize];
-            content.read_at(start, &mut tail)?;
+            file.read_at(start, &mut tail)?;
+            file.release();
             self.state.done = start + memchr::memrchr(b'\n', &tail).map_or(0, |end| end as u64 + 1);
         }
         self.examined = self.state.done;
@@ -87,18 +108,22 @@ impl<B: StartsEvent + Clone> Log<B> {
     pub fn rename(&mut self, path: &str) {
         if self.state.path != path {
             // A log that keeps its file name has been mounted or moved elsewhere, and is still being written.
-            self.state.rotated |= file_name(&self.state.path) != file_name(path);
-            path.clone_into(&mut self.state.path);
+            let is_rotation = file_name(&self.state.path) != file_name(path);
+            let before = std::mem::replace(&mut self.state.path, path.to_owned());
+            if is_rotation {
+                (self.state.rotated, self.renamed) = (true, Some(self.state.truncated));
+                self.state.name.get_or_insert(before);
+            }
         }
     }
 
-    /// Carries on in `content`, which holds the same log as far as it goes.
-    pub fn move_to(&mut self, content: LogFile, seen: Fingerprint, now: Instant) {
+    /// Carries on in `file`, which holds the same log as far as it goes.
+    pub fn move_to(&mut self, file: LogFile, seen: Fingerprint, now: Instant) {
         self.state = LogState { seen, truncated: false, forget: None, ..self.state.clone() };
         self.state.claim = self.state.claim.take().map(|claim| ReadRange { end: claim.end.min(seen.length), ..claim });
         self.examined = self.examined.min(seen.length);
-        self.file = Some(content);
-        self.grew = now;
+        self.file = Some(file);
+        (self.grew, self.unwatched) = (now, false);
     }
 
     /// Notes what was appended, or lets go of the file if it no longer holds the log.
@@ -108,13 +133,13 @@ impl<B: StartsEvent + Clone> Log<B> {
             self.file.take_if(|archive| archive.restat().unwrap_or(true));
             return;
         }
-        let seen = self.check_file(|content, seen| {
-            if !content.restat()? {
+        let seen = self.check_file(|file, seen| {
+            if !file.restat()? {
                 return Ok(Some(seen));
             }
             // In this order, a truncation between the two steps cannot pass for growth.
-            let latest = Fingerprint::take(content)?;
-            Ok(if seen.is_in(content)? { latest.filter(|latest| latest.length >= seen.length) } else { None })
+            let latest = Fingerprint::take(file)?;
+            Ok(if seen.is_in(file)? { latest.filter(|latest| latest.length >= seen.length) } else { None })
         });
         if let Some(seen) = seen.filter(|seen| *seen != self.state.seen) {
             (self.state.seen, self.grew) = (seen, now);
@@ -123,7 +148,7 @@ impl<B: StartsEvent + Clone> Log<B> {
 
     /// Whether the file still holds the log, and so did during any read before this call.
     pub fn verify(&mut self) -> bool {
-        self.check_file(|content, seen| Ok((content.is_archive() || seen.is_in(content)?).then_some(()))).is_some()
+        self.check_file(|file, seen| Ok((file.is_archive() || seen.is_in(file)?).then_some(()))).is_some()
     }
 
     /// Runs `check` on the file. `None` from it means that the file was truncated.
@@ -131,6 +156,8 @@ impl<B: StartsEvent + Clone> Log<B> {
         match check(self.file.as_mut()?, self.state.seen) {
             Ok(Some(found)) => return Some(found),
             Ok(None) => self.state.truncated = true,
+            // It was closed, and has been renamed or deleted since.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => self.unwatched = true,
             Err(error) => self.failure = Some(error),
         }
         self.file = None;
@@ -138,15 +165,15 @@ impl<B: StartsEvent + Clone> Log<B> {
     }
 
     /// Decides what to read next. When `ending`, nothing more is waited for.
-    pub fn claim(&mut self, format: &Format<B>, at: Timestamp, now: Instant, ending: bool) {
-        let Some(content) = &self.file else { return };
+    pub fn claim(&mut self, format: &Format<B>, (at, zone): (Timestamp, &Zone), now: Instant, ending: bool) {
+        let Some(file) = &self.file else { return };
         if self.state.claim.is_some() || self.backlog() == 0 {
             return;
         }
         let (end, quiet) = (self.state.seen.length, now.saturating_duration_since(self.grew));
         let abandoned = (self.state.rotated || self.relevance.is_none()) && quiet >= LAST_LINE_WAIT;
         let unread = self.examined < end;
-        let cut = if content.is_archive() || (!unread && (ending || abandoned)) {
+        let cut = if file.is_archive() || (!unread && (ending || abandoned)) {
             Some(Cut::All)
         } else if unread {
             None
@@ -155,7 +182,8 @@ impl<B: StartsEvent + Clone> Log<B> {
         } else {
             return;
         };
-        self.state.claim = Some(ReadRange { end, at, zone: Zone::of_host(), cut });
+        self.state.claim = Some(ReadRange { end, at, zone: zone.clone(), cut });
+        self.claim_is_new = true;
     }
 
     /// Stops looking for the file, and returns how many bytes were never read. What is in memory is still delivered.
@@ -187,12 +215,17 @@ impl<B: StartsEvent + Clone> Log<B> {
         let position = self.position();
         let size = claim.end.saturating_sub(position).min(buffer.len() as u64) as usize;
         let chunk = &mut buffer[..size];
-        let mut fill = |content: &mut LogFile, _| Ok(content.read_at(position, chunk)?.then_some(()));
+        let (mut mark, needs_mark) = ([0; 2], self.framer.is_none() && position > 0);
+        let mut fill = |file: &mut LogFile, _| {
+            let whole = (!needs_mark || file.read_at(0, &mut mark)?) && file.read_at(position, chunk)?;
+            Ok(whole.then_some(()))
+        };
         if size > 0 && !(self.check_file(&mut fill).is_some() && self.verify()) {
             return 0;
         }
         self.failure = None;
-        let framer = self.framer.get_or_insert_with(|| format.framer(position));
+        let framer =
+            self.framer.get_or_insert_with(|| format.framer(position).resuming(self.state.resume, utf16_order(&mark)));
         framer.push(chunk, &mut emit);
         if framer.position() >= claim.end {
             match claim.cut {
@@ -201,9 +234,9 @@ impl<B: StartsEvent + Clone> Log<B> {
                 None => {}
             }
             (self.state.claim, self.examined, self.holds_event) = (None, claim.end, framer.holds_event());
-            self.file.iter_mut().for_each(LogFile::rest);
+            self.file.iter_mut().for_each(LogFile::release);
         }
-        self.state.done = framer.settled();
+        (self.state.done, self.state.resume) = framer.settled();
         size
     }
 

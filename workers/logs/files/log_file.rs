@@ -1,27 +1,18 @@
-//! An open log file, read by offset whether or not it is gzipped.
+//! A log file, read by offset whether or not it is compressed.
 
-use std::fs::{File, Metadata};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use flate2::read::MultiGzDecoder;
 use xxhash_rust::xxh3::xxh3_64;
 
-const GZIP: &[u8] = b"\x1F\x8B";
+use super::compression::{Compression, MAGIC_BYTES};
+use super::open_files::{OpenFile, OpenFiles};
 
 /// The kind of error that a half-written or damaged archive gives.
 pub(super) const BROKEN_ARCHIVE: io::ErrorKind = io::ErrorKind::InvalidData;
-
-/// How files begin that would only make garbage, and what to say of them.
-const UNSUPPORTED: [(&[u8], &str); 6] = [
-    (b"\x28\xB5\x2F\xFD", "compressed with zstd; only gzip is read"),
-    (b"\xFD7zXZ\0", "compressed with xz; only gzip is read"),
-    (b"BZh91AY&SY", "compressed with bzip2; only gzip is read"),
-    (b"PK\x03\x04", "a zip archive; only gzip is read"),
-    (b"\xFF\xFE", "in UTF-16; convert it to UTF-8"),
-    (b"\xFE\xFF", "in UTF-16; convert it to UTF-8"),
-];
 
 /// What the file system says of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,39 +50,46 @@ impl From<&Metadata> for FileStat {
 }
 
 /// The text of a file, as of its last [`restat`](Self::restat).
+///
+/// While it is closed, any use fails as `NotFound` if `path` no longer leads to it.
 pub(super) struct LogFile {
-    file: File,
+    pub path: PathBuf,
+    files: OpenFiles,
+    open: Option<OpenFile>,
     stat: FileStat,
     archive: Option<Archive>,
 }
 
-/// A gzipped file can only be read forwards; going back starts again.
+/// A compressed file can only be read forwards; going back starts again.
 struct Archive {
+    compression: Compression,
     length: u64,
     position: u64,
-    decoder: Option<MultiGzDecoder<File>>,
+    decoder: Option<Box<dyn Read + Send>>,
 }
 
 impl LogFile {
-    /// A gzipped file is read through once, which fails while it is still being written, unless `known_length` has
-    /// the answer.
-    pub fn new(file: File, known_length: impl FnOnce(&FileStat) -> Option<u64>) -> io::Result<Self> {
-        let stat = FileStat::from(&file.metadata()?);
-        let mut magic = [0; 10];
-        let magic = file.read_at(&mut magic, 0).map(|read| &magic[..read])?;
-        if let Some((_, what)) = UNSUPPORTED.iter().find(|(start, _)| magic.starts_with(start)) {
-            return Err(io::Error::other(format!("it is {what}")));
-        }
-        if !magic.starts_with(GZIP) {
-            return Ok(Self { file, stat, archive: None });
-        }
-        let length = match known_length(&stat) {
-            Some(length) => length,
-            None => io::copy(&mut MultiGzDecoder::new(&file), &mut io::sink()).map_err(|error| {
-                io::Error::new(BROKEN_ARCHIVE, format!("its gzip data is cut short or damaged: {error}"))
-            })?,
+    /// A compressed file is read through once, which fails while it is still being written, unless `known_length`
+    /// has the answer.
+    pub fn open(
+        files: &OpenFiles,
+        path: &Path,
+        known_length: impl FnOnce(&FileStat) -> Option<u64>,
+    ) -> io::Result<Self> {
+        let open = files.open(path)?;
+        let (stat, mut magic) = (FileStat::from(&open.file.metadata()?), [0; MAGIC_BYTES]);
+        let compression = Compression::of(open.file.read_at(&mut magic, 0).map(|read| &magic[..read])?)?;
+        let archive = |compression: Compression| {
+            let damaged = |error| format!("its {} data is cut short or damaged: {error}", compression.name());
+            let length = match known_length(&stat) {
+                Some(length) => length,
+                None => io::copy(&mut compression.decoder(open.file.try_clone()?)?, &mut io::sink())
+                    .map_err(|error| io::Error::new(BROKEN_ARCHIVE, damaged(error)))?,
+            };
+            io::Result::Ok(Archive { compression, length, position: 0, decoder: None })
         };
-        Ok(Self { file, stat, archive: Some(Archive { length, position: 0, decoder: None }) })
+        let archive = compression.map(archive).transpose()?;
+        Ok(Self { path: path.to_owned(), files: files.clone(), open: Some(open), stat, archive })
     }
 
     pub fn stat(&self) -> FileStat {
@@ -100,8 +98,10 @@ impl LogFile {
 
     /// Looks again, and says whether the file was written meanwhile.
     pub fn restat(&mut self) -> io::Result<bool> {
-        let before = std::mem::replace(&mut self.stat, FileStat::from(&self.file.metadata()?));
-        Ok((before.size, before.modified) != (self.stat.size, self.stat.modified))
+        let found = self.open.as_ref().map_or_else(|| fs::metadata(&self.path), |open| open.file.metadata())?;
+        let stat = same_file(self.stat.key, &found)?;
+        let before = std::mem::replace(&mut self.stat, stat);
+        Ok((before.size, before.modified) != (stat.size, stat.modified))
     }
 
     pub fn is_archive(&self) -> bool {
@@ -115,9 +115,17 @@ impl LogFile {
 
     /// Fills `buffer` from `offset`, or returns false if the text ends first.
     pub fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<bool> {
+        let OpenFile { file, .. } = match &mut self.open {
+            Some(open) => open,
+            closed @ None => {
+                let open = self.files.open(&self.path)?;
+                same_file(self.stat.key, &open.file.metadata()?)?;
+                closed.insert(open)
+            }
+        };
         let read = match &mut self.archive {
-            None => self.file.read_exact_at(buffer, offset),
-            Some(archive) => archive.read_at(&self.file, offset, buffer),
+            None => file.read_exact_at(buffer, offset),
+            Some(archive) => archive.read_at(file, offset, buffer),
         };
         match read {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
@@ -125,12 +133,24 @@ impl LogFile {
         }
     }
 
-    /// Frees the memory that reading an archive takes.
-    pub fn rest(&mut self) {
+    /// Frees the memory that reading an archive takes, and the descriptor if the node is short of them.
+    pub fn release(&mut self) {
         if let Some(archive) = &mut self.archive {
             archive.decoder = None;
         }
+        if self.files.is_full() {
+            self.close();
+        }
     }
+
+    /// Closes the file until it is next read. One that has been deleted could not be opened again.
+    pub fn close(&mut self) {
+        self.open.take_if(|_| !self.stat.deleted);
+    }
+}
+
+fn same_file(key: FileKey, found: &Metadata) -> io::Result<FileStat> {
+    Some(FileStat::from(found)).filter(|stat| stat.key == key).ok_or(io::ErrorKind::NotFound.into())
 }
 
 impl Archive {
@@ -140,7 +160,7 @@ impl Archive {
             _ => {
                 file.rewind()?;
                 self.position = 0;
-                MultiGzDecoder::new(file.try_clone()?)
+                self.compression.decoder(file.try_clone()?)?
             }
         };
         io::copy(&mut decoder.by_ref().take(offset - self.position), &mut io::sink())?;

@@ -2,37 +2,60 @@
 //!
 //! A [`FileFollower`] works in rounds. [`plan`](FileFollower::plan) looks at the files and decides all that a replay could
 //! decide differently: which file holds which log, how far to read, the read time, and where a quiet event ends.
-//! The caller commits [`progress`](FileFollower::progress), and only then [`read`](FileFollower::read)s.
+//! [`share`](StoredFollower::share) agrees on that with the host's other tasks. The caller then commits
+//! [`progress`](StoredFollower::progress), and only then [`read`](FileFollower::read)s.
 
 mod access;
+mod candidates;
+mod compression;
 mod fingerprint;
 mod glob;
+mod history;
 mod identify;
 mod log;
 mod log_file;
 mod names;
+mod open_files;
 mod patterns;
 mod progress;
 mod retire;
 mod retry;
+mod rotations;
 mod scan;
+mod share;
+mod storage;
+mod sweep;
+mod table;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::time::{Duration, Instant};
 
 use encoding_rs::Encoding;
 
-pub(super) use self::access::{Access, FileSettings, diagnose};
-pub(super) use self::glob::{Exclude, Glob};
 use self::log::Log;
-pub(super) use self::patterns::Patterns;
-pub(super) use self::progress::Progress;
-use super::event::{Origin, RawBatch, read_time};
+use self::progress::LogState;
+use self::table::Table;
+pub(super) use self::{
+    access::{Access, FileSettings, diagnose},
+    compression::Compression,
+    glob::{Exclude, Glob},
+    open_files::OpenFiles,
+    patterns::Patterns,
+    progress::Progress,
+    share::Reader,
+    storage::StoredFollower,
+    sweep::sweep_daily,
+    table::transactions,
+};
+use super::event::{Origin, RawBatch, Zone, read_time};
 use super::frame::{Framer, StartsEvent};
 use super::parse::Boundary;
+
+/// How many files one task follows, counting the rotations that are not finished.
+pub(crate) const MOST_LOGS: usize = 100_000;
 
 /// How much text one read takes. Parsed, it is about the size of a good bulk request.
 const READ_BYTES: usize = 256 << 10;
@@ -58,11 +81,20 @@ impl<B: StartsEvent + Clone> Format<B> {
 /// What to follow, and how.
 pub(crate) struct Options<B = Boundary> {
     pub patterns: Patterns,
-    pub access: Access,
+    pub files: OpenFiles,
+    pub log_type: String,
     pub format: Format<B>,
     /// Whether a task with no checkpoint skips what its files already hold.
     pub start_at_end: bool,
     pub host: String,
+    pub reader: Reader,
+    pub most_logs: usize,
+}
+
+impl<B> Options<B> {
+    fn log_type(&self, _log: &LogState) -> &str {
+        &self.log_type
+    }
 }
 
 /// What a look at the files found, besides text to read.
@@ -71,7 +103,10 @@ pub(crate) struct ScanReport {
     /// Files that should be read and cannot be, with the reason.
     pub unreadable: Vec<String>,
     pub remarks: Vec<String>,
-    /// Files that went before they were read to their end, with the number of bytes that were missed.
+    /// The globs that match no file.
+    pub unmatched: Vec<String>,
+    /// Files that went before they were read to their end, with the number of bytes that were missed, or 0 if that is
+    /// not known.
     pub lost: Vec<(String, u64)>,
     /// Whether a file waits to be identified.
     pub undecided: bool,
@@ -92,18 +127,27 @@ pub(crate) struct FileFollower<B = Boundary> {
     /// Whether the checkpoint was made with other patterns, and is yet to be squared with these.
     patterns_changed: bool,
     retries: HashMap<log_file::FileKey, retry::RetryState>,
-    /// How many more bytes the checkpoint can take. Kept up only while files are being identified.
-    room: usize,
+    namings: BTreeSet<names::Naming>,
+    /// The identities of some of the named files that were empty at the last look.
+    empty: Vec<u64>,
+    /// The logs as they were last committed.
+    saved: Table<LogState>,
+    /// Whether the checkpoint was made on another host, or by a release that kept no history.
+    seeding: bool,
     buffer: Vec<u8>,
 }
 
 impl<B: StartsEvent + Clone> FileFollower<B> {
-    pub fn new(options: Options<B>, progress: Option<Progress>) -> Self {
+    /// Carries on from `progress`, and from the logs that it has `saved` outside the checkpoint.
+    fn new(options: Options<B>, progress: Option<Progress>, mut saved: Table<LogState>, seeding: bool) -> Self {
         let horizon = progress.as_ref().map(|progress| progress.horizon);
         let patterns_changed = progress.as_ref().is_some_and(|progress| progress.patterns != options.patterns.hash());
-        let entries = progress.into_iter().flat_map(|progress| progress.logs);
-        let logs = entries.map(|state| Log::new(state, None, Instant::now())).collect();
-        Self { options, logs, horizon, patterns_changed, retries: HashMap::new(), room: 0, buffer: vec![0; READ_BYTES] }
+        let (inline, namings, empty) =
+            progress.map(|progress| (progress.logs, progress.namings, progress.empty)).unwrap_or_default();
+        inline.iter().for_each(|state| saved.put(state.id, state));
+        let logs = saved.rows().map(|(_, state)| Log::new(state.clone(), None, Instant::now())).collect();
+        let (retries, buffer) = (HashMap::new(), vec![0; READ_BYTES]);
+        Self { options, logs, horizon, patterns_changed, retries, namings, empty, saved, seeding, buffer }
     }
 
     /// Looks at the files and decides what to read. When `ending`, what is unfinished counts as finished.
@@ -111,10 +155,10 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
         let (at, mut report) = (read_time(), ScanReport::default());
         self.scan(at, now, &mut report);
         self.retire(at, now, &mut report);
-        let mut room = HELD_BYTES;
+        let (mut room, zone) = (HELD_BYTES, Zone::of_host());
         for log in &mut self.logs {
             log.fit_in(&mut room);
-            log.claim(&self.options.format, at, now, ending);
+            log.claim(&self.options.format, (at, &zone), now, ending);
             let path = &log.state.path;
             if let Some(error) = log.failure.take() {
                 report.cannot_read(path, &error);
@@ -130,11 +174,16 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
         report
     }
 
-    /// The checkpoint, once all that was read is delivered.
-    pub fn progress(&self) -> Option<Progress> {
-        let mut logs: Vec<_> = self.logs.iter().map(|log| log.state.clone()).collect();
-        logs.sort_by_key(|state| state.id);
-        Some(Progress { patterns: self.options.patterns.hash(), horizon: self.horizon?, logs })
+    /// The checkpoint, once all that was read is delivered. If it is `sharded`, the logs are only in `saved`.
+    fn progress(&mut self, sharded: bool) -> Option<Progress> {
+        self.logs.iter().for_each(|log| self.saved.put(log.state.id, &log.state));
+        if self.saved.rows().count() > self.logs.len() {
+            let kept: HashSet<u64> = self.logs.iter().map(|log| log.state.id).collect();
+            self.saved.retain(|id, _| kept.contains(&id));
+        }
+        let logs = if sharded { Vec::new() } else { self.saved.rows().map(|(_, state)| state.clone()).collect() };
+        let (patterns, namings, empty) = (self.options.patterns.hash(), self.namings.clone(), self.empty.clone());
+        Some(Progress { patterns, horizon: self.horizon?, logs, sharded, host: String::new(), namings, empty })
     }
 
     /// Whether the plan has anything left to read.
@@ -163,7 +212,7 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
             });
             batch.reserve(claim.end.saturating_sub(log.position()).min(room as u64) as usize);
             room -= log.read(&claim, &self.options.format, &mut self.buffer[..room], |frame| {
-                batch.push(frame.offset, frame.raw, frame.truncated);
+                batch.push_event(frame.event(0));
             });
             batches.extend((!batch.is_empty()).then_some(batch));
             // A file that failed must be found again before its successor is read.

@@ -2,13 +2,23 @@
 
 use std::borrow::Cow;
 
-const GZIP: &str = ".gz";
+use serde::{Deserialize, Serialize};
+
+/// The last two cannot be read, but a rotation in either must not be passed over in silence.
+const COMPRESSED: [&str; 6] = [".gz", ".zst", ".xz", ".bz2", ".zip", ".lz4"];
 
 /// The fewest that make a date. A shorter number before the extension may be a port, or a worker's.
 const DATE_DIGITS: usize = 8;
 
+/// The most that a rotation's counter has.
+const COUNTER_DIGITS: usize = 3;
+
 fn is_separator(c: char) -> bool {
     matches!(c, '.' | '-' | '_')
+}
+
+fn digits(text: &str) -> usize {
+    text.bytes().filter(u8::is_ascii_digit).count()
 }
 
 /// The last part of a path.
@@ -16,24 +26,117 @@ pub(super) fn file_name(path: &str) -> &str {
     path.rsplit_once('/').map_or(path, |(_, name)| name)
 }
 
-/// The paths that `path` may be a rotation of: `app.log` for `app.log.2.gz`, `app.log-20260131`, `app.log.gz` and
-/// `app-2026-01-31.log`.
+/// `path` without an extension such as `.gz`.
+pub(super) fn uncompressed(path: &str) -> &str {
+    COMPRESSED.iter().find_map(|extension| path.strip_suffix(extension)).unwrap_or(path)
+}
+
+/// `path` without its extension, and the extension with its dot.
+pub(super) fn split_extension(path: &str) -> (&str, &str) {
+    path.split_at(path.len() - file_name(path).rfind('.').map_or(0, |dot| file_name(path).len() - dot))
+}
+
+/// The paths that `path` is a rotation of, if they are followed, shortest first: `app.log` for `app.log.2.gz`,
+/// `app.log-20260131`, `app.log.gz` and `app-2026-01-31.log`.
 pub(super) fn originals(path: &str) -> impl Iterator<Item = Cow<'_, str>> {
-    let plain = path.strip_suffix(GZIP).unwrap_or(path);
+    let plain = uncompressed(path);
     let suffixed = stems(plain).chain((plain.len() < path.len()).then_some(plain));
-    let dated = plain.rsplit_once('.').filter(|(_, extension)| !extension.contains('/')).into_iter();
-    let dated = dated.flat_map(|(name, extension)| {
-        let before_date =
-            move |stem: &&str| name[stem.len()..].bytes().filter(u8::is_ascii_digit).count() >= DATE_DIGITS;
-        stems(name).filter(before_date).map(move |stem| format!("{stem}.{extension}").into())
-    });
-    suffixed.map(Cow::from).chain(dated).filter(|original| !file_name(original).is_empty())
+    let dated = numbered_originals(path).filter(|original| digits(plain) - digits(original) >= DATE_DIGITS);
+    suffixed.map(Cow::from).chain(dated.map(Cow::from)).filter(|original| !file_name(original).is_empty())
+}
+
+/// `path` without the numbers before its extension, then with more and more of them: `app.log` and `app-2.log` for
+/// `app-2.1.log`. The name alone does not tell a rotation of these from another program's log.
+pub(super) fn numbered_originals(path: &str) -> impl Iterator<Item = String> {
+    let (name, extension) = split_extension(uncompressed(path));
+    stems(name).filter(move |_| !extension.is_empty()).map(move |stem| format!("{stem}{extension}"))
+}
+
+/// Whether `longer` differs from `original` by a number that is no date, as `app-2.log` does from `app.log`.
+pub(super) fn is_numbered_sibling(longer: &str, original: &str) -> bool {
+    longer.len() > original.len() && digits(longer) < digits(original) + DATE_DIGITS - 2
 }
 
 /// What is left of `path` without the numbers at its end, then with more and more of them.
 fn stems(path: &str) -> impl Iterator<Item = &str> {
-    let suffix = path.trim_end_matches(|c: char| c.is_ascii_digit() || is_separator(c)).len();
+    let bytes = path.as_bytes();
+    let is_digit = |at: Option<usize>| at.and_then(|at| bytes.get(at)).is_some_and(u8::is_ascii_digit);
+    // A time may be written as in `2026-03-05T10:00:00Z`.
+    let in_number = |&at: &usize| match bytes[at] {
+        b'T' | b':' => is_digit(at.checked_sub(1)) && is_digit(Some(at + 1)),
+        b'Z' => is_digit(at.checked_sub(1)) && at + 1 == bytes.len(),
+        byte => byte.is_ascii_digit() || is_separator(byte.into()),
+    };
+    let suffix = (0..bytes.len()).rev().take_while(in_number).last().unwrap_or(bytes.len());
     path[suffix..].match_indices(is_separator).map(move |(at, _)| &path[..suffix + at])
+}
+
+/// What the names of a series of dated files share: `app-#-#-#.log` for `app-2026-01-31.log`.
+pub(super) fn series(path: &str) -> Option<String> {
+    let path = uncompressed(path);
+    let begins_date = |&at: &usize| path[at..].starts_with("20") && digits(&path[at..]) >= DATE_DIGITS;
+    let mut numbers = number_starts(path).filter(|&at| at >= path.len() - file_name(path).len());
+    let (before, date) = path.split_at(numbers.find(begins_date)?);
+    Some(before.to_owned() + &mask(date, usize::MAX))
+}
+
+fn number_starts(text: &str) -> impl Iterator<Item = usize> {
+    let is_digit = |at: usize| text.as_bytes()[at].is_ascii_digit();
+    (0..text.len()).filter(move |&at| is_digit(at) && (at == 0 || !is_digit(at - 1)))
+}
+
+/// `text` with `#` for each number of up to `counter` digits, and `0` for each digit of a longer one.
+fn mask(text: &str, counter: usize) -> String {
+    let runs = text.as_bytes().chunk_by(|one, other| one.is_ascii_digit() == other.is_ascii_digit());
+    let masked = runs.map(|run| match run.len() {
+        _ if !run[0].is_ascii_digit() => String::from_utf8_lossy(run),
+        length if length <= counter => "#".into(),
+        length => "0".repeat(length).into(),
+    });
+    masked.collect()
+}
+
+/// A way of naming rotations, learnt from one that was seen to happen. For `app.log` and `app.1.log`, nothing comes
+/// before `app`, and `.#.log` comes after it in place of `.log`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Naming {
+    before: String,
+    after: String,
+    extension: String,
+    /// Whether rotations are copies, so that the original stays in place.
+    pub copied: bool,
+}
+
+impl Naming {
+    /// `None` if there is nothing to learn: the name is a well-known kind, or is no numbered form of the original's.
+    pub fn of(rotation: &str, original: &str, copied: bool) -> Option<Self> {
+        let (rotation, original) = (uncompressed(file_name(rotation)), file_name(original));
+        let (stem, extension) = split_extension(original);
+        let (before, after) = rotation.split_once(stem)?;
+        let is_new = digits(rotation) > digits(original) && !originals(rotation).any(|known| known == original);
+        let [before, after] = [before, after].map(|text| mask(text, COUNTER_DIGITS));
+        is_new.then(|| Self { before, after, extension: extension.to_owned(), copied })
+    }
+
+    /// The path that `path` is a rotation of, if it is named in this way.
+    pub fn original_of(&self, path: &str) -> Option<String> {
+        let (directory, name) = path.split_at(path.len() - file_name(path).len());
+        let name = uncompressed(name);
+        let start = masked_length(self.before.bytes(), name.bytes())?;
+        let end = name.len() - masked_length(self.after.bytes().rev(), name.bytes().rev())?;
+        Some(format!("{directory}{}{}", name.get(start..end).filter(|stem| !stem.is_empty())?, self.extension))
+    }
+}
+
+/// How many bytes of `text` the mask stands for, if `text` begins with what it masks.
+fn masked_length(mask: impl Iterator<Item = u8>, text: impl Iterator<Item = u8>) -> Option<usize> {
+    let (mut text, mut length) = (text.peekable(), 0);
+    for wanted in mask {
+        let most = if wanted == b'#' { COUNTER_DIGITS } else { 1 };
+        let fits = |byte: &u8| if b"#0".contains(&wanted) { byte.is_ascii_digit() } else { *byte == wanted };
+        length += Some(std::iter::from_fn(|| text.next_if(fits)).take(most).count()).filter(|&count| count > 0)?;
+    }
+    Some(length)
 }
 
 /// Whether a copy of the file at `original` could be expected to have the name of `path`, in whatever directory.
@@ -44,8 +147,9 @@ pub(super) fn named_after(path: &str, original: &str) -> bool {
         .rsplit_once('.')
         .and_then(|(stem, _)| name.strip_prefix(stem)?.strip_prefix(is_separator))
         .is_some_and(|rest| name.len() > original.len() && rest.starts_with(|c: char| c.is_ascii_digit()));
-    let compressed = name.ends_with(GZIP) && originals(name).next() == originals(original).next();
-    suffixed || numbered || compressed
+    let family = |name| numbered_originals(name).next().map(Cow::from).or_else(|| originals(name).next());
+    let is_sibling = || originals(name).next() == originals(original).next() || family(name) == family(original);
+    suffixed || numbered || (uncompressed(name) != name && is_sibling())
 }
 
 #[cfg(test)]
@@ -54,14 +158,16 @@ mod tests {
 
     #[test]
     fn a_rotation_names_its_original() {
-        for path in
-            ["/l/app.log.1", "/l/app.log.12.gz", "/l/app.log-20260131", "/l/app.log.2026-01-31", "/l/app.log.gz"]
+        for suffix in
+            [".1", ".12.gz", "-20260131", ".2026-01-31", ".gz", ".1.zst", ".2.xz", ".3.bz2", ".20260305-100000"]
         {
-            assert_eq!(originals(path).next().as_deref(), Some("/l/app.log"), "{path}");
+            assert_eq!(originals(&format!("/l/app.log{suffix}")).next().as_deref(), Some("/l/app.log"), "{suffix}");
         }
         assert!(originals("/l/web-1.2").eq(["/l/web", "/l/web-1"]));
-        for path in ["/l/web1-20260131.log", "/l/web1.2026-01-31.0.log.gz", "/l/web1_2026-01-31-7.log"] {
-            assert!(originals(path).any(|original| original == "/l/web1.log"), "{path}");
+        for infix in
+            ["-20260131", ".2026-01-31.0", "_2026-01-31-7", "-2026-03-05T10-00-00.000", "-2026-03-05T10:00:00Z"]
+        {
+            assert!(originals(&format!("/l/web1{infix}.log.gz")).any(|original| original == "/l/web1.log"), "{infix}");
         }
         for path in ["/l/app.log", "/l/app.log.old", "/l/app2", "/l/.1", "/l-1/2", "/l/app-8080.log", "/l-20260131.d/a"]
         {
@@ -70,12 +176,36 @@ mod tests {
     }
 
     #[test]
+    fn a_naming_that_was_seen_once_finds_its_like_and_nothing_else() {
+        for (seen, alike, unlike) in [
+            ("app.1.log", "/l/app.12.log.gz", "/l/app-2.log"),
+            ("app-1.log.xz", "/l/app-2.log", "/l/app-8080.log"),
+            ("2026-03-05-app.log", "/l/2026-03-06-app.log", "/l/2-app.log"),
+            ("app.log.1.log", "/l/app.log.2.log", "/l/app.2.log"),
+        ] {
+            let naming = Naming::of(seen, "/l/app.log", false).unwrap();
+            assert_eq!(naming.original_of(alike).as_deref(), Some("/l/app.log"), "{seen}");
+            assert_ne!(naming.original_of(unlike).as_deref(), Some("/l/app.log"), "{seen}");
+        }
+        for plain in ["app.log.1", "app-error.log", "backup1"] {
+            assert_eq!(Naming::of(plain, "app.log", false), None);
+        }
+    }
+
+    #[test]
+    fn dated_files_are_of_one_series_only_if_the_rest_of_their_names_is_the_same() {
+        assert_eq!(series("/l/app-2-20260305.log").as_deref(), Some("/l/app-2-#.log"));
+        assert_eq!(series("/l/app-2-20260305.log"), series("/l/app-2-20260306.log.gz"));
+        assert_eq!(series("/20260305/app-2.log"), None);
+    }
+
+    #[test]
     fn copies_are_named_after_their_originals_and_siblings_are_not() {
         for copy in ["app.log.1", "old/app.log-20260131", "app.log.bak", "app.log~", "app.1.log", "app-2026-01-31.log"]
         {
             assert!(named_after(copy, "/l/app.log"), "{copy}");
         }
-        assert!(named_after("app.log.2.gz", "app.log.1"));
+        assert!(named_after("app.log.2.gz", "app.log.1") && named_after("app.2.log.zst", "app.1.log"));
         for (other, original) in [("app.log", "app.log.1"), ("web2.log", "web1.log"), ("app-error.log", "app.log")] {
             assert!(!named_after(other, original), "{other}");
         }

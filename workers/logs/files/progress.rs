@@ -1,15 +1,15 @@
 //! What a task's checkpoint says of its files.
 
+use std::collections::BTreeSet;
 use std::ops::Not;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint::Fingerprint;
+use super::names::Naming;
 use crate::workers::logs::event::Zone;
-
-/// How much of a checkpoint's 512 KB the entries may take.
-pub(super) const ROOM: usize = 490_000;
+use crate::workers::logs::frame::Resume;
 
 /// How far a follower has come.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,17 +19,33 @@ pub(crate) struct Progress {
     /// A rotation that no pattern names is read only if it was written after this time, in nanoseconds since 1970.
     pub(super) horizon: i64,
     pub(super) logs: Vec<LogState>,
+    /// Whether the logs are too many to be listed here, and are in a table of their own.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub sharded: bool,
+    /// The host whose history knows these logs.
+    #[serde(default)]
+    pub(super) host: String,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) namings: BTreeSet<Naming>,
+    /// The identities of some named files that are empty. Such a file is no log yet, but can be told when it rotates.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) empty: Vec<u64>,
 }
 
 /// One log: a run of text that keeps its id as it is renamed, copied and compressed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct LogState {
     /// With an offset, this makes an event's id.
     pub id: u64,
     pub path: String,
+    /// The path by which a pattern named it, if that is not `path`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub seen: Fingerprint,
     /// Every event before this offset has been delivered.
     pub done: u64,
+    #[serde(default, skip_serializing_if = "Resume::is_default")]
+    pub resume: Resume,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claim: Option<ReadRange>,
     /// Its writer has moved on to another file, or soon will.
@@ -67,10 +83,4 @@ pub(super) enum Cut {
     Event,
     /// That, and a line without its line break.
     All,
-}
-
-/// The most that the entry for `path` adds to a checkpoint.
-pub(super) fn weight(path: &str) -> usize {
-    let escaped = path.bytes().filter(|&byte| byte < b' ' || b"\"\\".contains(&byte)).count();
-    230 + path.len() + 5 * escaped
 }

@@ -3,20 +3,29 @@
 //! The events depend only on the bytes, never on how they were split into chunks, and a new framer that starts at
 //! [`Framer::settled`] finds the same ones. That is what lets an offset serve as an event's id.
 
+mod container;
+mod joiner;
 mod lines;
 #[cfg(test)]
 mod tests;
 
-use encoding_rs::{Encoding, UTF_8};
+use std::time::Duration;
 
+use encoding_rs::Encoding;
+use jiff::SignedDuration;
+use serde::{Deserialize, Serialize};
+
+use self::container::{StreamPosition, Unwrapper};
+use self::joiner::Joiner;
 use self::lines::Lines;
-use super::event::decode;
+pub(crate) use self::lines::utf16_order;
+use super::event::{Envelope, RawEvent};
 use super::parse::Boundary;
 
 /// The size at which an event is cut, unless a task says otherwise.
 pub(crate) const DEFAULT_EVENT_BYTES: usize = 1 << 20;
 
-/// One event, in the log's own charset. Its lines are joined by `\n`, and it ends in no line break.
+/// One event, in the log type's charset. Its lines are joined by `\n`, and it ends in no line break.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Frame<'a> {
     pub raw: &'a [u8],
@@ -24,53 +33,119 @@ pub(crate) struct Frame<'a> {
     pub offset: u64,
     /// The number of its first line, counting from one where the framer started.
     pub line: u64,
-    /// Whether its end was cut off at the size limit.
+    /// Whether it was cut at the size limit. The rest follows as further events.
     pub truncated: bool,
+    /// Whether it begins in the middle of a line that was cut.
+    pub continues: bool,
+    pub envelope: Option<Envelope>,
 }
 
-/// Tells the first line of an event from a continuation.
+impl<'a> Frame<'a> {
+    /// The event of a log whose first byte has the position `first`.
+    pub fn event(self, first: u64) -> RawEvent<'a> {
+        let Self { raw: text, offset, truncated, continues, envelope, .. } = self;
+        RawEvent { position: first.wrapping_add(offset), text, truncated, continues, envelope }
+    }
+}
+
+/// Tells the first line of an event from a continuation. Every text that it is given is UTF-8.
 pub(crate) trait StartsEvent {
-    /// Both `line` and the `pending` event's lines are UTF-8.
+    /// Whether `line` ends the `pending` event and begins another.
     fn starts_event(&mut self, line: &[u8], pending: &[u8]) -> bool;
+
+    /// Whether `line`, with no event before it, may gather the lines after it. If not, it stands alone.
+    fn is_first_line(&mut self, line: &[u8]) -> bool {
+        self.starts_event(line, b"")
+    }
 }
 
 impl StartsEvent for Boundary {
     fn starts_event(&mut self, line: &[u8], pending: &[u8]) -> bool {
         Boundary::starts_event(self, line, pending)
     }
+
+    fn is_first_line(&mut self, line: &[u8]) -> bool {
+        Boundary::is_first_line(self, line)
+    }
+}
+
+/// What a new framer must know, besides the offset, to carry on where another stopped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Resume {
+    mid_line: bool,
+    streams: [StreamPosition; 2],
+}
+
+impl Resume {
+    pub fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// Turns chunks of a log into [`Frame`]s, in memory bounded by the size limit.
 ///
-/// Blank lines are events of no kind, but stay inside a multi-line one. The charset must be ASCII-compatible.
+/// Blank lines are events of no kind, but stay inside a multi-line one. The charset must be ASCII-compatible. A log
+/// that begins with a UTF-16 byte-order mark is converted to it.
 pub(crate) struct Framer<B = Boundary> {
     lines: Lines,
-    joiner: Option<Joiner<B>>,
+    events: Events<B>,
+}
+
+/// How lines become events.
+enum Events<B> {
+    Plain(Box<Joiner<B>>),
+    Container(Box<Unwrapper<B>>),
 }
 
 impl<B: StartsEvent> Framer<B> {
     /// A framer for the bytes from `offset` on, which cuts events at `limit` bytes. With no `boundary`, each line is one.
     pub fn new(offset: u64, limit: usize, charset: &'static Encoding, boundary: Option<B>) -> Self {
-        let joiner = boundary.map(|boundary| Joiner { boundary, charset, limit, pending: None });
-        Self { lines: Lines::new(offset, limit), joiner }
+        let events = Events::Plain(Joiner::new(boundary, charset, limit).into());
+        Self { lines: Lines::new(offset, limit, charset), events }
+    }
+
+    /// The same for a container's log. A multi-line event ends when the log's own times are `timeout` past it.
+    pub fn container(
+        offset: u64,
+        limit: usize,
+        charset: &'static Encoding,
+        boundary: Option<B>,
+        timeout: Duration,
+    ) -> Self
+    where
+        B: Clone,
+    {
+        let joiners = [boundary.clone(), boundary].map(|boundary| Joiner::new(boundary, charset, limit));
+        let unwrapper = Unwrapper::new(joiners, limit, timeout.try_into().unwrap_or(SignedDuration::MAX));
+        // A runtime's own line must stay whole, or it could not be unwrapped.
+        let lines = Lines::new(offset, limit.max(DEFAULT_EVENT_BYTES), charset);
+        Self { lines, events: Events::Container(unwrapper.into()) }
+    }
+
+    /// Carries on from what another framer [settled](Self::settled), in a log with this [byte order](utf16_order).
+    pub fn resuming(mut self, resume: Resume, utf16: Option<&'static Encoding>) -> Self {
+        (self.lines.mid_line, self.lines.utf16) = (resume.mid_line, utf16);
+        if let Events::Container(unwrapper) = &mut self.events {
+            unwrapper.resume(resume.streams);
+        }
+        self
     }
 
     /// Takes the next bytes, and emits the events that they complete.
     pub fn push(&mut self, chunk: &[u8], mut emit: impl FnMut(Frame)) {
-        self.lines.push(chunk, |line| route(&mut self.joiner, line, &mut emit));
+        self.lines.push(chunk, |line| self.events.add(line, &mut emit));
     }
 
     /// Emits the pending multi-line event as it stands. An unfinished line keeps waiting.
     pub fn flush(&mut self, mut emit: impl FnMut(Frame)) {
-        if let Some(joiner) = &mut self.joiner {
-            joiner.flush(&mut emit);
-        }
+        self.events.flush(false, &mut emit);
     }
 
     /// Emits all that is held back: an unfinished line counts as a line.
     pub fn finish(&mut self, mut emit: impl FnMut(Frame)) {
-        self.lines.finish(|line| route(&mut self.joiner, line, &mut emit));
-        self.flush(emit);
+        self.lines.finish(|line| self.events.add(line, &mut emit));
+        self.events.flush(true, &mut emit);
     }
 
     /// The offset after the last byte pushed.
@@ -78,105 +153,46 @@ impl<B: StartsEvent> Framer<B> {
         self.lines.position()
     }
 
-    /// The offset before which every event has been emitted.
-    pub fn settled(&self) -> u64 {
-        self.pending().map_or(self.lines.line_start(), |event| event.offset)
+    /// The offset before which every event has been emitted, and how to carry on from there.
+    pub fn settled(&self) -> (u64, Resume) {
+        let line_start = self.lines.line_start();
+        let (offset, streams) = match &self.events {
+            Events::Plain(joiner) => (joiner.pending_offset().unwrap_or(line_start), Default::default()),
+            Events::Container(unwrapper) => unwrapper.settled(line_start),
+        };
+        (offset, Resume { mid_line: self.lines.mid_line && offset == line_start, streams })
     }
 
     /// Whether [`flush`](Self::flush) would emit an event.
     pub fn holds_event(&self) -> bool {
-        self.pending().is_some()
+        match &self.events {
+            Events::Plain(joiner) => joiner.pending_offset().is_some(),
+            Events::Container(unwrapper) => unwrapper.holds_event(),
+        }
     }
 
     /// How many bytes of text are held back.
     pub fn held_bytes(&self) -> usize {
-        self.lines.held_bytes() + self.pending().map_or(0, |event| event.raw.len() + event.decoded.len())
-    }
-
-    fn pending(&self) -> Option<&Pending> {
-        self.joiner.as_ref()?.pending.as_ref()
-    }
-}
-
-fn route<B: StartsEvent>(joiner: &mut Option<Joiner<B>>, line: Frame, emit: &mut impl FnMut(Frame)) {
-    match joiner {
-        Some(joiner) => joiner.add(line, emit),
-        None if is_blank(line) => {}
-        None => emit(line),
+        self.lines.held_bytes()
+            + match &self.events {
+                Events::Plain(joiner) => joiner.held_bytes(),
+                Events::Container(unwrapper) => unwrapper.held_bytes(),
+            }
     }
 }
 
-fn is_blank(line: Frame) -> bool {
-    !line.truncated && line.raw.iter().all(u8::is_ascii_whitespace)
-}
-
-/// Joins lines into events.
-struct Joiner<B> {
-    boundary: B,
-    charset: &'static Encoding,
-    limit: usize,
-    pending: Option<Pending>,
-}
-
-/// An event that may yet gain lines.
-#[derive(Default)]
-struct Pending {
-    raw: Vec<u8>,
-    /// The length of `raw` without the blank lines at its end.
-    length: usize,
-    /// The same text as UTF-8, if `raw` is not.
-    decoded: Vec<u8>,
-    offset: u64,
-    line: u64,
-    truncated: bool,
-}
-
-impl<B: StartsEvent> Joiner<B> {
+impl<B: StartsEvent> Events<B> {
     fn add(&mut self, line: Frame, emit: &mut impl FnMut(Frame)) {
-        let text = (self.charset != UTF_8).then(|| decode(self.charset, line.raw));
-        let decoded = text.as_deref().map(str::as_bytes);
-        if let Some(event) = &mut self.pending {
-            let so_far = if decoded.is_some() { &event.decoded } else { &event.raw };
-            if !self.boundary.starts_event(decoded.unwrap_or(line.raw), so_far) {
-                return event.append(line, decoded, self.limit);
-            }
-        }
-        self.flush(emit);
-        if !is_blank(line) {
-            let mut event = Pending { offset: line.offset, line: line.line, ..Pending::default() };
-            event.append(line, decoded, self.limit);
-            self.pending = Some(event);
+        match self {
+            Self::Plain(joiner) => joiner.add(line, emit),
+            Self::Container(unwrapper) => unwrapper.add(line, emit),
         }
     }
 
-    fn flush(&mut self, emit: &mut impl FnMut(Frame)) {
-        if let Some(Pending { raw, length, offset, line, truncated, .. }) = self.pending.take() {
-            emit(Frame { raw: &raw[..length], offset, line, truncated });
+    fn flush(&mut self, fragments: bool, emit: &mut impl FnMut(Frame)) {
+        match self {
+            Self::Plain(joiner) => joiner.flush(emit),
+            Self::Container(unwrapper) => unwrapper.flush(fragments, emit),
         }
     }
-}
-
-impl Pending {
-    fn append(&mut self, line: Frame, decoded: Option<&[u8]>, limit: usize) {
-        if self.truncated {
-            return;
-        }
-        if self.raw.len() <= limit {
-            join_line(&mut self.raw, line.raw);
-            if let Some(text) = decoded {
-                join_line(&mut self.decoded, text);
-            }
-        }
-        if !is_blank(line) {
-            self.truncated = line.truncated || self.raw.len() > limit;
-            self.length = lines::cut(&self.raw, limit).len();
-        }
-    }
-}
-
-fn join_line(text: &mut Vec<u8>, line: &[u8]) {
-    if !text.is_empty() {
-        text.push(b'\n');
-    }
-    text.extend_from_slice(line);
 }

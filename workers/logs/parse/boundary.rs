@@ -102,6 +102,16 @@ impl Boundary {
         }
     }
 
+    /// Whether `line`, with no event before it, may gather the lines after it. If not, it stands alone.
+    pub fn is_first_line(&mut self, line: &[u8]) -> bool {
+        match &self.rule {
+            Rule::Start { .. } | Rule::Continuation(Continuation { with_next: false, .. }) => {
+                self.starts_event(line, b"")
+            }
+            Rule::Continuation(_) | Rule::Joins(_) => true,
+        }
+    }
+
     pub fn timeout(&self) -> Duration {
         self.timeout
     }

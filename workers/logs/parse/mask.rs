@@ -65,7 +65,12 @@ impl Mask {
     }
 
     pub fn apply_to_letter(&self, letter: &mut DeadLetter) {
-        let event = RawEvent { position: letter.id.position, text: &letter.raw, truncated: letter.truncated };
+        let event = RawEvent {
+            position: letter.id.position,
+            text: &letter.raw,
+            truncated: letter.truncated,
+            ..RawEvent::default()
+        };
         if let Cow::Owned(masked) = self.apply_to_event(event, if letter.decoded { UTF_8 } else { self.charset }) {
             letter.raw = masked;
         }
@@ -77,7 +82,11 @@ impl Mask {
             return event.text.into();
         }
         let text = decode(charset, event.text);
-        match self.apply((*text).into(), event.truncated) {
+        let mut masked = self.apply((*text).into(), event.truncated);
+        if event.continues {
+            masked = [HIDDEN, &masked[masked.ceil_char_boundary(HIDDEN_AT_CUT)..]].concat().into();
+        }
+        match masked {
             Cow::Borrowed(_) => event.text.into(),
             Cow::Owned(masked) if charset == UTF_8 => masked.into_bytes().into(),
             Cow::Owned(masked) => charset.encode(&masked.replace('\u{fffd}', "?")).0.into_owned().into(),
@@ -186,6 +195,9 @@ mod tests {
         assert_eq!(mask(&[(r"(/([\w.-]+)*)+ END", "x")]).apply(text.into(), false), "x[hidden]");
         let cut = mask(&[CARD]).apply(format!("{} 411111111111111", "é".repeat(500)).into(), true);
         assert_eq!(cut, "é".repeat(380) + HIDDEN);
+        let rest = format!("1111 {}", "x".repeat(300));
+        let rest = RawEvent { text: rest.as_bytes(), continues: true, ..RawEvent::default() };
+        assert_eq!(*mask(&[CARD]).apply_to_event(rest, UTF_8), *format!("{HIDDEN}{}", "x".repeat(49)).as_bytes());
     }
 
     #[test]

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::from_stream::StreamProgress;
 use crate::workers::logs::files::Progress;
 
-const VERSION: u32 = 1;
+/// A checkpoint bears the oldest version that can read it. The second keeps its logs in a table of their own.
+const VERSION: u32 = 2;
 
 /// A log task's checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -39,7 +40,8 @@ pub(super) enum Place {
 
 impl Checkpoint {
     pub(super) fn new(dead_letters: u64, last_loss: Option<Loss>, place: Option<Place>) -> Self {
-        Self { version: Version, dead_letters, last_loss, place }
+        let version = Version(if matches!(&place, Some(Place::Files(files)) if files.sharded) { VERSION } else { 1 });
+        Self { version, dead_letters, last_loss, place }
     }
 
     pub fn files(&self) -> Option<Progress> {
@@ -51,13 +53,13 @@ impl Checkpoint {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(into = "u32", try_from = "u32")]
-struct Version;
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "u32")]
+struct Version(u32);
 
-impl From<Version> for u32 {
-    fn from(_: Version) -> Self {
-        VERSION
+impl Default for Version {
+    fn default() -> Self {
+        Self(1)
     }
 }
 
@@ -66,7 +68,7 @@ impl TryFrom<u32> for Version {
 
     fn try_from(version: u32) -> Result<Self, String> {
         let newer = || format!("the checkpoint is of version {version}, from a newer hotseat; upgrade this node");
-        (version <= VERSION).then_some(Self).ok_or_else(newer)
+        (version <= VERSION).then_some(Self(version)).ok_or_else(newer)
     }
 }
 
@@ -76,7 +78,7 @@ mod tests {
 
     #[test]
     fn a_newer_checkpoint_is_refused_for_its_version() {
-        let error = serde_json::from_str::<Checkpoint>(r#"{"version":2,"place":"elsewhere"}"#).unwrap_err();
-        assert!(error.to_string().contains("version 2, from a newer hotseat"));
+        let error = serde_json::from_str::<Checkpoint>(r#"{"version":3,"place":"elsewhere"}"#).unwrap_err();
+        assert!(error.to_string().contains("version 3, from a newer hotseat"));
     }
 }

@@ -4,36 +4,46 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 
-use super::blocking::Blocking;
 use super::checkpoint::Place;
 use super::{Input, ReadPlan, Source};
 use crate::Failure;
-use crate::workers::logs::files::{FileFollower, ScanReport};
+use crate::workers::logs::files::{Glob, ScanReport, StoredFollower};
 
 pub(crate) struct FromFiles {
-    follower: Blocking<FileFollower>,
+    follower: StoredFollower,
     /// Whether the node stops at the end of its input, so that nothing unfinished is worth waiting for.
     ending: bool,
+    /// The globs that must match a file by then.
+    required: Vec<Glob>,
     has_work: bool,
     undecided: bool,
 }
 
 impl FromFiles {
-    pub fn new(follower: FileFollower, ending: bool) -> Self {
-        Self { follower: Blocking::new(follower), ending, has_work: false, undecided: false }
+    pub fn new(follower: StoredFollower, ending: bool, required: Vec<Glob>) -> Self {
+        Self { follower, ending, required, has_work: false, undecided: false }
     }
 }
 
 #[async_trait]
 impl Source for FromFiles {
-    async fn plan(&mut self) -> ReadPlan {
+    async fn plan(&mut self) -> Result<ReadPlan, Failure> {
         let ending = self.ending;
-        let planned = self.follower.run(move |follower| {
-            (follower.plan(Instant::now(), ending), follower.progress(), follower.backlog(), follower.has_work())
-        });
-        let (ScanReport { unreadable, remarks, lost, undecided }, progress, lag, has_work) = planned.await;
-        (self.has_work, self.undecided) = (has_work, undecided);
-        ReadPlan { place: progress.map(Place::Files), lag: Some(lag), unreadable, remarks, lost, gap: None }
+        let report = self.follower.run(move |follower| follower.plan(Instant::now(), ending)).await;
+        let ScanReport { mut unreadable, mut remarks, unmatched, lost, undecided } = report;
+        self.undecided = self.follower.share().await? || undecided;
+        let (progress, writes) = self.follower.progress().await?;
+        let lag;
+        (lag, self.has_work) = self.follower.run(|follower| (follower.backlog(), follower.has_work())).await;
+        for glob in unmatched {
+            if ending && self.required.iter().any(|required| required.as_str() == glob) {
+                unreadable.push(format!("no file matches {glob}"));
+            } else {
+                remarks.push(format!("no file matches {glob} yet"));
+            }
+        }
+        let (place, lag) = (progress.map(Place::Files), Some(lag));
+        Ok(ReadPlan { place, writes, lag, unreadable, remarks, lost, ..ReadPlan::default() })
     }
 
     async fn read(&mut self) -> Result<Option<Input>, Failure> {

@@ -150,7 +150,7 @@ impl Input {
             Some(last) => last,
             None => self.raw.push_mut(RawBatch::new(origin)),
         };
-        let mut keep = |frame: Frame| batch.push(first.wrapping_add(frame.offset), frame.raw, frame.truncated);
+        let mut keep = |frame: Frame| batch.push_event(frame.event(first));
         let mut framer = format.framer(0);
         framer.push(body, &mut keep);
         framer.finish(keep);
@@ -174,21 +174,21 @@ impl Input {
     }
 
     fn refuse(&mut self, origin: Origin, position: u64, text: &[u8], reason: &str) {
-        let event = RawEvent { position, text, truncated: false };
+        let event = RawEvent { position, text, ..RawEvent::default() };
         self.parsed.dead_letters.push(RawBatch::new(origin).dead_letter(event, reason.to_owned()));
     }
 }
 
 #[async_trait]
 impl Source for FromStream {
-    async fn plan(&mut self) -> ReadPlan {
+    async fn plan(&mut self) -> Result<ReadPlan, Failure> {
         let claim = self.held.as_ref().and_then(|held| self.read_time_for(held));
         let StreamProgress { next, claims, .. } = &mut self.progress;
         claims.retain(|claim| (claim.generation, claim.end) > (next.generation, next.offset));
         claims.extend(claim);
         self.drained = false;
         let place = Place::Stream(self.progress.clone());
-        ReadPlan { place: Some(place), lag: self.lag, gap: self.gap.take(), ..ReadPlan::default() }
+        Ok(ReadPlan { place: Some(place), lag: self.lag, gap: self.gap.take(), ..ReadPlan::default() })
     }
 
     async fn read(&mut self) -> Result<Option<Input>, Failure> {

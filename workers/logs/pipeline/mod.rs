@@ -39,9 +39,11 @@ pub(super) use self::{
 use super::backend::report_stalls;
 use super::event::Batch;
 use super::event::RawBatch;
+use super::files::transactions;
 use super::parse::Compiled;
 use super::parse::EventParser;
 use super::stream::Gap;
+use crate::store::Op;
 use crate::{Failure, Term};
 
 /// How often a source that has run dry is looked at.
@@ -59,7 +61,7 @@ const ROUND_GROWTH: usize = 8;
 pub(crate) trait Source: Send {
     /// Decides what to read next. Nothing of that is read until the plan's place is committed, and that happens
     /// only once all that was read before is delivered.
-    async fn plan(&mut self) -> ReadPlan;
+    async fn plan(&mut self) -> Result<ReadPlan, Failure>;
 
     /// The next of what was planned, or `None` when it is time to plan again.
     async fn read(&mut self) -> Result<Option<Input>, Failure>;
@@ -72,11 +74,13 @@ pub(crate) trait Source: Send {
 #[derive(Default)]
 pub(crate) struct ReadPlan {
     place: Option<Place>,
+    /// The part of the position that is too large for a checkpoint.
+    writes: Vec<Op>,
     /// Bytes of files, or messages of a stream. `None` until it is known.
     lag: Option<u64>,
     unreadable: Vec<String>,
     remarks: Vec<String>,
-    /// Bytes of files, by name.
+    /// Bytes of files, by name, or 0 if it is not known how many.
     lost: Vec<(String, u64)>,
     gap: Option<Gap>,
 }
@@ -119,16 +123,13 @@ impl Pipeline {
     pub async fn run(mut self, idle: Option<&IdleWatch>) -> Result<(), Failure> {
         loop {
             let (began, round) = (Instant::now(), idle.map(|watch| watch.begin_round(self.metrics.task())));
-            let plan = self.source.plan().await;
+            let plan = self.source.plan().await?;
             let looked = began.elapsed();
             self.term.report(self.metrics.report(&plan, self.sink.waiting_for()));
             if let Some((watch, loss)) = idle.zip(self.metrics.take_new_loss()) {
                 watch.lost(self.metrics.task(), loss);
             }
-            let checkpoint = self.metrics.checkpoint(plan.place);
-            if checkpoint != *self.term.checkpoint() {
-                self.term.commit(checkpoint).await?;
-            }
+            self.commit(self.metrics.checkpoint(plan.place), plan.writes).await?;
             if self.term.is_stopping() {
                 return Ok(());
             }
@@ -139,6 +140,19 @@ impl Pipeline {
                 self.term.until_stopped(sleep_until(began + (10 * looked).clamp(POLL, ROUND))).await;
             }
         }
+    }
+
+    /// Writes that do not fit in the checkpoint's transaction go before it. Each is valid without the others.
+    async fn commit(&mut self, checkpoint: Checkpoint, writes: Vec<Op>) -> Result<(), Failure> {
+        let mut transactions = transactions(writes);
+        let last = transactions.pop();
+        for writes in transactions {
+            self.term.commit_with(self.term.checkpoint().clone(), writes).await?;
+        }
+        if last.is_some() || checkpoint != *self.term.checkpoint() {
+            self.term.commit_with(checkpoint, last.unwrap_or_default()).await?;
+        }
+        Ok(())
     }
 
     /// Delivers what was planned, or a round's worth of it, and says whether there was anything.

@@ -18,6 +18,7 @@ const DEAD_LETTERS: &str = "hotseat_log_dead_letters_total";
 const TRUNCATED: &str = "hotseat_log_truncated_events_total";
 const DROPPED: &str = "hotseat_log_dropped_events_total";
 const LOST: &str = "hotseat_log_lost_bytes_total";
+const LOST_FILES: &str = "hotseat_log_lost_files_total";
 const UNREADABLE: &str = "hotseat_log_unreadable_files";
 
 const WAITING: &str = "it waits for its output";
@@ -36,6 +37,7 @@ pub(crate) fn describe_metrics() {
     describe_counter!(TRUNCATED, "Events that had been cut at the size limit.");
     describe_counter!(DROPPED, "Events that their log type dropped on purpose.");
     describe_counter!(LOST, Unit::Bytes, "Bytes of log files that were gone before they could be read.");
+    describe_counter!(LOST_FILES, "Log files that were gone before they could be read to their end.");
     describe_gauge!(UNREADABLE, "Files that this node's log tasks should read and cannot.");
 }
 
@@ -59,7 +61,7 @@ pub(super) struct TaskMetrics {
     pub parse_failures: ParseFailures,
     logged: HashSet<String>,
     last_report: Report,
-    counters: [Counter; 5],
+    counters: [Counter; 6],
     /// The group's gauge, and this task's share of it.
     unreadable: (Gauge, f64),
 }
@@ -77,7 +79,7 @@ impl TaskMetrics {
             parse_failures: ParseFailures::default(),
             logged: HashSet::new(),
             last_report: Report::default(),
-            counters: [EVENTS, DEAD_LETTERS, TRUNCATED, DROPPED, LOST].map(|name| counter!(name, &labels)),
+            counters: [EVENTS, DEAD_LETTERS, TRUNCATED, DROPPED, LOST, LOST_FILES].map(|name| counter!(name, &labels)),
             unreadable: (gauge!(UNREADABLE, &labels), 0.0),
         }
     }
@@ -106,12 +108,17 @@ impl TaskMetrics {
 
     /// Logs and counts what is new in `plan`, and sums the task up.
     pub fn report(&mut self, plan: &ReadPlan, wait: Option<(&Full, Duration)>) -> Report {
-        let ([.., lost], now) = (&self.counters, Timestamp::now());
+        let ([.., lost, lost_files], now) = (&self.counters, Timestamp::now());
         let mut loss = plan.gap.map(|gap| gap.to_string());
         for (file, bytes) in &plan.lost {
-            tracing::error!(file, bytes, "a file was truncated or removed before it was read, and no copy was found");
+            let what = match bytes {
+                0 => format!("lost whatever was last written to {file}: it was rotated out of sight, or replaced"),
+                _ => format!("lost {bytes} bytes of {file}: it was truncated or removed before they were read"),
+            };
+            tracing::error!(file, bytes, "{what}, and no copy was found");
             lost.increment(*bytes);
-            loss = Some(format!("lost {bytes} bytes of {file}: it was truncated or removed before they were read"));
+            lost_files.increment(1);
+            loss = Some(what);
         }
         let earlier = self.last_loss.take().filter(|loss| now.duration_since(loss.at) < LOSS_SHOWN_FOR);
         self.new_loss.clone_from(&loss);

@@ -56,7 +56,7 @@ async fn first_input(stream: OneMessage, checkpoint: &mut Checkpoint) -> Input {
     let mut source =
         FromStream::new(&stream, "lines", checkpoint.stream(), Payload::Text(format), "web1".into(), read_time());
     loop {
-        *checkpoint = Checkpoint::new(0, None, source.plan().await.place);
+        *checkpoint = Checkpoint::new(0, None, source.plan().await.unwrap().place);
         if let Some(input) = source.read().await.unwrap() {
             return input;
         }

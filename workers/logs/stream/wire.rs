@@ -51,7 +51,7 @@ pub(crate) fn encode_raw(batch: &RawBatch) -> Vec<Message> {
     let mut header = serde_json::to_vec(&batch.origin).expect("an origin is plain data");
     header.push(b'\n');
     let mut messages: Vec<Message> = Vec::new();
-    for RawEvent { position, text, truncated } in batch.events() {
+    for RawEvent { position, text, truncated, .. } in batch.events() {
         let Message { body, .. } = match messages.last_mut().filter(|last| last.body.len() < MESSAGE_BYTES) {
             Some(open) => open,
             None => messages.push_mut(message(RAW, header.clone())),

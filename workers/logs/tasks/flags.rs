@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::config::{Etl, Table};
 use super::paths;
+use crate::workers::logs::files::Glob;
 use crate::{Bundle, DefinitionId, Error, Node, Settings};
 
 #[derive(Args)]
@@ -36,6 +37,13 @@ impl Flags {
             return Err(Error::usage("--tail makes an etl task, which this node would not run; add etl to --groups"));
         }
         Ok(Bundle::default().with(DefinitionId::task(Etl::GROUP, &name), table))
+    }
+
+    /// The globs that `--tail` names.
+    pub(super) fn globs(&self) -> Vec<Glob> {
+        let mut table = json!({ "from": { "files": self.tail } });
+        paths::localize(&mut table, &std::env::current_dir().unwrap_or_default());
+        paths::globs(&table).collect()
     }
 
     /// Tells whoever gave `--tail` what to try next.

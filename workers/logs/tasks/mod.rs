@@ -4,27 +4,25 @@ mod config;
 mod flags;
 mod paths;
 mod route;
+mod source;
 mod topology;
 mod until_idle;
 
 use std::marker::PhantomData;
 use std::path::Path;
 
-use jiff::Timestamp;
 use serde_json::Value;
 
 use self::config::{Collect, Etl, Index, Table};
 pub(super) use self::flags::Flags;
-use self::route::{InputSpec, Route};
+use self::route::Route;
 pub(super) use self::topology::topology;
 use super::backend::blocking;
-use super::files::{Access, FileSettings};
-use super::files::{FileFollower, Format, Glob, Options};
+use super::files::{Access, FileSettings, OpenFiles, sweep_daily};
 use super::log_type::LogType;
 use super::parse::LogTypes;
-use super::parse::{Boundary, Commands, Compiled};
-use super::pipeline::{Checkpoint, FromFiles, FromStream, IdleWatch, Payload, Pipeline, Source, describe_metrics};
-use super::stream;
+use super::parse::{Commands, Compiled};
+use super::pipeline::{Checkpoint, IdleWatch, Pipeline, describe_metrics};
 use crate::{DefinitionId, Error, Failure, Node, Problem, Registry, Term, ValidationContext, Worker};
 
 const GROUPS: [&str; 3] = [Collect::GROUP, Etl::GROUP, Index::GROUP];
@@ -38,6 +36,7 @@ pub(super) fn register(registry: &mut Registry, commands: &Commands) {
 pub(super) fn start(node: &Node) -> Result<(), Error> {
     describe_metrics();
     node.provide(access(node));
+    node.provide(OpenFiles::new(Access::of(node)));
     if node.flags::<Flags>()?.until_idle {
         node.provide(IdleWatch::default());
     }
@@ -46,6 +45,7 @@ pub(super) fn start(node: &Node) -> Result<(), Error> {
 
 pub(super) fn join(node: &Node) -> Result<(), Error> {
     node.flags::<Flags>()?.suggest_search(node);
+    node.spawn(sweep_daily(node.clone()));
     if let Some(watch) = node.state::<IdleWatch>() {
         node.spawn(until_idle::stop_when_idle(node.clone(), watch));
     }
@@ -56,8 +56,7 @@ pub(super) fn join(node: &Node) -> Result<(), Error> {
 fn access(node: &Node) -> Access {
     let mut access = Access::new(node.settings().get().unwrap_or(&FileSettings::default()));
     for (_, table) in node.applied().iter().filter(|(id, _)| id.group().is_some_and(|group| GROUPS.contains(&group))) {
-        let files = table["from"]["files"].as_array().into_iter().flatten();
-        access.own_inputs.extend(files.filter_map(|glob| Glob::new(glob.as_str()?).ok()));
+        access.own_inputs.extend(paths::globs(table));
         access.own_outputs.extend(table["to"]["file"].as_str().map(Into::into));
     }
     access
@@ -79,9 +78,9 @@ impl<T: Table> Stage<T> {
         let log_type = LogType::resolve(name, term.definition::<LogTypes>(name)?, Vec::new)?;
         let commands = self.commands.clone();
         let compiled = blocking(move || Compiled::new(&log_type, &commands)).await.map_err(Failure::permanent)?;
-        let Route { from, to, event_bytes, threads } = table.route()?;
-        let defined_at = term.node().catalog().read(&DefinitionId::task(T::GROUP, term.name())).await?.written_at;
-        let source = source(from, format(&compiled, event_bytes), &term, defined_at, idle.is_some());
+        let route = table.route()?;
+        let source = source::open(&route, (name, &compiled), T::GROUP, &term, idle.is_some()).await?;
+        let Route { to, threads, .. } = route;
         Pipeline::new(term, T::GROUP, source, (name, &compiled), to, threads).await?.run(idle).await
     }
 }
@@ -112,30 +111,4 @@ impl<T: Table> Worker for Stage<T> {
         paths::localize(table, directory);
         Ok(())
     }
-}
-
-fn format(log_type: &Compiled, event_bytes: usize) -> Format {
-    let boundary = log_type.boundary();
-    let timeout = boundary.as_ref().map(Boundary::timeout).unwrap_or_default();
-    Format { charset: log_type.charset(), boundary, timeout, event_bytes }
-}
-
-fn source(
-    from: InputSpec,
-    format: Format,
-    term: &Term<Checkpoint>,
-    defined_at: Timestamp,
-    ending: bool,
-) -> Box<dyn Source> {
-    let (node, checkpoint) = (term.node(), term.checkpoint());
-    let host = node.host().to_owned();
-    let (name, payload) = match from {
-        InputSpec::Files { patterns, start_at_end } => {
-            let options = Options { patterns, access: Access::of(node), format, start_at_end, host };
-            return Box::new(FromFiles::new(FileFollower::new(options, checkpoint.files()), ending));
-        }
-        InputSpec::Text(name) => (name, Payload::Text(format)),
-        InputSpec::Events(name) => (name, Payload::Events),
-    };
-    Box::new(FromStream::new(&*stream::of(node), &name, checkpoint.stream(), payload, host, defined_at))
 }

@@ -4,6 +4,8 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value;
 
+use crate::workers::logs::files::Glob;
+
 /// Reads the relative paths in `table` as relative to `directory`. Values of the wrong type are left for validation.
 pub(crate) fn localize(table: &mut Value, directory: &Path) {
     let literal = glob::Pattern::escape(&directory.to_string_lossy());
@@ -17,6 +19,11 @@ pub(crate) fn localize(table: &mut Value, directory: &Path) {
     if let Some(file) = table.pointer_mut("/to/file") {
         make_absolute(file, directory);
     }
+}
+
+/// The valid globs in a table's `from.files`.
+pub(super) fn globs(table: &Value) -> impl Iterator<Item = Glob> {
+    table["from"]["files"].as_array().into_iter().flatten().filter_map(|glob| Glob::new(glob.as_str()?).ok())
 }
 
 /// `..` is resolved by name alone, because the path may be meant for another machine.
@@ -37,7 +44,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::workers::logs::files::Glob;
 
     #[test]
     fn relative_paths_start_at_the_definitions_and_its_name_is_no_glob() {

@@ -1,12 +1,14 @@
 //! A follower on real files, with an index that ignores repeated ids, and crashes wherever a test wants them.
 
+mod many;
 mod model;
 mod reading;
 mod rotation;
+mod sharing;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -14,6 +16,7 @@ use std::time::{Duration, Instant};
 use flate2::write::GzEncoder;
 use jiff::Timestamp;
 
+use super::history::History;
 use super::*;
 use crate::workers::logs::files::FileSettings;
 
@@ -34,12 +37,20 @@ struct Lab {
     /// Joins lines, with this timeout.
     multiline: Option<Duration>,
     start_at_end: bool,
+    task: &'static str,
+    destination: &'static str,
+    most_logs: usize,
+    most_open: usize,
+    history: History,
     /// How far the follower's clock is ahead.
     waited: Duration,
     follower: Option<FileFollower<Indented>>,
     checkpoint: String,
     report: ScanReport,
     lost: u64,
+    lost_files: usize,
+    /// How many events were delivered again.
+    repeats: usize,
     index: HashMap<(u64, u64), (String, Timestamp)>,
     events: Vec<String>,
 }
@@ -52,11 +63,18 @@ impl Lab {
             excludes: Vec::new(),
             multiline: None,
             start_at_end: false,
+            task: "t",
+            destination: "index",
+            most_logs: MOST_LOGS,
+            most_open: 500,
+            history: History::new(""),
             waited: Duration::ZERO,
             follower: None,
             checkpoint: "null".into(),
             report: ScanReport::default(),
             lost: 0,
+            lost_files: 0,
+            repeats: 0,
             index: HashMap::new(),
             events: Vec::new(),
         }
@@ -86,9 +104,18 @@ impl Lab {
         fs::remove_file(self.path(name)).unwrap();
     }
 
-    /// Compresses as `gzip` does, which keeps the file's time.
-    fn gzip(&self, from: &str, to: &str) {
-        self.append(to, gzipped(&fs::read(self.path(from)).unwrap()));
+    /// Compresses as `gzip` and its like do, which keep the file's time. The name `to` says how.
+    fn compress(&self, from: &str, to: &str) {
+        let text = fs::read(self.path(from)).unwrap();
+        let mut archive = Vec::new();
+        match to.rsplit('.').next() {
+            Some("zst") => zstd::stream::read::Encoder::new(&text[..], 1).unwrap().read_to_end(&mut archive),
+            Some("xz") => liblzma::read::XzEncoder::new(&text[..], 0).read_to_end(&mut archive),
+            Some("bz2") => bzip2::read::BzEncoder::new(&text[..], bzip2::Compression::fast()).read_to_end(&mut archive),
+            _ => archive.write(&gzipped(&text)),
+        }
+        .unwrap();
+        self.append(to, archive);
         let modified = fs::metadata(self.path(from)).unwrap().modified().unwrap();
         File::open(self.path(to)).unwrap().set_modified(modified).unwrap();
         self.delete(from);
@@ -100,12 +127,17 @@ impl Lab {
         let (boundary, timeout) = (self.multiline.map(|_| Indented), self.multiline.unwrap_or_default());
         let options = Options {
             patterns: Patterns { globs, excludes },
-            access: Access::new(&FileSettings { allow: Some(vec![self.path("")]) }),
+            files: OpenFiles::at_most(self.most_open, Access::new(&FileSettings { allow: Some(vec![self.path("")]) })),
+            log_type: "numbered".into(),
             format: Format { charset: encoding_rs::UTF_8, boundary, timeout, event_bytes: 1 << 20 },
             start_at_end: self.start_at_end,
             host: "web1".into(),
+            reader: Reader::new(self.task, self.destination, true),
+            most_logs: self.most_logs,
         };
-        FileFollower::new(options, serde_json::from_str(&self.checkpoint).unwrap())
+        let progress: Option<Progress> = serde_json::from_str(&self.checkpoint).unwrap();
+        let seeding = self.history.records.rows().next().is_none();
+        FileFollower::new(options, progress, Table::new(String::new()), seeding)
     }
 
     /// Plans a round and commits it, with all that was read before.
@@ -113,7 +145,10 @@ impl Lab {
         let mut follower = self.follower.take().unwrap_or_else(|| self.start());
         self.report = follower.plan(Instant::now() + self.waited, false);
         self.lost += self.report.lost.iter().map(|(_, bytes)| bytes).sum::<u64>();
-        self.checkpoint = serde_json::to_string(&follower.progress()).unwrap();
+        self.lost_files += self.report.lost.len();
+        let amendments = follower.share(&mut self.history);
+        self.report.undecided |= follower.amend(amendments);
+        self.checkpoint = serde_json::to_string(&follower.progress(false)).unwrap();
         self.follower = Some(follower);
     }
 
@@ -124,7 +159,10 @@ impl Lab {
                 let text = String::from_utf8_lossy(event.text).into_owned() + if event.truncated { "…" } else { "" };
                 let stored = (text.clone(), batch.origin.read_at);
                 match self.index.insert((batch.origin.source, event.position), stored.clone()) {
-                    Some(earlier) => assert_eq!(earlier, stored, "a replay decided differently"),
+                    Some(earlier) => {
+                        assert_eq!(earlier, stored, "a replay decided differently");
+                        self.repeats += 1;
+                    }
                     None => self.events.push(text),
                 }
             }
@@ -138,6 +176,9 @@ impl Lab {
     /// Reads and commits all there is, and returns the events that are new since the last call.
     fn drain(&mut self) -> Vec<String> {
         self.plan();
+        if self.report.undecided {
+            self.plan();
+        }
         while self.has_work() {
             self.read_once();
             self.plan();
@@ -149,6 +190,13 @@ impl Lab {
         self.plan();
         self.waited += Duration::from_secs(seconds);
         self.drain()
+    }
+
+    /// The same, in any order.
+    fn drain_sorted(&mut self) -> Vec<String> {
+        let mut events = self.drain_after(60);
+        events.sort();
+        events
     }
 
     fn crash(&mut self) {

@@ -89,8 +89,9 @@ proptest! {
         steps in prop::collection::vec(step(), 0..80),
         glob in prop::sample::select(vec!["app.log", "app.log*"]),
         (copy_truncate, compress, banner) in any::<(bool, bool, bool)>(),
+        most_open in prop::sample::select(vec![0, 500]),
     ) {
-        let mut lab = Lab::following(glob);
+        let mut lab = Lab { most_open, ..Lab::following(glob) };
         let mut writer = Writer { habits: Habits { copy_truncate, compress, banner }, written: 0, banners: 0, generation: 1, stage: 0 };
         lab.truncate("app.log");
         lab.plan();
@@ -110,6 +111,6 @@ proptest! {
         numbers.sort_unstable();
         prop_assert!(numbers.iter().copied().eq(1..=writer.written), "{} lines of {}", numbers.len(), writer.written);
         prop_assert_eq!(banners, writer.banners);
-        prop_assert_eq!(lab.lost, 0);
+        prop_assert_eq!(lab.lost_files, 0);
     }
 }

@@ -11,7 +11,7 @@ fn globs_and_excludes_choose_the_files_even_those_that_come_later() {
     let mut lab = Lab::following("**/*.log");
     lab.excludes.push("debug*");
     assert_eq!(lab.drain(), NOTHING);
-    assert!(lab.report.remarks[0].starts_with("no file matches"));
+    assert!(lab.report.unmatched[0].ends_with("**/*.log"));
     fs::create_dir(lab.path("later")).unwrap();
     for name in ["later/a.log", "debug.log", "a.txt"] {
         lab.append(name, format!("{name}\n"));
@@ -151,7 +151,7 @@ fn a_replay_cuts_a_stack_trace_where_the_timeout_did() {
     lab.read_once();
     lab.crash();
     lab.append("app.log", " 4\n 5\nnext\n");
-    assert_eq!(lab.drain(), ["1\n 2\n 3", " 4\n 5"]);
+    assert_eq!(lab.drain(), ["1\n 2\n 3", " 4", " 5"]);
 }
 
 #[test]
@@ -165,10 +165,22 @@ fn a_waiting_stack_trace_survives_the_truncation_of_its_file() {
 }
 
 #[test]
-fn an_oversized_line_is_cut_and_the_next_is_whole() {
+fn an_oversized_line_is_cut_into_events_and_the_next_is_whole() {
     let mut lab = Lab::following("app.log");
     lab.append("app.log", "x".repeat(3 << 20) + "\nnext\n");
-    assert!(lab.drain() == ["x".repeat(1 << 20) + "…", "next".into()]);
+    let piece = "x".repeat(1 << 20);
+    assert!(lab.drain() == [piece.clone() + "…", piece.clone() + "…", piece, "next".into()]);
+}
+
+#[test]
+fn a_file_in_utf16_is_followed_across_a_restart() {
+    let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    let mut lab = Lab::following("app.log");
+    lab.append("app.log", utf16("\u{feff}größe\r\nha"));
+    assert_eq!(lab.drain(), ["größe"]);
+    lab.crash();
+    lab.append("app.log", utf16("lf\r\n"));
+    assert_eq!(lab.drain(), ["half"]);
 }
 
 #[test]
@@ -205,33 +217,13 @@ fn an_archive_is_read_once_it_is_whole() {
 fn files_that_cannot_be_read_are_named_with_the_reason_and_the_rest_flows() {
     let mut lab = Lab::following("*");
     lab.append("cut.gz", &gzipped(lines(1..=100).as_bytes())[..50]);
-    lab.append("old.xz", b"\xFD7zXZ\0\0\0");
+    lab.append("old.zip", b"PK\x03\x04");
     lab.append("good.log", "good\n");
     let elsewhere = tempfile::NamedTempFile::new().unwrap();
     fs::write(&elsewhere, "secret\n").unwrap();
     symlink(&elsewhere, lab.path("link.log")).unwrap();
     assert_eq!(lab.drain_after(5), ["good"]);
-    let [cut, link, xz] = &lab.report.unreadable[..] else { panic!("{:?}", lab.report) };
-    assert!(cut.contains("cut.gz: its gzip data is cut short") && xz.contains("old.xz: it is compressed with xz"));
+    let [cut, link, zip] = &lab.report.unreadable[..] else { panic!("{:?}", lab.report) };
+    assert!(cut.contains("cut.gz: its gzip data is cut short") && zip.contains("old.zip: it is a zip archive"));
     assert!(link.contains("link.log") && link.contains("files.allow"));
-}
-
-#[test]
-fn files_beyond_what_a_checkpoint_holds_are_refused_by_name() {
-    let mut lab = Lab::following("*");
-    for number in 0..1200 {
-        lab.append(&format!("{number:0>200}"), format!("{number}\n"));
-    }
-    lab.plan();
-    assert!(lab.checkpoint.len() < 500_000);
-    let read = lab.drain().len();
-    assert!(read > 1000 && read + lab.report.unreadable.len() == 1200, "{read} were read");
-    assert!(lab.report.unreadable[0].contains("checkpoint is full"));
-
-    // Those that are refused again are not compared with the rest, yet a log that has moved is still found.
-    lab.crash();
-    let first = "0".repeat(200);
-    lab.append(&first, "more\n");
-    lab.gzip(&first, &format!("{first}.gz"));
-    assert_eq!((lab.drain(), lab.report.unreadable.len()), (vec!["more".to_owned()], 1200 - read));
 }

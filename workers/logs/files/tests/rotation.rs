@@ -160,7 +160,7 @@ fn generations_that_came_and_were_compressed_unseen_are_read() {
         pause(lab);
         for (archive, text) in [("app.log.2.gz", lines(6..=7)), ("app.log.1.gz", lines(8..=8))] {
             lab.append("app.log", text);
-            lab.gzip("app.log", archive);
+            lab.compress("app.log", archive);
         }
         lab.append("app.log", lines(9..=9));
         let mut events = lab.drain_after(60);
@@ -178,7 +178,7 @@ fn generations_dated_before_their_extension_are_read_and_a_numbered_sibling_is_n
         lab.append("app-8080.log", "another program\n");
         for (archive, text) in [("app-2026-01-30-1.log.gz", lines(6..=7)), ("app.2026-01-31.0.log.gz", lines(8..=8))] {
             lab.append("app.log", text);
-            lab.gzip("app.log", archive);
+            lab.compress("app.log", archive);
         }
         lab.append("app-20260201.log", lines(9..=9));
         let mut events = lab.drain_after(60);
@@ -269,4 +269,106 @@ fn a_directory_that_was_away_for_a_while_is_not_read_again() {
         lab.append("mount/a.log", "two\n");
         assert_eq!(lab.drain(), ["two"]);
     });
+}
+
+/// Appends line 2 to `app.log`, then rotates it twice to the name that has `#` for the generation.
+fn rotate_twice(lab: &Lab, name: &str) {
+    lab.append("app.log", lines(2..=2));
+    for generation in 3..=4 {
+        let name = name.replace('#', &generation.to_string());
+        if [".gz", ".zst", ".xz", ".bz2"].iter().any(|extension| name.ends_with(extension)) {
+            lab.compress("app.log", &name);
+        } else {
+            lab.rename("app.log", &name);
+        }
+        lab.append("app.log", lines(generation..=generation));
+    }
+}
+
+#[test]
+fn generations_are_found_however_they_are_named_and_other_programs_logs_are_left_alone() {
+    let names = ["app.log.#.zst", "app.log.#.xz", "app.log.#.bz2", "app.#.log", "app_#.log.gz", "app.log.#.log"];
+    for name in names.into_iter().chain(["app-2026-03-0#T10-00-00.000.log", "2026-03-0#-app.log"]) {
+        println!("rotating to {name}");
+        either_way(&["app.log"], |lab, pause| {
+            lab.append("app.log", lines(1..=1));
+            lab.drain();
+            pause(lab);
+            for other in ["app-2.log", "app-2-2026-03-05.log", "app-error.log"] {
+                lab.append(other, "another program\n");
+            }
+            lab.append("app-2.1.log.gz", gzipped(b"another program\n"));
+            rotate_twice(lab, name);
+            assert_eq!((lab.drain_sorted(), lab.lost_files), (numbered(2..=4), 0));
+        });
+    }
+}
+
+#[test]
+fn an_older_programs_log_is_left_alone_though_it_is_named_like_the_rotations() {
+    either_way(&["app.log"], |lab, pause| {
+        lab.append("app-9.log", "another program\n");
+        lab.append("app.log", lines(1..=1));
+        lab.drain();
+        pause(lab);
+        lab.append("app-9.log", "that goes on\n");
+        rotate_twice(lab, "app-#.log");
+        assert_eq!(lab.drain_sorted(), numbered(2..=4));
+    });
+}
+
+#[test]
+fn a_file_that_was_last_seen_empty_is_followed_into_its_rotations() {
+    either_way(&["app.log"], |lab, pause| {
+        lab.truncate("app.log");
+        lab.drain();
+        pause(lab);
+        rotate_twice(lab, "app.#.log");
+        assert_eq!(lab.drain_sorted(), numbered(2..=4));
+    });
+}
+
+#[test]
+fn generations_are_found_beside_the_target_of_a_link() {
+    for name in ["app.log.2026030#-100000", "app.log.2026030#-100000.gz", "app.#.log"] {
+        either_way(&["containers/*.log"], |lab, pause| {
+            fs::create_dir(lab.path("containers")).unwrap();
+            lab.append("app.log", lines(1..=1));
+            std::os::unix::fs::symlink("../app.log", lab.path("containers/web.log")).unwrap();
+            lab.drain();
+            pause(lab);
+            rotate_twice(lab, name);
+            assert_eq!((lab.drain_sorted(), lab.lost_files), (numbered(2..=4), 0));
+        });
+    }
+}
+
+#[test]
+fn a_link_that_moves_on_to_each_days_file_misses_no_day() {
+    either_way(&["current"], |lab, pause| {
+        for day in 1..=3 {
+            lab.append(&format!("app-2026030{day}.log"), lines(day..=day));
+            lab.append(&format!("app-2-2026030{day}.log"), "another program\n");
+            std::os::unix::fs::symlink(format!("app-2026030{day}.log"), lab.path("next")).unwrap();
+            lab.rename("next", "current");
+            if day == 1 {
+                lab.drain();
+                pause(lab);
+            }
+        }
+        assert_eq!(lab.drain_sorted(), numbered(2..=3));
+    });
+}
+
+#[test]
+fn a_log_that_was_rotated_out_of_sight_is_counted_as_a_loss_once() {
+    let mut lab = Lab::following("app.log");
+    fs::create_dir(lab.path("old")).unwrap();
+    lab.append("app.log", lines(1..=1));
+    lab.drain();
+    lab.crash();
+    rotate_twice(&lab, "old/app.log.#");
+    assert_eq!(lab.drain_sorted(), numbered(4..=4));
+    lab.crash();
+    assert_eq!((lab.drain(), lab.lost_files), (Vec::new(), 1));
 }

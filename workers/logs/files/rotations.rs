@@ -1,0 +1,102 @@
+//! Finds the rotations of the files that a task names, without taking another program's log for one.
+//!
+//! | name | is a rotation of `app.log` |
+//! |---|---|
+//! | `app.log.1`, `app-2026-03-05.log`, `app_1.log.gz` | by its name |
+//! | `app.1.log` | if a log has been seen to rotate to such a name, and the file's times fit |
+//! | `app-2.1.log.gz`, beside `app-2.log` | never |
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use super::log_file::FileStat;
+use super::names::{Naming, is_numbered_sibling, numbered_originals, originals, series, uncompressed};
+use super::patterns::{Listed, Listing, Patterns, Relevance, entries};
+
+/// How long a writer may go on in a rotated file after its successor is made. In nanoseconds.
+const LATE_WRITES: i64 = 10_000_000_000;
+
+/// What is known of the files whose rotations are wanted.
+pub(super) struct Rotations<'a> {
+    patterns: &'a Patterns,
+    namings: &'a BTreeSet<Naming>,
+    horizon: i64,
+    /// The link that leads to each path, and to each series of dated files.
+    links: HashMap<String, &'a str>,
+}
+
+/// What a file's name says of it.
+struct Kinship {
+    /// The named path that it would be a rotation of.
+    name: String,
+    /// Where that really is.
+    original: String,
+    is_certain: bool,
+}
+
+impl<'a> Rotations<'a> {
+    pub fn new(patterns: &'a Patterns, listing: &'a Listing, namings: &'a BTreeSet<Naming>, horizon: i64) -> Self {
+        let keys = |(link, target): (&'a String, &String)| {
+            series(target).into_iter().chain([target.clone()]).map(move |key| (key, link.as_str()))
+        };
+        Self { patterns, namings, horizon, links: listing.links.iter().flat_map(keys).collect() }
+    }
+
+    /// The rotations in the directories of `listing`, and the files that only might be rotations.
+    pub fn find(&self, listing: &Listing) -> Vec<Listed> {
+        let named: HashSet<&Path> = listing.named.iter().map(|file| &*file.path).collect();
+        let paths = listing.directories.iter().flat_map(|directory| entries(directory));
+        paths.filter(|path| !named.contains(&**path)).filter_map(|path| self.examine(path)).collect()
+    }
+
+    fn examine(&self, path: PathBuf) -> Option<Listed> {
+        let text = path.to_string_lossy().into_owned();
+        let learnt =
+            || self.namings.iter().find_map(|naming| Some((naming, self.kinship(naming.original_of(&text)?, false)?)));
+        let (kinship, naming) = match self.by_name(&text) {
+            Some(kinship) if kinship.is_certain => (kinship, None),
+            other => learnt().map(|(naming, kinship)| (kinship, Some(naming))).or(other.map(|other| (other, None)))?,
+        };
+        if self.patterns.excludes(&path) || belongs_to_sibling(&text, &kinship.original) {
+            return None;
+        }
+        let mut file = Listed::at(path, Relevance::Possible)?;
+        if kinship.is_certain || naming.is_some_and(|naming| self.times_fit(&file, naming, &kinship.original)) {
+            file.relevance = Relevance::Rotation;
+        }
+        Some(Listed { name: Some(kinship.name), ..file })
+    }
+
+    fn by_name(&self, path: &str) -> Option<Kinship> {
+        let in_series = || {
+            let name = *self.links.get(&series(path).filter(|_| !self.links.is_empty())?)?;
+            Some(Kinship { name: name.to_owned(), original: path.to_owned(), is_certain: true })
+        };
+        // An archive is nobody's live log, unless it is a rotation of one that has its name.
+        let is_lone_archive = || uncompressed(path) != path && !Path::new(uncompressed(path)).exists();
+        originals(path)
+            .find_map(|original| self.kinship(original.into_owned(), true))
+            .or_else(in_series)
+            .or_else(|| numbered_originals(path).find_map(|original| self.kinship(original, is_lone_archive())))
+    }
+
+    /// `None` unless `original` is named, or a named link leads to it.
+    fn kinship(&self, original: String, is_certain: bool) -> Option<Kinship> {
+        let linked = self.links.get(&original).map(|link| (*link).to_owned());
+        let name = linked.or_else(|| self.patterns.names(Path::new(&original)).then(|| original.clone()))?;
+        Some(Kinship { name, original, is_certain })
+    }
+
+    /// A generation that was missed began after the task did, and ended when the present one began.
+    fn times_fit(&self, file: &Listed, naming: &Naming, original: &str) -> bool {
+        let successor = Listed::at(original.into(), Relevance::Named).and_then(|original| original.stat.born);
+        let FileStat { born, modified, .. } = file.stat;
+        let has_ended = naming.copied || successor.is_none_or(|born| modified <= born.saturating_add(LATE_WRITES));
+        has_ended && born.is_none_or(|born| born > self.horizon)
+    }
+}
+
+/// Whether `path` is rather a rotation of a log such as `app-2.log`, which exists beside `original`.
+fn belongs_to_sibling(path: &str, original: &str) -> bool {
+    numbered_originals(path).any(|other| is_numbered_sibling(&other, original) && Path::new(&other).exists())
+}

@@ -1,0 +1,100 @@
+//! Clears from the store what no follower will need again.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::history::History;
+use super::patterns::neighbours;
+use super::storage::{HOSTS, TASKS, host_name};
+use super::table::transactions;
+use crate::store::{Op, Store, StoreError};
+use crate::workers::logs::backend::blocking;
+use crate::{CatalogError, DefinitionId, Node};
+
+const CHECK_EVERY: Duration = Duration::from_secs(3600);
+const SWEEP_EVERY: SignedDuration = SignedDuration::from_hours(24);
+
+/// How long the history keeps a log after its last line, if its file is gone. An archive of it may yet be read.
+const KEEP_LOG: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+/// How long it keeps a host that has no node.
+const KEEP_HOST: SignedDuration = SignedDuration::from_hours(30 * 24);
+
+/// Sweeps once a day for each host. The time of the last sweep is that of the host's znode.
+pub(crate) async fn sweep_daily(node: Node) {
+    loop {
+        match sweep(&node, Timestamp::now()).await {
+            Err(error) if !error.is_passing() => tracing::warn!(%error, "cannot clear old records of log files"),
+            _ => {}
+        }
+        tokio::time::sleep(CHECK_EVERY).await;
+    }
+}
+
+async fn sweep(node: &Node, now: Timestamp) -> Result<(), StoreError> {
+    let (store, own) = (node.store(), format!("{HOSTS}/{}", host_name(node)));
+    let due = store.get(&own).await?.filter(|entry| now.duration_since(entry.written_at) >= SWEEP_EVERY);
+    let Some(entry) = due else { return Ok(()) };
+    store.transact(&[Op::set(&own, "").at_version(entry.version)]).await?;
+
+    for host in store.children(HOSTS).await? {
+        let path = format!("{HOSTS}/{host}");
+        if let Some(entry) = store.get(&path).await?.filter(|entry| now.duration_since(entry.written_at) > KEEP_HOST) {
+            delete_tables(store, &path, entry.version, &[format!("{path}/files"), format!("{path}/logs")]).await?;
+        }
+    }
+    for group in store.children(TASKS).await? {
+        for (task, entry) in store.list(&format!("{TASKS}/{group}")).await? {
+            if let Err(CatalogError::NotFound(_)) = node.catalog().read(&DefinitionId::task(&group, &task)).await {
+                let path = format!("{TASKS}/{group}/{task}");
+                delete_tables(store, &path, entry.version, std::slice::from_ref(&path)).await?;
+            }
+        }
+    }
+
+    let mut history = History::new(&own);
+    history.files.load_all(store).await?;
+    history.records.load_all(store).await?;
+    let writes = blocking(move || {
+        forget_old_logs(&mut history, now);
+        history.take_writes()
+    });
+    for transaction in transactions(writes.await) {
+        match store.transact(&transaction).await {
+            // A task wrote one of these shards meanwhile. The next sweep will see to them.
+            Err(error) if error.refusal().is_some() => {}
+            outcome => _ = outcome?,
+        }
+    }
+    Ok(())
+}
+
+/// Deletes `root` and the tables in it, unless `root` is written meanwhile.
+async fn delete_tables(store: &Store, root: &str, version: i32, tables: &[String]) -> Result<(), StoreError> {
+    let mut deletes = Vec::new();
+    for table in tables {
+        deletes.extend(store.children(table).await?.iter().map(|shard| Op::delete(format!("{table}/{shard}"))));
+    }
+    deletes.extend(tables.iter().filter(|table| *table != root).map(Op::delete).chain([Op::delete(root)]));
+    for mut transaction in transactions(deletes) {
+        transaction.insert(0, Op::check(root).at_version(version));
+        store.transact(&transaction).await?;
+    }
+    Ok(())
+}
+
+pub(super) fn forget_old_logs(history: &mut History, now: Timestamp) {
+    let identities = |directory: &Path| neighbours(directory).map(|file| file.stat.key.identity).collect();
+    let mut present: HashMap<PathBuf, HashSet<u64>> = HashMap::new();
+    history.records.retain(|_, record| {
+        let written = Timestamp::from_nanosecond(record.seen.modified.into()).unwrap_or(now);
+        now.duration_since(written) <= KEEP_LOG
+            || record.directory().is_some_and(|directory| {
+                present.entry(directory.into()).or_insert_with(|| identities(directory)).contains(&record.seen.identity)
+            })
+    });
+    history.files.retain(|_, record| history.records.get(*record).is_some());
+}
