@@ -29,10 +29,10 @@ pub use crate::{
     app::App,
     catalog::{Applied, Bundle, Catalog, CatalogError, Change, DefinitionId, Kind, ValidationContext, Version},
     config::{Error, Period, Problem, Secret, Section, Settings, check_name, read_text, with_causes},
-    election::{CommitError, Report},
+    election::{CommitError, Progress, Report},
     extension::{ApiError, ChildStatus, Extension, Finding, Listener, Registry, Supervisor, cli, console},
     runtime::{
-        ActiveTerm, Cluster, Failure, Node, NodeInfo, Role, TaskState, TaskStatus, Term, TermHandle, Worker,
+        ActiveTerm, Cluster, Failure, Node, NodeInfo, Partition, Role, TaskState, TaskStatus, Term, TermHandle, Worker,
         WorkerStatus,
     },
     store::Backoff,

@@ -37,10 +37,10 @@ use crate::{
     app::{App, RunningNode, run_command},
     catalog::Bundle,
     config::{Error, Layer, Secret, Settings, new_owner_tag, random_hex},
-    election::TaskId,
+    election::{Part, TaskId},
     extension::Registry,
     runtime::{
-        Launch, Node, TaskStatus, Worker,
+        Launch, Node, TaskState, TaskStatus, Worker,
         status::{Action, TaskDetail},
     },
     store::{Backend, Embedded},
@@ -97,6 +97,39 @@ impl<W: Worker> Harness<W> {
         Ok(())
     }
 
+    /// Makes the waits, [`Harness::fail_over`] and [`Harness::hand_over`] refer to one partition of the task, or with
+    /// `None` to the whole task again. The whole of a partitioned task has a status, but no checkpoint or active node.
+    pub fn select_partition(&mut self, index: impl Into<Option<u32>>) -> &mut Self {
+        let whole = self.task.whole();
+        self.task = index.into().map_or(whole.clone(), |index| whole.with_part(Part::Partition(index)));
+        self
+    }
+
+    /// Waits until the task, with all of its partitions, has [finished](crate::Term::finish).
+    pub async fn done(&self) -> Result<TaskStatus, Error> {
+        self.status_where(|task| task.state == TaskState::Done).await
+    }
+
+    /// Waits until every partition has committed, and their checkpoints together satisfy `holds`.
+    pub async fn checkpoints_where(
+        &self,
+        holds: impl Fn(&[W::Checkpoint]) -> bool,
+    ) -> Result<Vec<W::Checkpoint>, Error> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let mut stored = Vec::new();
+            for part in self.node().existing_task(&self.task.whole()).await?.into_rows() {
+                stored.push(self.node().task_detail(&part.id()).await?.and_then(|detail| detail.checkpoint));
+            }
+            let parsed = stored.iter().map(|stored| serde_json::from_str(stored.as_ref()?.get()).ok());
+            match parsed.collect::<Option<Vec<_>>>().filter(|checkpoints| holds(checkpoints)) {
+                Some(checkpoints) => return Ok(checkpoints),
+                None if Instant::now() < deadline => sleep(Duration::from_millis(5)).await,
+                None => return Err(Error::failed(format!("gave up waiting for the checkpoints; they are {stored:?}"))),
+            }
+        }
+    }
+
     /// Waits until the task's status satisfies `holds`.
     pub async fn status_where(&self, holds: impl Fn(&TaskStatus) -> bool) -> Result<TaskStatus, Error> {
         self.wait_for("the status", |detail| holds(&detail.status).then(|| detail.status.clone())).await
@@ -148,6 +181,7 @@ impl<W: Worker> Harness<W> {
             settle_after: *settings.node.balance.after,
             flags: run_command(&self.registry).try_get_matches_from(["run"])?,
             definitions: Bundle::default(),
+            last_alive: None,
             to_apply: None,
             owner: new_owner_tag(),
             supervised: false,

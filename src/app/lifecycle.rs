@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::startup_definitions;
 use crate::{
     config::Error,
-    election::{self, Peer, ProcessInfo},
+    election::{self, Heartbeat, Peer, ProcessInfo},
     extension::Registry,
     runtime::{Cluster, Launch, Node, Threads, reconcile, status::StatusPoller},
     server::templates::BuiltInTemplates,
@@ -24,6 +24,7 @@ pub(crate) struct RunningNode {
     pub(crate) node: Node,
     registry: Arc<Registry>,
     reconcilers: Vec<JoinHandle<()>>,
+    heartbeat: Option<(Heartbeat, JoinHandle<()>)>,
     /// No worker runs here, so none can cost the node its sessions.
     coordination: Threads,
 }
@@ -35,7 +36,7 @@ impl RunningNode {
         let store = Store::new(backend, coordination.handle().clone());
         let node = Node::new(launch, store, &registry.workers, registry.definition_types.clone());
         node.provide(BuiltInTemplates::of_registry(&registry));
-        let started = Self { node, registry, reconcilers: Vec::new(), coordination };
+        let started = Self { node, registry, reconcilers: Vec::new(), heartbeat: None, coordination };
         for extension in &started.registry.extensions {
             extension.start(&started.node).await?;
         }
@@ -61,11 +62,21 @@ impl RunningNode {
         let registration =
             election::register(node.store().clone(), node.owner().to_owned(), peer, node.launch().settle_after);
         self.coordination.handle().spawn(registration);
+        node.spawn(node.clone().note_departures());
+        // A node on the embedded store has no peer that could take over.
+        if let Some(detect_after) =
+            node.settings().node.failover.detect_after.filter(|_| !node.settings().is_embedded())
+        {
+            let (heartbeat, groups) =
+                (Heartbeat::new(node.store().clone(), node.owner().to_owned(), detect_after), node.groups().to_vec());
+            let requeue = move || groups.iter().for_each(|group| group.recheck_all_seats());
+            self.heartbeat = Some((heartbeat.clone(), self.coordination.handle().spawn(heartbeat.run(requeue))));
+        }
         for group in node.groups() {
             self.coordination.handle().spawn(group.clone().monitor());
             self.reconcilers.push(tokio::spawn(reconcile(node.clone(), group.clone())));
         }
-        node.spawn(StatusPoller::keep(node.clone()));
+        node.spawn(StatusPoller::run(node.clone()));
         node.mark_joined();
         Ok(())
     }
@@ -82,6 +93,11 @@ impl RunningNode {
         if timeout(STOP_STEP, join_all(extensions)).await.is_err() {
             tracing::warn!("an extension did not stop in time");
         }
+        if let Some((heartbeat, beating)) = self.heartbeat.take() {
+            beating.abort();
+            let _ = beating.await;
+            let _ = timeout(Duration::from_secs(1), heartbeat.leave()).await;
+        }
         node.store().close().await;
         node.take_failure().map_or(Ok(()), Err)
     }
@@ -95,6 +111,7 @@ impl RunningNode {
             home: format!("{:016x}", xxh3_64(home.as_os_str().as_encoded_bytes())),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             protocol: Cluster::PROTOCOL,
+            keeps_tasks: !node.settings().node.balance.enabled,
             groups: node.groups().iter().map(|group| group.name.to_owned()).collect(),
             ..Peer::default()
         };

@@ -56,6 +56,7 @@ async fn run_node(
         to_apply: (!flags.already_applied).then_some(source),
         supervised: parent_pipe.is_some(),
         owner: flags.supervised_as.unwrap_or_else(new_owner_tag),
+        last_alive: data_dir.last_alive,
         flags: matches.clone(),
         definitions,
         settings: Arc::new(settings),
@@ -66,6 +67,7 @@ async fn run_node(
     let node = started.node.clone();
     let routes = http::routes(&node, &registry).merge(console::routes(&node, &registry.pages));
     node.spawn(listener.serve(routes.with_state(node.clone())));
+    node.spawn(data_dir.mark_alive()?);
     let live = async {
         match node.until_stopping(started.join()).await {
             Some(Ok(())) => announce(&node, parent_pipe.as_deref()),

@@ -10,7 +10,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{DefinitionId, Kind, ValidationContext};
-use crate::config::{Placement, Problem, check_name, schema};
+use crate::config::{Placement, Problem, Splits, check_name, schema};
 
 pub(super) const LARGEST_DEFINITION: usize = 400_000;
 
@@ -23,6 +23,7 @@ pub(crate) struct DefinitionType {
     /// Its place in the store and the API: `log-types` or `tasks/etl`.
     pub(crate) directory: String,
     pub(crate) schema: Value,
+    pub(crate) splits: Splits,
     pub(super) localize: fn(&mut Value, &Path) -> Result<(), Problem>,
     parses: fn(&Value) -> bool,
     check: Check,
@@ -35,6 +36,7 @@ impl DefinitionType {
             table: K::TABLE.to_owned(),
             directory: K::DIRECTORY.to_owned(),
             schema: schema::of::<K::Definition>(),
+            splits: Splits::NONE,
             localize: K::localize,
             parses: |table| K::Definition::deserialize(table).is_ok(),
             check: Box::new(move |table, context| kind.check(&schema::parse(table)?, context)),
@@ -45,6 +47,7 @@ impl DefinitionType {
     /// The tasks of `group`, whose own keys read as a `C`.
     pub(crate) fn of_group<C: DeserializeOwned + JsonSchema>(
         group: &str,
+        splits: Splits,
         localize: fn(&mut Value, &Path) -> Result<(), Problem>,
         check: impl Fn(&C, &ValidationContext<'_>) -> Result<(), Problem> + Send + Sync + 'static,
         uses: impl Fn(&C) -> Vec<DefinitionId> + Send + Sync + 'static,
@@ -52,7 +55,8 @@ impl DefinitionType {
         Self {
             table: format!("tasks.{group}"),
             directory: format!("tasks/{group}"),
-            schema: json!({ "allOf": [schema::of::<C>(), schema::of::<Placement>()] }),
+            schema: json!({ "allOf": [schema::of::<C>(), Placement::schema(splits)] }),
+            splits,
             localize,
             parses: |table| C::deserialize(table).is_ok(),
             check: Box::new(move |table, context| check(&schema::parse(table)?, context)),
@@ -76,7 +80,7 @@ impl DefinitionType {
     pub(crate) fn conform(&self, table: &mut Value) -> Result<(), Problem> {
         schema::conform_with_aliases(table, &self.schema, |table| {
             let mut own = table.clone();
-            (self.group().is_none() || Placement::take(&mut own).is_ok()) && (self.parses)(&own)
+            (self.group().is_none() || Placement::take(&mut own, self.splits).is_ok()) && (self.parses)(&own)
         })
     }
 
@@ -104,7 +108,9 @@ impl DefinitionType {
             return Err(Problem::new("", format!("{size} bytes is larger than the limit of {LARGEST_DEFINITION}")));
         }
         if self.group().is_some() {
-            context.placement = Placement::take(&mut table)?;
+            context.placement = Placement::take(&mut table, self.splits)?;
+            context.previous_placement =
+                context.previous.and_then(|old| Placement::take(&mut old.clone(), self.splits).ok());
         }
         (self.check)(&table, &context)?;
         self.uses_of(&table).ok_or_else(|| Problem::new("", "its worker type panicked while listing what it uses"))?;
@@ -114,7 +120,7 @@ impl DefinitionType {
     /// A stored task's configuration, without the framework's keys, and the definitions that it uses.
     pub(crate) fn config_and_uses(&self, stored: &[u8]) -> Option<(Value, Vec<DefinitionId>)> {
         let mut table = self.read(stored).ok()?;
-        Placement::take(&mut table).ok()?;
+        Placement::take(&mut table, self.splits).ok()?;
         let uses = self.uses_of(&table)?;
         Some((table, uses))
     }

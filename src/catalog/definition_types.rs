@@ -84,7 +84,11 @@ impl DefinitionTypes {
             let key = format!("{}.{}", definition_type.table, id.name);
             match definition_type.check(
                 table.clone(),
-                ValidationContext { previous: previous.get(id), ..ValidationContext::new(id, catalog, bundle) },
+                ValidationContext {
+                    previous: previous.get(id),
+                    is_edit: true,
+                    ..ValidationContext::new(id, catalog, bundle)
+                },
             ) {
                 Ok((_, said)) => warnings.extend(said.into_iter().map(|warning| format!("{key}: {warning}"))),
                 Err(problem) => problems.push(problem.within(&key)),

@@ -26,9 +26,16 @@ pub use self::{
 };
 pub(crate) use self::{definition_type::DefinitionType, definition_types::DefinitionTypes};
 use crate::{
-    config::{Problem, Settings, SharedState, check_name, check_stored_name, nearest},
+    config::{Placement, Problem, Settings, SharedState, Splits, check_name, check_stored_name, nearest},
     store::{Entry, Mirror, Store},
 };
+
+/// Has an empty znode for each task that an extension made for itself.
+const OWN_TASKS: &str = "/hotseat/own-tasks";
+
+fn own_task_name(id: &DefinitionId) -> String {
+    id.to_string().replace('/', ":")
+}
 
 /// The cluster's definitions, as one node reads and writes them.
 #[derive(Clone)]
@@ -133,6 +140,21 @@ impl Catalog {
 
     pub(crate) fn copy_of(&self, id: &DefinitionId) -> Option<Arc<Entry>> {
         self.mirror(&id.directory)?.get(&id.name)
+    }
+
+    /// The framework's keys in a stored task. Of a group that this node does not know, it believes whatever they say.
+    pub(crate) fn placement(&self, group: &str, stored: &[u8]) -> Placement {
+        let known = self.definition_types().iter().find(|definition_type| definition_type.group() == Some(group));
+        Placement::of(stored, known.map_or(Splits::ANY, |definition_type| definition_type.splits))
+    }
+
+    /// The stored definitions that `bundle` does not have, tasks first. Tasks that extensions made are left out.
+    pub(crate) async fn others(&self, bundle: &Bundle) -> Result<Vec<DefinitionId>, CatalogError> {
+        let (stored, own) = (self.export().await?, self.store().children(OWN_TASKS).await?);
+        let is_other = |id: &&DefinitionId| bundle.get(id).is_none() && !own.contains(&own_task_name(id));
+        let mut others: Vec<_> = stored.iter().map(|(id, _)| id).filter(is_other).cloned().collect();
+        others.sort_by_key(|id| id.group().is_none());
+        Ok(others)
     }
 
     pub(crate) fn mirror(&self, directory: &str) -> Option<&Mirror> {

@@ -13,7 +13,10 @@ pub struct ValidationContext<'a> {
     pub(super) catalog: Option<&'a Catalog>,
     pub(super) beside: &'a Bundle,
     pub(super) previous: Option<&'a Value>,
-    pub(super) placement: Placement,
+    /// Whether the definition is about to be stored, and not merely about to run.
+    pub(crate) is_edit: bool,
+    pub(crate) placement: Placement,
+    pub(crate) previous_placement: Option<Placement>,
     pub(super) warnings: RefCell<Vec<String>>,
 }
 
@@ -25,7 +28,9 @@ impl<'a> ValidationContext<'a> {
             catalog,
             beside,
             previous: None,
+            is_edit: false,
             placement: Placement::default(),
+            previous_placement: None,
             warnings: RefCell::default(),
         }
     }
@@ -53,6 +58,16 @@ impl<'a> ValidationContext<'a> {
     /// The nodes that the task is confined to. Empty means any.
     pub fn run_on(&self) -> &[String] {
         &self.placement.run_on
+    }
+
+    /// How many partitions the task has. It is 1 for a task without the key.
+    pub fn partitions(&self) -> u32 {
+        self.placement.partitions.unwrap_or(1)
+    }
+
+    /// Whether the task sets `everyNode`.
+    pub fn every_node(&self) -> bool {
+        self.placement.every_node
     }
 
     /// Whether the checking node may itself run the task, so that its own settings bear on it.

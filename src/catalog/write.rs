@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Bundle, Catalog, CatalogError, DefinitionId, Version, history};
+use super::{Bundle, Catalog, CatalogError, DefinitionId, OWN_TASKS, Version, history, own_task_name};
 use crate::{
     config::check_name,
     store::{Backoff, Entry, LARGEST_TRANSACTION, Op, PIPELINE, StoreError},
@@ -80,9 +80,10 @@ impl Catalog {
         Ok(self.plan(bundle).await?.0)
     }
 
-    /// Creates a task unless it exists: the way for an extension to have one of its own.
+    /// Creates a task unless it exists: the way for an extension to have one of its own. `apply --prune` keeps it.
     pub async fn ensure_task(&self, group: &str, name: &str, table: Value) -> Result<(), CatalogError> {
         let id = DefinitionId::task(group, name);
+        self.store().ensure(&format!("{OWN_TASKS}/{}", own_task_name(&id))).await?;
         match self.apply(Bundle::default().with(id.clone(), table).expecting(id, 0)).await {
             Ok(_) | Err(CatalogError::Conflict(_)) => Ok(()),
             Err(error) => Err(error),

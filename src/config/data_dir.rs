@@ -5,7 +5,8 @@ use std::{
     io::{self, Write},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
-    time::Duration,
+    sync::Arc,
+    time::{Duration, SystemTime},
 };
 
 use jiff::{SignedDuration, Timestamp};
@@ -20,21 +21,41 @@ const MOST_DOUBLINGS: usize = 6;
 pub(crate) struct DataDir {
     path: PathBuf,
     _lock: File,
+    /// When the last node that used the directory was last known to be running.
+    pub(crate) last_alive: Option<Timestamp>,
 }
 
 impl DataDir {
     pub(crate) fn lock(path: &Path) -> Result<Self, Error> {
         let unusable = |error| Error::usage(format!("cannot use the data directory {}: {error}", path.display()));
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable)?;
+        let touched = fs::metadata(path.join("lock")).and_then(|lock| lock.modified());
+        let last_alive = touched.ok().and_then(|time| time.try_into().ok());
         let lock = File::create(path.join("lock")).map_err(unusable)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path: path.to_owned(), _lock: lock }),
+            Ok(()) => Ok(Self { path: path.to_owned(), _lock: lock, last_alive }),
             Err(TryLockError::Error(error)) => Err(unusable(error)),
             Err(TryLockError::WouldBlock) => Err(Error::usage(format!(
                 "another node is using the data directory {}; stop it, or give this one its own with --data-dir",
                 path.display()
             ))),
         }
+    }
+
+    /// Touches the lock file every few seconds, so that the next start can tell when this node died.
+    pub(crate) fn mark_alive(&self) -> io::Result<impl Future<Output = ()> + use<>> {
+        // Opened anew, since a clone of the handle would keep the lock.
+        let file = Arc::new(File::options().write(true).open(self.path.join("lock"))?);
+        Ok(async move {
+            loop {
+                tokio::time::sleep(Duration::from_secs(2)).await;
+                let file = file.clone();
+                if let Ok(Err(error)) = tokio::task::spawn_blocking(move || file.set_modified(SystemTime::now())).await
+                {
+                    tracing::debug!(%error, "cannot touch the data directory's lock");
+                }
+            }
+        })
     }
 
     pub(crate) fn is_in_use(path: &Path) -> bool {

@@ -17,13 +17,13 @@ mod text;
 pub(crate) use self::{
     data_dir::{DataDir, replace_file},
     name::check_stored_name,
-    placement::Placement,
+    placement::{Placement, Splits},
     random::{new_owner_tag, random_hex},
     settings::{
         Identity, Layer, LogFormat, SectionType, ZooKeeperSettings, check_worker_count, default_data_dir, host_name,
     },
     state::SharedState,
-    text::{did_you_mean, nearest, read_bytes, shorten},
+    text::{did_you_mean, matches_glob, nearest, read_bytes, shorten},
 };
 pub use self::{
     error::Error,

@@ -51,14 +51,22 @@ pub(crate) fn conform_with_aliases(
 ) -> Result<(), Problem> {
     let mut unknown = Vec::new();
     conform_to_any(value, &alternatives(schema), "", &mut unknown)?;
-    // serde skips a key that it does not know. So it reads this one if a value that fits no type breaks the table.
-    let is_read = |pointer: &str| {
-        let mut spoiled = value.clone();
-        spoiled.pointer_mut(pointer).map(|slot| *slot = json!([[{ "": [null, 0.5] }], 0.5])).is_some()
-            && !parses(&spoiled)
-    };
     let is_valid = !unknown.is_empty() && parses(value);
-    unknown.into_iter().find(|(pointer, _)| !(is_valid && is_read(pointer))).map_or(Ok(()), |(_, problem)| Err(problem))
+    unknown
+        .into_iter()
+        .find(|(pointer, _)| !(is_valid && is_read(value, pointer, &parses)))
+        .map_or(Ok(()), |(_, problem)| Err(problem))
+}
+
+/// Whether the type reads the key at `pointer`. serde skips a key that it does not know, so it knows this one if a value
+/// that fits no type keeps the table from parsing.
+pub(crate) fn is_read(table: &Value, pointer: &str, parses: impl Fn(&Value) -> bool) -> bool {
+    let mut spoiled = table.clone();
+    spoiled.pointer_mut(pointer).map(|slot| *slot = json!([[{ "": [null, 0.5] }], 0.5])).is_some() && !parses(&spoiled)
+}
+
+pub(crate) fn pointer_below(pointer: &str, key: &str) -> String {
+    format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"))
 }
 
 /// A name without its letter case and word separators.
@@ -136,18 +144,20 @@ fn conform_table(
     let listed: Vec<_> = schemas.iter().filter_map(|schema| schema["properties"].as_object()).collect();
     let known: Vec<&str> = listed.iter().flat_map(|properties| properties.keys()).map(String::as_str).collect();
     let others = parts(schemas, |schema| schema.get("additionalProperties").filter(|others| **others != false));
-    let below = |key: &str| format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"));
     let mut conformed = Map::new();
     for (key, mut value) in table {
         let (key, schemas) = match spelling(&key, &known) {
             Some(key) => (key.to_owned(), parts(schemas, |schema| schema["properties"].get(key))),
             None if listed.is_empty() || !others.is_empty() => (key, others.clone()),
             None => {
-                unknown.push((below(&key), Problem::new(&key, format!("unknown key; {}", did_you_mean(&key, &known)))));
+                unknown.push((
+                    pointer_below(pointer, &key),
+                    Problem::new(&key, format!("unknown key; {}", did_you_mean(&key, &known))),
+                ));
                 (key, Vec::new())
             }
         };
-        conform_part(&mut value, &schemas, &below(&key), &key, unknown)?;
+        conform_part(&mut value, &schemas, &pointer_below(pointer, &key), &key, unknown)?;
         if conformed.contains_key(&key) {
             return Err(Problem::new(key, "given twice, in different spellings; remove one"));
         }

@@ -58,3 +58,23 @@ pub fn with_causes(error: &(dyn Error + 'static)) -> String {
 pub(crate) fn shorten(text: &str, bytes: usize) -> String {
     if text.len() <= bytes { text.to_owned() } else { format!("{}…", &text[..text.floor_char_boundary(bytes)]) }
 }
+
+/// Whether `text` fits `pattern`, in which `*` stands for any characters.
+pub(crate) fn matches_glob(pattern: &str, text: &str) -> bool {
+    let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
+    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let between = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
+    between.and_then(|text| middle.split('*').try_fold(text, |text, piece| Some(text.split_once(piece)?.1))).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_star_stands_for_any_characters_and_the_rest_must_fit() {
+        let patterns = ["*", "etl/*", "*/shop", "e*l/*o*", "etl/shop*", "etl/sho", "*/cart", "etl/shop*shop", "*p*s*"];
+        let fitting: Vec<_> = patterns.into_iter().filter(|pattern| matches_glob(pattern, "etl/shop")).collect();
+        assert_eq!(fitting, patterns[..5]);
+    }
+}

@@ -1,50 +1,101 @@
-//! Where a task ought to run. Rendezvous hashing gives every node the same answer, and moves about 1/N of the tasks
-//! when an Nth node comes or goes.
+//! Where each task ought to run. Every node works out the same answer from the same definitions and the same nodes.
+//!
+//! Rendezvous hashing gives each task a node, and moves about 1/N of the tasks when an Nth node comes or goes. Then as
+//! few tasks as possible go to a node that they rank lower, until the loads are even.
 
-use std::sync::Arc;
+use std::{cmp::Reverse, collections::HashMap, sync::Arc};
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Peer;
 use crate::{config::Placement, store::Entries};
 
-/// The live nodes that run one group, by owner tag.
-pub(crate) struct Candidates(Vec<(Arc<str>, Peer)>);
+/// The live nodes that run one group, with their owner tags, sorted by name.
+pub(crate) struct Candidates {
+    nodes: Vec<(Arc<str>, Peer)>,
+    /// The first release knows only the hashing. It would move back whatever was moved to even the loads.
+    has_first_release: bool,
+}
 
 impl Candidates {
     pub(crate) fn new(nodes: &Entries, group: &str) -> Self {
         let peers = nodes.iter().filter_map(|(owner, entry)| Some((owner.as_str().into(), entry.json::<Peer>().ok()?)));
-        Self(peers.filter(|(_, peer)| peer.groups.iter().any(|name| name == group)).collect())
+        let mut nodes: Vec<_> = peers.filter(|(_, peer)| peer.groups.iter().any(|name| name == group)).collect();
+        nodes.sort_by(|(_, a), (_, b)| a.process.node.cmp(&b.process.node));
+        Self { has_first_release: nodes.iter().any(|(_, peer)| peer.protocol == 0), nodes }
     }
 
-    /// The settled node that should lead the task, if that is not `owner`.
-    ///
-    /// A node that is not settled itself keeps what it has: otherwise, of several that start together, the first to
-    /// settle would be handed everything.
-    pub(crate) fn better_than(&self, owner: &str, task: &str, placement: &Placement) -> Option<Arc<str>> {
-        self.find(owner).filter(|own| own.settled)?;
-        let task = xxh3_64(task.as_bytes());
-        let settled = self.willing(placement).filter(|(_, peer)| peer.settled);
-        let (best, _) = settled.max_by_key(|(_, peer)| xxh3_64_with_seed(peer.process.node.as_bytes(), task))?;
-        (**best != *owner).then(|| best.clone())
+    pub(crate) fn find(&self, owner: &str) -> Option<&Peer> {
+        self.nodes.iter().find(|(tag, _)| **tag == *owner).map(|(_, peer)| peer)
     }
 
-    /// Whether `owner` is draining and another node can take the task.
-    pub(crate) fn can_hand_on(&self, owner: &str, placement: &Placement) -> bool {
-        self.find(owner).is_some_and(|own| own.draining) && self.willing(placement).next().is_some()
+    /// The nodes that `runOn` allows.
+    pub(crate) fn admitted(&self, placement: &Placement) -> impl Iterator<Item = &(Arc<str>, Peer)> {
+        self.nodes.iter().filter(|(_, peer)| placement.admits(&peer.process.node))
     }
 
-    fn find(&self, owner: &str) -> Option<&Peer> {
-        self.0.iter().find(|(tag, _)| **tag == *owner).map(|(_, peer)| peer)
+    /// If `owner` is draining, the owner tags of the nodes that may take the task from it.
+    pub(crate) fn takers(&self, owner: &str, placement: &Placement) -> Vec<Arc<str>> {
+        if !self.find(owner).is_some_and(|own| own.draining) {
+            return Vec::new();
+        }
+        self.admitted(placement).filter(|(_, peer)| !peer.draining).map(|(tag, _)| tag.clone()).collect()
     }
 
-    fn willing(&self, placement: &Placement) -> impl Iterator<Item = &(Arc<str>, Peer)> {
-        self.0.iter().filter(|(_, peer)| !peer.draining && placement.admits(&peer.process.node))
+    /// For each task, the owner tag of the node that ought to lead it, if any is settled and may. No node gets two
+    /// more tasks than another that one of its tasks could run on.
+    pub(crate) fn homes(&self, tasks: &[(&str, &Placement)]) -> Vec<Option<Arc<str>>> {
+        let open: Vec<_> = self.nodes.iter().filter(|(_, peer)| peer.settled && !peer.draining).collect();
+        let hashes: Vec<_> = tasks.iter().map(|(name, _)| xxh3_64(name.as_bytes())).collect();
+        let score = |task: usize, node: usize| {
+            let name = &open[node].1.process.node;
+            tasks[task].1.admits(name).then(|| xxh3_64_with_seed(name.as_bytes(), hashes[task]))
+        };
+        let best = |task| (0..open.len()).filter_map(|node| Some((score(task, node)?, node))).max();
+        let mut homes: Vec<_> = (0..tasks.len()).map(|task| best(task).map(|(_, node)| node)).collect();
+        if !self.has_first_release {
+            even_out(&mut homes, open.len(), score);
+        }
+        homes.into_iter().map(|home| home.map(|node| open[node].0.clone())).collect()
+    }
+}
+
+/// Moves tasks from the fullest nodes to the emptiest. `score` is `None` where a task may not run.
+fn even_out(homes: &mut [Option<usize>], nodes: usize, score: impl Fn(usize, usize) -> Option<u64>) {
+    let mut held = vec![Vec::new(); nodes];
+    for (task, home) in homes.iter().enumerate() {
+        home.inspect(|node| held[*node].push(task));
+    }
+    let mut loads: Vec<_> = held.iter().map(Vec::len).collect();
+    // For each pair of nodes, the tasks that could go from one to the other. The last loses the least score by it.
+    let mut movable = vec![HashMap::<usize, Vec<usize>>::new(); nodes];
+    let mut by_load: Vec<_> = (0..nodes).collect();
+    loop {
+        by_load.sort_by_key(|node| (loads[*node], *node));
+        let emptier = |from: usize| {
+            let loads = &loads;
+            by_load.iter().take_while(move |to| loads[**to] + 2 <= loads[from]).map(move |to| (from, *to))
+        };
+        let step = by_load.iter().rev().flat_map(|from| emptier(*from)).find_map(|(from, to)| {
+            let tasks = movable[from].entry(to).or_insert_with(|| {
+                let loss = |task| Some(i128::from(score(task, from)?) - i128::from(score(task, to)?));
+                let mut tasks: Vec<_> = held[from].iter().copied().filter(|task| loss(*task).is_some()).collect();
+                tasks.sort_by_cached_key(|task| Reverse(loss(*task)));
+                tasks
+            });
+            std::iter::from_fn(|| tasks.pop()).find(|task| homes[*task] == Some(from)).map(|task| (task, from, to))
+        });
+        let Some((task, from, to)) = step else { return };
+        (homes[task], loads[from], loads[to]) = (Some(to), loads[from] - 1, loads[to] + 1);
+        held[to].push(task);
+        movable[to].clear();
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
     use crate::election::ProcessInfo;
 
@@ -53,29 +104,62 @@ mod tests {
             let process = ProcessInfo { node: name.to_owned(), ..ProcessInfo::default() };
             (name.into(), Peer { process, settled: true, ..Peer::default() })
         };
-        Candidates(names.iter().copied().map(peer).collect())
+        Candidates { nodes: names.iter().copied().map(peer).collect(), has_first_release: false }
     }
 
-    fn homes(candidates: &Candidates, placement: &Placement) -> Vec<Arc<str>> {
-        let home = |task| candidates.better_than("a", &format!("task-{task}"), placement).unwrap_or("a".into());
-        (0..4_000).map(home).collect()
+    fn homes(candidates: &Candidates, placements: &[Placement]) -> Vec<Arc<str>> {
+        let names: Vec<_> = (0..placements.len()).map(|task| format!("task-{task}")).collect();
+        let tasks: Vec<_> = names.iter().map(String::as_str).zip(placements).collect();
+        candidates.homes(&tasks).into_iter().flatten().collect()
+    }
+
+    fn on(nodes: &[&str]) -> Placement {
+        Placement { run_on: nodes.iter().map(ToString::to_string).collect(), ..Placement::default() }
     }
 
     #[test]
-    fn a_fourth_node_takes_a_quarter_of_the_tasks_and_nothing_else_moves() {
-        let before = homes(&settled(&["a", "b", "c"]), &Placement::default());
-        let after = homes(&settled(&["a", "b", "c", "d"]), &Placement::default());
-        let moved: Vec<_> = before.iter().zip(&after).filter(|(before, after)| before != after).collect();
-        assert!((900..1_100).contains(&moved.len()), "{} moved", moved.len());
-        assert!(moved.iter().all(|(_, after)| &***after == "d"));
+    fn a_fourth_node_takes_a_quarter_of_the_tasks_and_little_else_moves() {
+        let tasks = vec![on(&[]); 4_000];
+        let (before, after) =
+            (homes(&settled(&["a", "b", "c"]), &tasks), homes(&settled(&["a", "b", "c", "d"]), &tasks));
+        let moved = before.iter().zip(&after).filter(|(before, after)| before != after).count();
+        assert!((1_000..1_060).contains(&moved), "{moved} moved");
+        assert_eq!(after.iter().filter(|home| &***home == "d").count(), 1_000);
     }
 
     #[test]
     fn no_task_goes_to_a_node_that_is_new_draining_or_ruled_out() {
         let mut candidates = settled(&["a", "new", "draining", "elsewhere"]);
-        candidates.0[1].1.settled = false;
-        candidates.0[2].1.draining = true;
-        let placement = Placement { run_on: ["a", "new", "draining"].map(String::from).into(), ..Placement::default() };
-        assert!(homes(&candidates, &placement).iter().all(|home| &**home == "a"));
+        candidates.nodes[1].1.settled = false;
+        candidates.nodes[2].1.draining = true;
+        assert_eq!(homes(&candidates, &vec![on(&["a", "new", "draining"]); 100]), vec![Arc::from("a"); 100]);
+    }
+
+    /// Spells the hash out, because nodes of different releases must agree on it.
+    #[test]
+    fn beside_the_first_release_the_hash_alone_decides() {
+        let candidates = Candidates { has_first_release: true, ..settled(&["a", "b", "c"]) };
+        for (task, home) in homes(&candidates, &vec![on(&[]); 32]).iter().enumerate() {
+            let score = |node: &&str| xxh3_64_with_seed(node.as_bytes(), xxh3_64(format!("task-{task}").as_bytes()));
+            assert_eq!(Some(&**home), ["a", "b", "c"].into_iter().max_by_key(score));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_task_could_run_on_a_node_with_two_fewer(
+            allowed in prop::collection::vec(prop::sample::subsequence(vec!["a", "b", "c", "d"], 0..=3), 0..60),
+        ) {
+            let (nodes, tasks) = (["a", "b", "c", "d"], allowed.iter().map(|nodes| on(nodes)).collect::<Vec<_>>());
+            let homes = homes(&settled(&nodes), &tasks);
+            let load = |node: &str| homes.iter().filter(|home| &***home == node).count();
+            prop_assert_eq!(homes.len(), tasks.len());
+            for (task, home) in tasks.iter().zip(&homes) {
+                prop_assert!(task.admits(home));
+                prop_assert!(nodes.iter().all(|node| !task.admits(node) || load(home) <= load(node) + 1));
+            }
+        }
     }
 }

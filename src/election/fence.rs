@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::{CHECKPOINTS, Record, TaskId, record::OpenTerm, to_json};
+use super::{Record, Report, TaskId, record::OpenTerm, task_id::parent, to_json};
 use crate::store::{Backoff, Op, Outcome, Refusal, Session, StoreError};
 
 /// The seat's check and the record's write come before a worker's own steps.
@@ -32,6 +32,8 @@ pub(crate) struct Fence {
     task: TaskId,
     seat: String,
     epoch: u64,
+    /// The gaps in the lease before the term began.
+    gaps: u64,
     record: Mutex<Record>,
     broken: CancellationToken,
 }
@@ -45,12 +47,10 @@ impl Fence {
         node: &str,
         mut record: Record,
     ) -> Result<Self, StoreError> {
-        record.end_term("its seat was lost");
+        let gaps = session.lease().gaps();
         record.term = Some(OpenTerm { seat: seat.to_owned(), node: node.to_owned(), since: Timestamp::now() });
         (record.epoch, record.successor) = (None, None);
-        if record.parked.take().is_some() {
-            record.error = None;
-        }
+        record.report = record.report.map(Report::lasting);
 
         let mut ops = vec![Op::check(task.seat_path(seat))];
         // Only a set reports its transaction's id, so a new znode is created and then set.
@@ -58,7 +58,7 @@ impl Fence {
         ops.push(Op::set(task.record_path(), to_json(&record)).at_version(record.version.unwrap_or(0)));
         let outcomes = match session.transact(&ops).await {
             Err(StoreError::Refused { index: 1, refusal: Refusal::Missing, .. }) if record.version.is_none() => {
-                session.ensure(&format!("{CHECKPOINTS}/{}", task.group())).await?;
+                session.ensure(parent(&task.record_path())).await?;
                 session.transact(&ops).await?
             }
             outcomes => outcomes?,
@@ -68,7 +68,7 @@ impl Fence {
         };
         (record.epoch, record.version) = (Some(epoch), Some(version));
         let (session, task, seat) = (session.clone(), task.clone(), seat.to_owned());
-        Ok(Self { session, task, seat, epoch, record: Mutex::new(record), broken: CancellationToken::new() })
+        Ok(Self { session, task, seat, epoch, gaps, record: Mutex::new(record), broken: CancellationToken::new() })
     }
 
     pub(crate) fn epoch(&self) -> u64 {
@@ -77,7 +77,16 @@ impl Fence {
 
     /// Whether the term may act: its lease holds, and no write has shown it to be over.
     pub(crate) fn holds(&self) -> bool {
-        self.session.lease().holds() && !self.broken.is_cancelled()
+        self.session.lease().has_held_since(self.gaps) && !self.broken.is_cancelled()
+    }
+
+    pub(crate) async fn lapsed(&self) {
+        self.session.lease().lapsed_since(self.gaps).await;
+    }
+
+    /// Looks at the record as it was last written.
+    pub(crate) async fn inspect<T>(&self, look: impl FnOnce(&Record) -> T) -> T {
+        look(&*self.record.lock().await)
     }
 
     /// Resolves when a write finds that the term is over.

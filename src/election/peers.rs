@@ -26,6 +26,9 @@ pub(crate) struct Peer {
     pub(crate) groups: Vec<String>,
     /// It has been up long enough to be handed work. It says so itself, so no clocks are compared.
     pub(crate) settled: bool,
+    /// `balance.enabled` is off.
+    #[serde(rename = "keepsTasks")]
+    pub(crate) keeps_tasks: bool,
     /// It gives up every task that another node can run.
     pub(crate) draining: bool,
 }

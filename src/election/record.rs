@@ -1,5 +1,7 @@
 //! A task's checkpoint znode: what one term leaves to the next, and what any node needs to report on the task.
 
+use std::collections::BTreeMap;
+
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -12,7 +14,7 @@ use crate::{
 
 const TERMS_KEPT: usize = 8;
 
-/// How long balancing leaves a task alone after a handover or a yield.
+/// How long balancing leaves a task alone after a handover.
 const PINNED_FOR: SignedDuration = SignedDuration::from_hours(1);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -26,6 +28,10 @@ pub(crate) struct Record {
     pub(crate) checkpoint: Option<Box<RawValue>>,
     /// When the definition was created. A task that is removed and made again must not inherit the checkpoint.
     pub(crate) incarnation: Option<u64>,
+    /// The number of partitions that the checkpoint was made for. In the record of a whole task, it says that the
+    /// checkpoints are in the records of that many parts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) partitions: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) term: Option<OpenTerm>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -37,15 +43,21 @@ pub(crate) struct Record {
     /// The owner tag of the process that the last term was handed to. Others in its way move to the back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) successor: Option<String>,
-    /// Balancing must not undo a handover, or return a task to the node where it failed.
+    /// Balancing must not undo a handover.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) pinned_until: Option<Timestamp>,
+    /// The processes where the task has lately failed, by owner tag, and until when balancing avoids each.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) avoid: BTreeMap<String, Timestamp>,
     /// Newest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) history: Vec<PastTerm>,
     /// The znode's version, if it exists.
     #[serde(skip)]
-    pub(super) version: Option<i32>,
+    pub(crate) version: Option<i32>,
+    /// When it was last written, if it was read from the store.
+    #[serde(skip)]
+    pub(crate) written_at: Timestamp,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -64,25 +76,26 @@ pub(crate) struct PastTerm {
     pub(crate) reason: String,
 }
 
-/// A permanent failure, which holds until the definitions change.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Why no term opens until the definitions change: a permanent failure, or the end of the work.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Parking {
     pub(crate) fingerprint: String,
-    /// The processes that found the task invalid, if that is the failure. Another, with other settings or a newer
-    /// binary, looks again.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    /// For a task that is done, a hash of the table that it finished with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) done: Option<u64>,
+    /// Nodes of the first release keep their seats when they refuse a task, and list their owner tags here. Such a
+    /// parking holds for them alone.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) only_for: Vec<String>,
 }
 
-impl Parking {
-    pub(crate) fn binds(&self, owner: &str) -> bool {
-        self.only_for.is_empty() || self.only_for.iter().any(|only| only == owner)
-    }
-
-    /// Whether someone in the queue may yet run the task.
-    pub(crate) fn spares_any(&self, queue: &Queue) -> bool {
-        queue.seats().iter().any(|seat| !self.binds(owner_of(seat)))
-    }
+/// Why balancing does not move a task to some node.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Obstacle {
+    Refused,
+    HandedOver { until: Timestamp },
+    FailedThere { until: Timestamp },
 }
 
 impl Record {
@@ -95,7 +108,7 @@ impl Record {
     pub(crate) async fn inspect(session: &Session, task: &TaskId) -> Result<Self, StoreError> {
         let entry = session.get(&task.record_path()).await?;
         Ok(Self::from_entry(task, entry.as_ref()).unwrap_or_else(|error| {
-            let parked = Parking { fingerprint: String::new(), only_for: Vec::new() };
+            let parked = Parking::default();
             Self { error: Some(error), parked: Some(parked), ..Self::default() }
         }))
     }
@@ -104,7 +117,12 @@ impl Record {
         let Some(entry) = entry else { return Ok(Self::default()) };
         let unreadable = |error| format!("cannot read {}: {error}; mend or delete it", task.record_path());
         let record: Self = entry.json().map_err(unreadable)?;
-        Ok(Self { epoch: record.epoch.or(Some(entry.revision)), version: Some(entry.version), ..record })
+        Ok(Self {
+            epoch: record.epoch.or(Some(entry.revision)),
+            version: Some(entry.version),
+            written_at: entry.written_at,
+            ..record
+        })
     }
 
     /// This record, or an empty one if it was left by an earlier task of the same name.
@@ -114,31 +132,54 @@ impl Record {
         Self { incarnation: Some(created), ..record }
     }
 
-    /// Keeps balancing from moving the task for a while.
-    pub(crate) fn pin(&mut self) {
-        self.pinned_until = Timestamp::now().checked_add(PINNED_FOR).ok();
+    pub(crate) fn is_refused_by(&self, owner: &str) -> bool {
+        self.parked.iter().flat_map(|parked| &parked.only_for).any(|refuser| refuser == owner)
     }
 
-    /// Stores a handover that came between terms, if `seat` still exists and nobody has written the record since.
-    pub(crate) async fn hand_over(
-        mut self,
-        session: &Session,
-        task: &TaskId,
-        seat: &str,
-        to: Option<String>,
-    ) -> Result<(), StoreError> {
-        let Some(version) = self.version else { return Ok(()) };
+    pub(crate) fn obstacle(&self, owner: &str) -> Option<Obstacle> {
+        let future = |until: Option<Timestamp>| until.filter(|until| Timestamp::now() < *until);
+        (self.is_refused_by(owner).then_some(Obstacle::Refused))
+            .or(future(self.pinned_until).map(|until| Obstacle::HandedOver { until }))
+            .or(future(self.avoid.get(owner).copied()).map(|until| Obstacle::FailedThere { until }))
+    }
+
+    /// Names the next to lead. An operator's choice is pinned, and a rebalance sweeps every obstacle away.
+    pub(crate) fn hand_over(&mut self, to: Option<String>, is_rebalance: bool) {
         self.successor = to;
-        self.pin();
-        let set = Op::set(task.record_path(), to_json(&self)).at_version(version);
-        session.transact(&[Op::check(task.seat_path(seat)), set]).await.map(drop)
+        self.pinned_until = Timestamp::now().checked_add(PINNED_FOR).ok().filter(|_| !is_rebalance);
+        self.avoid.retain(|_, _| !is_rebalance);
+    }
+
+    /// Keeps balancing away from `owner`, unless the task has failed on every node and so none is to blame.
+    pub(crate) fn note_failure_on(&mut self, owner: &str, until: Timestamp, queue: &Queue) {
+        self.avoid.retain(|other, until| queue.has(other) && Timestamp::now() < *until);
+        self.avoid.insert(owner.to_owned(), until);
+        if queue.seats().iter().all(|seat| self.avoid.contains_key(owner_of(seat))) {
+            self.avoid.clear();
+        }
+    }
+
+    /// The step that stores this record, unless someone has written it since it was read.
+    pub(crate) fn write_step(&self, task: &TaskId) -> Op {
+        match self.version {
+            Some(version) => Op::set(task.record_path(), to_json(self)).at_version(version),
+            None => Op::create(task.record_path(), to_json(self)),
+        }
+    }
+
+    /// Stores the record from outside any term, together with `more`. An open term can commit nothing after this.
+    pub(crate) async fn write(&self, session: &Session, task: &TaskId, more: Option<Op>) -> Result<(), StoreError> {
+        if self.version.is_none() {
+            session.ensure(super::task_id::parent(&task.record_path())).await?;
+        }
+        session.transact(&[self.write_step(task)].into_iter().chain(more).collect::<Vec<_>>()).await.map(drop)
     }
 
     /// Moves the open term, if there is one, into the history.
-    pub(crate) fn end_term(&mut self, reason: &str) {
+    pub(crate) fn end_term(&mut self, reason: &str, until: Timestamp) {
         if let Some(OpenTerm { node, since, .. }) = self.term.take() {
             let (epoch, reason) = (self.epoch.unwrap_or_default(), crate::config::shorten(reason, 200));
-            self.history.insert(0, PastTerm { epoch, node, since, until: Timestamp::now(), reason });
+            self.history.insert(0, PastTerm { epoch, node, since, until: until.max(since), reason });
             self.history.truncate(TERMS_KEPT);
         }
     }

@@ -16,11 +16,37 @@ pub struct Report {
     pub lag: Option<u64>,
     /// Items that were set aside as unusable.
     pub dead_letters: Option<u64>,
+    /// How far a task that finishes has come.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
     /// Trouble that does not stop the task, such as a file that cannot be read. The first ten are kept.
     pub notes: Vec<String>,
 }
 
+/// How much of a task is done, in the worker's own unit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    /// What is done.
+    pub done: u64,
+    /// What there is in all.
+    pub total: u64,
+}
+
+impl std::fmt::Display for Progress {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let share =
+            |whole: u128| (u128::from(self.done) * whole).checked_div(self.total.into()).unwrap_or(whole).min(whole);
+        let bar = "#".repeat(share(20) as usize);
+        write!(formatter, "[{bar:.<20}] {}% ({} of {})", share(100), self.done, self.total)
+    }
+}
+
 impl Report {
+    /// What is still true when the worker that reported it has gone.
+    pub(crate) fn lasting(self) -> Self {
+        Self { dead_letters: self.dead_letters, progress: self.progress, ..Self::default() }
+    }
+
     pub(crate) fn bounded(self) -> Self {
         Self { notes: self.notes.iter().take(NOTES_KEPT).map(|note| shorten(note, LONGEST_NOTE)).collect(), ..self }
     }

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use backon::Retryable;
 use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
@@ -19,6 +20,9 @@ pub(crate) enum Request {
     /// To the process with this owner tag, or else to the next in the queue.
     Handover {
         to: Option<String>,
+        /// It sends the task where balancing would, and so does not pin it there.
+        #[serde(default)]
+        rebalance: bool,
     },
 }
 
@@ -33,15 +37,16 @@ struct SeatValue {
 /// Requests as they arrive. It ends when the seat is lost.
 pub(crate) type Requests = BoxStream<'static, Request>;
 
-pub(crate) async fn send_request(
+/// The step that writes a request into a seat.
+pub(crate) async fn request_step(
     session: &Session,
     task: &TaskId,
     seat: &str,
     request: Request,
-) -> Result<(), StoreError> {
+) -> Result<Op, StoreError> {
     let path = task.seat_path(seat);
     let process = session.get(&path).await?.and_then(|entry| entry.json().ok()).unwrap_or_default();
-    session.transact(&[Op::set(path, to_json(&SeatValue { process, request: Some(request) }))]).await.map(drop)
+    Ok(Op::set(path, to_json(&SeatValue { process, request: Some(request) })))
 }
 
 /// Confirms that `session` owns the seat, and watches it. `None` if it does not.
@@ -84,13 +89,8 @@ impl Watcher {
 }
 
 async fn rewatch(session: &Session, path: &str) -> Option<(Entry, Change)> {
-    let mut backoff = Backoff::default();
-    loop {
-        match session.watch(path).await {
-            Ok(read) => return read.filter(|(entry, _)| session.owns(entry)),
-            Err(StoreError::SessionEnded) => return None,
-            Err(error) => error.log("cannot watch", path),
-        }
-        backoff.wait().await;
-    }
+    let watch = (|| session.watch(path)).retry(Backoff::default());
+    let watch = watch.when(|error| !matches!(error, StoreError::SessionEnded));
+    let read = watch.notify(|error, _| error.log("cannot watch", path)).await;
+    read.ok()?.filter(|(entry, _)| session.owns(entry))
 }

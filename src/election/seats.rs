@@ -2,12 +2,17 @@
 
 use std::sync::Arc;
 
-use super::{ProcessInfo, SEATS, TaskId, to_json};
+use super::{ProcessInfo, TaskId, refusal, task_id::parent, to_json};
 use crate::store::{Mode, Op, Outcome, Refusal, Session, StoreError};
 
-/// A task's seats, lowest first. Each is named `<owner>-<sequence>`.
+/// Who contends for a task.
 #[derive(Debug, Default)]
-pub(crate) struct Queue(Vec<String>);
+pub(crate) struct Queue {
+    /// Lowest first. Each is named `<owner>-<sequence>`.
+    seats: Vec<String>,
+    /// The owner tags of the nodes that refuse the task, and so hold no seat.
+    refusers: Vec<String>,
+}
 
 /// The tag of the process that made a seat.
 pub(crate) fn owner_of(seat: &str) -> &str {
@@ -26,26 +31,31 @@ impl Queue {
 
     /// Leaves out what is not a seat, so that a stray znode cannot block the election.
     fn new(mut names: Vec<String>) -> Self {
+        let refusers = names.iter().filter_map(|name| refusal::owner_of(name)).map(str::to_owned).collect();
         names.retain(|name| split(name).is_some());
         names.sort_by_cached_key(|name| split(name).map(|(_, sequence)| sequence));
-        Self(names)
+        Self { seats: names, refusers }
+    }
+
+    pub(crate) fn refusers(&self) -> &[String] {
+        &self.refusers
     }
 
     pub(crate) fn seats(&self) -> &[String] {
-        &self.0
+        &self.seats
     }
 
     pub(crate) fn has(&self, owner: &str) -> bool {
-        self.0.iter().any(|seat| owner_of(seat) == owner)
+        self.seats.iter().any(|seat| owner_of(seat) == owner)
     }
 
     pub(crate) fn has_other_than(&self, owner: &str) -> bool {
-        self.0.iter().any(|seat| owner_of(seat) != owner)
+        self.seats.iter().any(|seat| owner_of(seat) != owner)
     }
 
     /// The seat just ahead of `owner`'s first. Its later seats wait behind that one, so they need no watch.
     pub(crate) fn ahead_of(&self, owner: &str) -> Option<&str> {
-        self.0.iter().map(String::as_str).take_while(|seat| owner_of(seat) != owner).last()
+        self.seats.iter().map(String::as_str).take_while(|seat| owner_of(seat) != owner).last()
     }
 }
 
@@ -85,7 +95,7 @@ impl Seats {
             self.create(session, count, process).await?;
         }
         loop {
-            let queue = self.review(session).await?;
+            let queue = self.refresh(session).await?;
             match count.checked_sub(self.held.len()) {
                 Some(0) => return Ok(queue),
                 Some(missing) => self.create(session, missing, process).await?,
@@ -99,7 +109,7 @@ impl Seats {
         self.enter(session);
         while !self.is_vacant() {
             if !self.certain {
-                self.review(session).await?;
+                self.refresh(session).await?;
             }
             self.delete_from(session, 0).await?;
         }
@@ -121,11 +131,11 @@ impl Seats {
     }
 
     /// Lists the queue. Adopts a seat whose creation went unanswered, and removes one that an earlier session left.
-    async fn review(&mut self, session: &Session) -> Result<Queue, StoreError> {
+    async fn refresh(&mut self, session: &Session) -> Result<Queue, StoreError> {
         if !self.certain {
             session.sync().await?;
         }
-        let Queue(listed) = Queue::read(session, &self.task).await?;
+        let Queue { seats: listed, refusers } = Queue::read(session, &self.task).await?;
         let (mut queue, mut held) = (Vec::new(), Vec::new());
         for seat in listed {
             if owner_of(&seat) == &*self.owner {
@@ -137,7 +147,7 @@ impl Seats {
             queue.push(seat);
         }
         (self.held, self.certain) = (held, true);
-        Ok(Queue(queue))
+        Ok(Queue { seats: queue, refusers })
     }
 
     async fn adopt(&self, session: &Session, seat: &str) -> Result<bool, StoreError> {
@@ -160,7 +170,7 @@ impl Seats {
         let outcomes = loop {
             match session.transact(if make_directory { &with_directory } else { &seats }).await {
                 Err(StoreError::Refused { refusal: Refusal::Missing, .. }) if make_directory => {
-                    session.ensure(&format!("{SEATS}/{}", self.task.group())).await?;
+                    session.ensure(parent(&self.task.seats_path())).await?;
                 }
                 Err(StoreError::Refused { .. }) => make_directory = !make_directory,
                 outcomes => break outcomes?,
@@ -184,7 +194,7 @@ impl Seats {
                 self.certain = true;
                 Ok(())
             }
-            // One was deleted by hand: the next review finds out which.
+            // One was deleted by hand: the next refresh finds out which.
             Err(error) if error.refusal() == Some(Refusal::Missing) => Ok(()),
             Err(error) => Err(error),
         }

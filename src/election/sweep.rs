@@ -2,46 +2,74 @@
 
 use std::collections::BTreeSet;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream};
 
-use super::{CHECKPOINTS, NODES, Queue, SEATS, TaskId, owner_of};
+use super::{
+    NODES, Queue, TaskId, heartbeat, owner_of, refusal,
+    task_id::{CHECKPOINTS, PART_CHECKPOINTS, PART_SEATS, SEATS},
+};
 use crate::store::{Op, PIPELINE, Session, StoreError};
 
 const TASKS_PER_TRANSACTION: usize = 100;
 
-/// Deletes every seat of a process that is known to be dead, without waiting for its sessions to expire.
+/// Deletes every znode of a process that is known to be dead, without waiting for its sessions to expire.
 pub(crate) async fn remove_owner(session: &Session, owner: &str) -> Result<usize, StoreError> {
-    let find = async |task: TaskId| {
-        let queue = Queue::read(session, &task).await?;
-        let own = queue.seats().iter().filter(|seat| owner_of(seat) == owner);
-        Ok::<_, StoreError>(own.map(|seat| Op::delete(task.seat_path(seat))).collect::<Vec<_>>())
-    };
-    let seats = async {
-        let found = stream::iter(tasks_under(session, SEATS).await?).map(&find).buffered(PIPELINE);
-        let batches = found.chunks(TASKS_PER_TRANSACTION).map(|batch| async {
-            delete_all(session, batch.into_iter().collect::<Result<Vec<_>, _>>()?.concat()).await
-        });
-        batches.buffer_unordered(8).try_fold(0, async |sum, deleted| Ok(sum + deleted)).await
-    };
-    let (seats, _) = tokio::try_join!(seats, delete_all(session, vec![Op::delete(format!("{NODES}/{owner}"))]))?;
+    let seats = remove_seats(session, owner, None).await?;
+    delete_all(session, None, vec![Op::delete(heartbeat::path(owner))]).await?;
     Ok(seats)
 }
 
+/// Deletes a process's seats and its entry among the nodes, for as long as the check `only_if` passes.
+pub(super) async fn remove_seats(session: &Session, owner: &str, only_if: Option<&Op>) -> Result<usize, StoreError> {
+    let find = |task: TaskId| async move {
+        let queue = Queue::read(session, &task).await?;
+        let seats = queue.seats().iter().filter(|seat| owner_of(seat) == owner).map(|seat| task.seat_path(seat));
+        let refusal = queue.refusers().iter().filter(|refuser| *refuser == owner).map(|_| refusal::path(&task, owner));
+        Ok::<_, StoreError>(seats.chain(refusal).map(Op::delete).collect::<Vec<_>>())
+    };
+    let seats = async {
+        let (tasks, split) = tokio::try_join!(tasks_under(session, SEATS), tasks_under(session, PART_SEATS))?;
+        let parts = try_join_all(split.iter().map(|task| parts_under(session, PART_SEATS, task))).await?;
+        let found = stream::iter(tasks.into_iter().chain(parts.concat())).map(find).buffered(PIPELINE);
+        let batches = found.chunks(TASKS_PER_TRANSACTION).map(|batch| async {
+            delete_all(session, only_if, batch.into_iter().collect::<Result<Vec<_>, _>>()?.concat()).await
+        });
+        batches.buffer_unordered(8).try_fold(0, async |sum, deleted| Ok(sum + deleted)).await
+    };
+    let node = delete_all(session, only_if, vec![Op::delete(format!("{NODES}/{owner}"))]);
+    Ok(tokio::try_join!(seats, node)?.0)
+}
+
 /// One znode that is already gone fails the whole transaction, so it is left out and the rest is sent again.
-async fn delete_all(session: &Session, mut deletes: Vec<Op>) -> Result<usize, StoreError> {
+async fn delete_all(session: &Session, only_if: Option<&Op>, deletes: Vec<Op>) -> Result<usize, StoreError> {
+    let checks = usize::from(only_if.is_some());
+    let mut ops: Vec<_> = only_if.cloned().into_iter().chain(deletes).collect();
     loop {
-        match session.transact(&deletes).await {
-            Err(StoreError::Refused { index, .. }) if index < deletes.len() => drop(deletes.remove(index)),
-            deleted => return deleted.map(|outcomes| outcomes.len()),
+        match session.transact(&ops).await {
+            Err(StoreError::Refused { index, .. }) if (checks..ops.len()).contains(&index) => drop(ops.remove(index)),
+            deleted => return deleted.map(|outcomes| outcomes.len() - checks),
         }
     }
 }
 
 /// Deletes a removed task's checkpoint and seat directory, unless a worker still has a seat: the last to leave does it.
 pub(crate) async fn clear(session: &Session, task: &TaskId) -> Result<(), StoreError> {
+    delete_if_undefined(session, task, [task.seats_path(), task.record_path()]).await
+}
+
+/// The same for a task and all of its parts.
+pub(crate) async fn clear_with_parts(session: &Session, task: &TaskId) -> Result<(), StoreError> {
+    let roots = [PART_SEATS, PART_CHECKPOINTS];
+    let parts = try_join_all(roots.map(|root| parts_under(session, root, task))).await?;
+    let parts: BTreeSet<_> = parts.into_iter().flatten().collect();
+    try_join_all(parts.iter().chain([task]).map(|task| clear(session, task))).await?;
+    delete_if_undefined(session, task, roots.map(|root| format!("{root}/{task}"))).await
+}
+
+async fn delete_if_undefined(session: &Session, task: &TaskId, paths: [String; 2]) -> Result<(), StoreError> {
     let mut ops = Vec::new();
     // Read before the definition is found missing, so that a new task's first term would fail the version check.
-    for path in [task.seats_path(), task.record_path()] {
+    for path in paths {
         ops.extend(session.get(&path).await?.map(|entry| Op::delete(path).at_version(entry.version)));
     }
     session.sync().await?;
@@ -56,10 +84,12 @@ pub(crate) async fn clear(session: &Session, task: &TaskId) -> Result<(), StoreE
 
 /// Clears the tasks that were removed while no node could see to it.
 pub(crate) async fn clear_orphans(session: &Session, defined: &BTreeSet<TaskId>) -> Result<(), StoreError> {
-    let mut traces = tasks_under(session, SEATS).await?;
-    traces.append(&mut tasks_under(session, CHECKPOINTS).await?);
+    let mut traces = BTreeSet::new();
+    for root in [SEATS, CHECKPOINTS, PART_SEATS, PART_CHECKPOINTS] {
+        traces.append(&mut tasks_under(session, root).await?);
+    }
     for orphan in traces.difference(defined) {
-        clear(session, orphan).await?;
+        clear_with_parts(session, orphan).await?;
     }
     Ok(())
 }
@@ -71,5 +101,11 @@ pub(crate) async fn tasks_under(session: &Session, root: &str) -> Result<BTreeSe
         Ok::<_, StoreError>(names.iter().map(|name| TaskId::new(&group, name)).collect::<Vec<_>>())
     };
     let groups = session.children(root).await?.into_iter().map(list);
-    Ok(futures_util::future::try_join_all(groups).await?.into_iter().flatten().collect())
+    Ok(try_join_all(groups).await?.into_iter().flatten().collect())
+}
+
+pub(super) async fn parts_under(session: &Session, root: &str, task: &TaskId) -> Result<Vec<TaskId>, StoreError> {
+    let names = session.children(&format!("{root}/{task}")).await?;
+    let parts = names.iter().map(|part| TaskId::new(task.group(), &format!("{}{part}", task.name())));
+    Ok(parts.filter(|part| part.whole() == *task).collect())
 }

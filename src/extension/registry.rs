@@ -36,8 +36,19 @@ pub struct Registry {
 
 impl Registry {
     pub(crate) fn new() -> Self {
-        let own_directories = ["tasks", "seats", "checkpoints", "history", "nodes", "publications"];
-        let own_sections = ["worker", "balance", "zookeeper", "api", "log"];
+        let own_directories = [
+            "tasks",
+            "seats",
+            "checkpoints",
+            "history",
+            "nodes",
+            "publications",
+            "part-seats",
+            "part-checkpoints",
+            "heartbeats",
+            "own-tasks",
+        ];
+        let own_sections = ["worker", "balance", "failover", "zookeeper", "api", "log"];
         let directories = own_directories.map(|name| format!("definition kind `{name}`"));
         Self {
             definition_types: DefinitionTypes::default(),

@@ -4,8 +4,8 @@ use super::desired_state::Cause;
 use crate::{election::Request, runtime::Failure};
 
 /// Every value of [`Ending::label`].
-pub(crate) const ENDING_LABELS: [&str; 8] =
-    ["failed", "lease_lapsed", "seat_lost", "stuck", "edited", "requested", "balanced", "stood_down"];
+pub(crate) const ENDING_LABELS: [&str; 9] =
+    ["failed", "lease_lapsed", "seat_lost", "stuck", "edited", "requested", "balanced", "stood_down", "finished"];
 
 /// Why a term ended.
 #[derive(Debug)]
@@ -15,6 +15,7 @@ pub(super) enum Ending {
     SeatLost,
     Blocked,
     Edited,
+    Finished,
     Requested(Request),
     Balanced { to: Arc<str> },
     StoodDown(Cause),
@@ -36,6 +37,7 @@ impl Ending {
             Self::SeatLost => "seat_lost",
             Self::Blocked | Self::StoodDown(Cause::GroupStuck) => "stuck",
             Self::Edited => "edited",
+            Self::Finished => "finished",
             Self::Requested(_) => "requested",
             Self::Balanced { .. } => "balanced",
             Self::StoodDown(_) => "stood_down",
@@ -51,14 +53,16 @@ impl fmt::Display for Ending {
             Self::SeatLost => "its seat was lost",
             Self::Blocked => "it blocked its thread for longer than worker.stuckAfter",
             Self::Edited => "its definition changed",
+            Self::Finished => "its work was done",
             Self::Requested(Request::Restart) => "it was restarted",
-            Self::Requested(Request::Handover { .. }) => "it was handed over",
-            Self::Balanced { .. } => "it was moved to balance the nodes",
+            Self::Requested(Request::Handover { rebalance: false, .. }) => "it was handed over",
+            Self::Requested(Request::Handover { .. }) | Self::Balanced { .. } => "it was moved to balance the nodes",
             Self::StoodDown(Cause::Paused) => "it was paused",
             Self::StoodDown(Cause::RunsElsewhere) => "runOn no longer names its node",
             Self::StoodDown(Cause::Draining) => "its node is draining",
             Self::StoodDown(Cause::GroupStuck) => "every thread of its group was blocked",
             Self::StoodDown(Cause::Removed) => "it was removed",
+            Self::StoodDown(Cause::Repartitioned) => "its number of partitions changed",
             Self::StoodDown(Cause::NodeStopping) => "its node stopped",
         })
     }

@@ -3,6 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     future::poll_fn,
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     sync::{
         Arc,
         atomic::{AtomicU64, AtomicUsize, Ordering},
@@ -15,49 +16,51 @@ use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio::{
     runtime::Handle,
-    sync::{Notify, watch},
+    sync::{Notify, Semaphore, watch},
     task::JoinHandle,
     time::{MissedTickBehavior, interval},
 };
 use tracing::Instrument;
 
-use super::{WorkerType, worker_type::Runner};
+use super::WorkerType;
 use crate::{
-    catalog::DefinitionType,
     config::Settings,
     election::{Report, TaskId},
     runtime::{Failure, TermHandle, Threads},
     store::Entry,
 };
 
-const HEARTBEAT: Duration = Duration::from_millis(500);
+const TICK: Duration = Duration::from_millis(500);
 
 /// A term's worker. It yields `None` if it was dropped because the term no longer stood.
 pub(super) type Running = JoinHandle<Option<Result<(), Failure>>>;
 
 pub(crate) struct Group {
     pub(crate) name: &'static str,
-    pub(super) definition_type: Arc<DefinitionType>,
+    pub(super) worker_type: WorkerType,
+    /// Bounds how many definitions are checked at once.
+    pub(super) checks: Semaphore,
     /// Whether no thread has been free for `worker.stuckAfter`.
     pub(super) stuck: watch::Sender<bool>,
     /// Seats held, over all tasks.
     pub(super) seats: AtomicUsize,
-    runner: Runner,
-    /// RunningNode with the first term, so that a group with no task costs nothing.
+    /// Started with the first term, so that a group with no task costs nothing.
     threads: Mutex<Option<Threads>>,
     thread_count: usize,
-    /// Counted in heartbeats rather than time, so that a pause of the whole process is not blamed on a worker.
-    stuck_after_beats: u64,
+    /// Counted in ticks rather than time, so that a pause of the whole process is not blamed on a worker.
+    stuck_after_ticks: u64,
     terms: Mutex<HashMap<TaskId, (TermHandle, Arc<PollWatch>)>>,
-    /// The tasks in which the last survey found no seat of this node.
-    pub(super) unseated: watch::Sender<HashSet<TaskId>>,
+    /// The tasks in which this node may have lost its seats. `None` means all of them.
+    unseated: watch::Sender<Option<HashSet<TaskId>>>,
+    /// Workers that are being polled. While there is none, the monitor need not look at each.
+    polling: Arc<AtomicUsize>,
 }
 
 /// Shows whether one worker is holding on to its thread.
 #[derive(Default)]
 pub(super) struct PollWatch {
-    /// Zero between polls; else one more than the heartbeats that have passed during this poll.
-    beats: AtomicU64,
+    /// Zero between polls; else one more than the ticks that have passed during this poll.
+    ticks: AtomicU64,
     pub(super) blocked: Notify,
 }
 
@@ -66,15 +69,16 @@ impl Group {
         let worker = &settings.node.worker;
         Self {
             name: kind.group,
-            definition_type: kind.definition_type.clone(),
+            worker_type: kind.clone(),
+            checks: Semaphore::new(2),
             stuck: watch::Sender::new(false),
             seats: AtomicUsize::new(0),
-            runner: kind.runner.clone(),
             threads: Mutex::new(None),
             thread_count: worker.threads_per_group,
-            stuck_after_beats: worker.stuck_after.div_duration_f64(HEARTBEAT).ceil() as u64,
+            stuck_after_ticks: worker.stuck_after.div_duration_f64(TICK).ceil() as u64,
             terms: Mutex::default(),
             unseated: watch::Sender::default(),
+            polling: Arc::default(),
         }
     }
 
@@ -98,7 +102,29 @@ impl Group {
     /// learns that its own was deleted by hand.
     pub(crate) fn recheck_seats(&self, tasks: HashSet<TaskId>) {
         if !tasks.is_empty() {
-            self.unseated.send_replace(tasks);
+            self.unseated.send_replace(Some(tasks));
+        }
+    }
+
+    pub(crate) fn recheck_all_seats(&self) {
+        self.unseated.send_replace(None);
+    }
+
+    /// Resolves when the seats of `task` should be looked at again.
+    pub(super) async fn seats_in_doubt(&self, task: &TaskId) {
+        let mut unseated = self.unseated.subscribe();
+        while unseated.changed().await.is_ok() && unseated.borrow().as_ref().is_some_and(|tasks| !tasks.contains(task))
+        {
+        }
+    }
+
+    /// Sets the gauges that the active workers have made through their terms.
+    pub(crate) fn set_term_gauges(&self) {
+        for (task, (term, _)) in self.terms.lock().iter() {
+            for (name, value) in term.0.gauges.lock().iter() {
+                let value = f64::from_bits(value.load(Ordering::Relaxed));
+                metrics::gauge!(*name, "group" => self.name, "task" => task.name().to_owned()).set(value);
+            }
         }
     }
 
@@ -115,22 +141,24 @@ impl Group {
         checkpoint: Option<Box<RawValue>>,
     ) -> std::io::Result<(Running, Arc<PollWatch>)> {
         let threads = self.threads()?;
-        let pulse = Arc::new(PollWatch::default());
-        self.terms.lock().insert(term.0.task.clone(), (term.clone(), pulse.clone()));
+        let poll_watch = Arc::new(PollWatch::default());
+        self.terms.lock().insert(term.0.task.clone(), (term.clone(), poll_watch.clone()));
         let span = tracing::info_span!("worker", task = %term.0.task);
-        let mut work = (self.runner)(task, checkpoint, term.clone());
-        let (term, polled) = (term.clone(), pulse.clone());
+        let mut work = self.worker_type.run(task, checkpoint, term.clone());
+        let (term, polled, polling) = (term.clone(), poll_watch.clone(), self.polling.clone());
         let guarded = poll_fn(move |context| {
             // After a pause of the process, this thread may wake before the one that would stop it.
             if !term.is_held() {
                 return Poll::Ready(None);
             }
-            polled.beats.store(1, Ordering::Relaxed);
-            let poll = work.as_mut().poll(context);
-            polled.beats.store(0, Ordering::Relaxed);
-            poll.map(Some)
+            polled.ticks.store(1, Ordering::Relaxed);
+            polling.fetch_add(1, Ordering::Relaxed);
+            let poll = catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(context)));
+            polling.fetch_sub(1, Ordering::Relaxed);
+            polled.ticks.store(0, Ordering::Relaxed);
+            poll.unwrap_or_else(|panic| resume_unwind(panic)).map(Some)
         });
-        Ok((threads.spawn(guarded.instrument(span)), pulse))
+        Ok((threads.spawn(guarded.instrument(span)), poll_watch))
     }
 
     pub(super) fn finish(&self, task: &TaskId) {
@@ -139,23 +167,26 @@ impl Group {
 
     /// Notices a worker that blocks its thread, and a pool with no thread left. Runs on the coordination threads.
     pub(crate) async fn monitor(self: Arc<Self>) {
-        let mut beats = interval(HEARTBEAT);
-        beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut probe, mut unanswered) = (None::<JoinHandle<()>>, 0);
         loop {
-            beats.tick().await;
+            ticks.tick().await;
             if probe.as_ref().is_none_or(JoinHandle::is_finished) {
                 probe = self.threads.lock().as_ref().map(|threads| threads.handle().spawn(async {}));
                 unanswered = 0;
             } else {
                 unanswered += 1;
             }
-            self.set_stuck(unanswered >= self.stuck_after_beats);
-            for (_, pulse) in self.terms.lock().values() {
-                let count = |beats| (beats > 0).then_some(beats + 1);
-                let beats = pulse.beats.fetch_update(Ordering::Relaxed, Ordering::Relaxed, count);
-                if beats.is_ok_and(|beats| beats > self.stuck_after_beats) {
-                    pulse.blocked.notify_one();
+            self.set_stuck(unanswered >= self.stuck_after_ticks);
+            if self.polling.load(Ordering::Relaxed) == 0 {
+                continue;
+            }
+            for (_, poll_watch) in self.terms.lock().values() {
+                let count = |ticks| (ticks > 0).then_some(ticks + 1);
+                let ticks = poll_watch.ticks.fetch_update(Ordering::Relaxed, Ordering::Relaxed, count);
+                if ticks.is_ok_and(|ticks| ticks > self.stuck_after_ticks) {
+                    poll_watch.blocked.notify_one();
                 }
             }
         }

@@ -2,10 +2,12 @@
 
 mod cluster;
 mod contender;
+mod departures;
 mod desired_state;
 mod ending;
 mod group;
 mod node;
+mod plan;
 mod reconciler;
 pub(crate) mod status;
 mod term_runner;
@@ -17,7 +19,7 @@ pub use self::{
     cluster::{Cluster, NodeInfo},
     node::Node,
     status::{ActiveTerm, Role, TaskState, TaskStatus, WorkerStatus},
-    worker::{Failure, Term, TermHandle, Worker},
+    worker::{Failure, Partition, Term, TermHandle, Worker},
 };
 pub(crate) use self::{
     ending::ENDING_LABELS,

@@ -1,4 +1,5 @@
 use std::{
+    collections::HashMap,
     path::PathBuf,
     sync::{
         Arc,
@@ -8,11 +9,12 @@ use std::{
 };
 
 use clap::{ArgMatches, FromArgMatches};
-use parking_lot::Mutex;
+use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use super::{Cluster, WorkerType};
+use super::{Cluster, WorkerType, departures::Departures, plan::Plan};
 use crate::{
     catalog::{Bundle, Catalog, DefinitionTypes},
     config::{Error, Secret, Settings, SharedState, host_name},
@@ -34,6 +36,8 @@ pub(crate) struct Launch {
     pub(crate) token: Secret,
     /// How long the node must have been up before it is handed work.
     pub(crate) settle_after: Duration,
+    /// When the last node to use the data directory was last known to be running.
+    pub(crate) last_alive: Option<Timestamp>,
 }
 
 /// What declares the definitions that a node starts with.
@@ -54,6 +58,11 @@ struct Shared {
     store: Store,
     catalog: Catalog,
     peers: Mirror,
+    departures: Mutex<Departures>,
+    /// By group.
+    plans: Mutex<HashMap<String, Arc<Plan>>>,
+    /// Every worker type of the program, whether this node runs it or not.
+    worker_types: Vec<WorkerType>,
     groups: Vec<Arc<Group>>,
     status_poller: StatusPoller,
     state: SharedState,
@@ -67,9 +76,10 @@ struct Shared {
 impl Node {
     pub(crate) fn new(launch: Launch, store: Store, workers: &[WorkerType], types: DefinitionTypes) -> Self {
         let settings = &launch.settings;
-        let groups = workers.iter().filter(|kind| settings.runs(kind.group) && (kind.runs_on)(settings));
+        let groups = workers.iter().filter(|kind| settings.runs(kind.group) && kind.runs_on(settings));
         let groups: Vec<_> = groups.map(|kind| Arc::new(Group::new(kind, settings))).collect();
-        let state = SharedState::default();
+        let (state, peers) = (SharedState::default(), store.mirror(NODES));
+        state.insert(Cluster(peers.clone()));
         let group_names = groups.iter().map(|group| group.name).collect();
         Self(Arc::new(Shared {
             process: ProcessInfo {
@@ -79,7 +89,10 @@ impl Node {
                 address: launch.url.clone(),
             },
             catalog: Catalog::new(store.clone(), types, settings.clone(), state.clone(), group_names),
-            peers: store.mirror(NODES),
+            peers,
+            departures: Mutex::default(),
+            plans: Mutex::default(),
+            worker_types: workers.to_vec(),
             groups,
             status_poller: StatusPoller::default(),
             state,
@@ -230,6 +243,30 @@ impl Node {
 
     pub(crate) fn peers(&self) -> &Mirror {
         &self.0.peers
+    }
+
+    pub(super) fn departures(&self) -> MutexGuard<'_, Departures> {
+        self.0.departures.lock()
+    }
+
+    pub(super) fn plans(&self) -> MutexGuard<'_, HashMap<String, Arc<Plan>>> {
+        self.0.plans.lock()
+    }
+
+    pub(super) fn worker_type(&self, group: &str) -> Option<&WorkerType> {
+        self.0.worker_types.iter().find(|worker_type| worker_type.group == group)
+    }
+
+    /// Runs a worker type's own code where it can neither block nor crash the node's threads.
+    pub(super) async fn isolated<T: Send + 'static>(
+        &self,
+        call: impl FnOnce() -> Result<T, String> + Send + 'static,
+    ) -> Result<T, String> {
+        let limit = self.settings().node.worker.stuck_after;
+        match tokio::time::timeout(*limit, self.0.service.spawn_blocking(call)).await {
+            Ok(returned) => returned.unwrap_or_else(|panic| Err(format!("its worker type failed: {panic}"))),
+            Err(_) => Err(format!("its worker type did not answer within {limit}")),
+        }
     }
 
     /// The groups that this node runs.

@@ -1,4 +1,4 @@
-//! Keeps one contender for each task of a group, and tells it what the definitions and the cluster call for.
+//! Keeps one contender for each task or part in a group, and tells it what the definitions and the cluster call for.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -13,11 +13,12 @@ use super::{
     Group,
     contender::Contender,
     desired_state::{Cause, DesiredState, Participation, Spec},
+    plan::{Plan, elected},
 };
 use crate::{
     catalog::DefinitionId,
     config::Placement,
-    election::{Candidates, TaskId},
+    election::{Part, TaskId},
     runtime::Node,
     store::{Entry, Mirror},
 };
@@ -36,7 +37,13 @@ pub(crate) async fn reconcile(node: Node, group: Arc<Group>) {
         kinds.filter_map(|definition_type| catalog.mirror(&definition_type.directory)).cloned().collect();
     mirrors.push(node.peers().clone());
     let mut stuck = group.stuck.subscribe();
-    let mut reconciler = Reconciler { node: node.clone(), group, tasks: HashMap::new(), leaving: HashMap::new() };
+    let mut reconciler = Reconciler {
+        node: node.clone(),
+        group,
+        tasks: HashMap::new(),
+        contenders: HashMap::new(),
+        leaving: HashMap::new(),
+    };
     loop {
         reconciler.pass();
         tokio::select! {
@@ -50,119 +57,118 @@ pub(crate) async fn reconcile(node: Node, group: Arc<Group>) {
 struct Reconciler {
     node: Node,
     group: Arc<Group>,
-    tasks: HashMap<String, Tracked>,
-    /// The contenders of removed tasks. One for a task of the same name must wait for its predecessor.
-    leaving: HashMap<String, JoinHandle<()>>,
+    /// By name.
+    tasks: HashMap<String, Parsed>,
+    contenders: HashMap<TaskId, Tracked>,
+    /// Contenders that have been dismissed. A new one of the same name must wait for its predecessor.
+    leaving: HashMap<TaskId, JoinHandle<()>>,
 }
 
 struct Tracked {
-    digest: Digest,
-    orders: watch::Sender<DesiredState>,
+    desired: watch::Sender<DesiredState>,
     contender: JoinHandle<()>,
 }
 
 /// What is needed of a task's definition, worked out once for each revision.
-struct Digest {
-    entry: Arc<Entry>,
+struct Parsed {
     placement: Placement,
     config: u64,
     uses: Vec<DefinitionId>,
+    spec: Arc<Spec>,
 }
 
 impl Reconciler {
     fn pass(&mut self) {
-        let defined =
-            self.node.catalog().mirror(&self.group.definition_type.directory).map(Mirror::entries).unwrap_or_default();
-        let candidates = Candidates::new(&self.node.peers().entries(), self.group.name);
+        let plan = self.node.plan(self.group.name);
         self.leaving.retain(|_, contender| !contender.is_finished());
-        for (name, removed) in self.tasks.extract_if(|name, _| !defined.contains_key(name)) {
-            self.leaving.insert(name, removed.dismiss(Cause::Removed));
-        }
-        for (name, entry) in defined {
-            let tracked = match self.tasks.remove(&name) {
-                Some(tracked) => self.update(&name, tracked, entry, &candidates),
-                None => self.launch(&name, entry, &candidates),
+        let (mut tasks, mut contenders) = (std::mem::take(&mut self.tasks), std::mem::take(&mut self.contenders));
+        for (name, entry) in &plan.definitions {
+            let (task, parsed) = (TaskId::new(self.group.name, name), self.parse(tasks.remove(name), entry));
+            let own_parts = match parsed.placement.every_node {
+                true => vec![task.with_part(Part::OnNode(self.node.name()))],
+                false => elected(&task, &parsed.placement, &plan.candidates),
             };
-            self.tasks.insert(name, tracked);
-        }
-    }
-
-    fn launch(&mut self, name: &str, entry: Arc<Entry>, candidates: &Candidates) -> Tracked {
-        let digest = self.digest(entry);
-        let (orders, receiver) = watch::channel(self.orders(name, &digest, None, candidates));
-        let task = TaskId::new(self.group.name, name);
-        let contender = Contender::new(self.node.clone(), self.group.clone(), task, receiver);
-        let contender = self.node.store().threads().spawn(contender.run(self.leaving.remove(name)));
-        Tracked { digest, orders, contender }
-    }
-
-    fn update(&self, name: &str, mut tracked: Tracked, entry: Arc<Entry>, candidates: &Candidates) -> Tracked {
-        if tracked.digest.entry.revision != entry.revision {
-            tracked.digest = self.digest(entry);
-        }
-        tracked.orders.send_if_modified(|current| {
-            let orders = self.orders(name, &tracked.digest, Some(&current.spec), candidates);
-            std::mem::replace(current, orders) != *current
-        });
-        tracked
-    }
-
-    fn digest(&self, entry: Arc<Entry>) -> Digest {
-        let (config, uses) = match self.group.definition_type.config_and_uses(&entry.data) {
-            Some((mut config, uses)) => {
-                config.sort_all_objects();
-                (xxh3_64(config.to_string().as_bytes()), uses)
+            for id in own_parts {
+                let desired = self.desired_state(&id, &parsed, &plan);
+                let tracked = match contenders.remove(&id) {
+                    Some(tracked) => tracked.update(desired),
+                    None => self.launch(&id, desired),
+                };
+                self.contenders.insert(id, tracked);
             }
-            None => (xxh3_64(&entry.data), Vec::new()),
-        };
-        let placement = Placement::of(&entry.data);
-        // Seats are counted between terms, so another number of workers needs a new term.
-        Digest { config: config ^ placement.workers.unwrap_or_default() as u64, placement, entry, uses }
+            self.tasks.insert(name.clone(), parsed);
+        }
+        for (id, tracked) in contenders {
+            let cause = if self.tasks.contains_key(id.whole_name()) { Cause::Repartitioned } else { Cause::Removed };
+            self.leaving.insert(id, tracked.dismiss(cause));
+        }
     }
 
-    fn orders(
-        &self,
-        name: &str,
-        digest: &Digest,
-        current: Option<&Arc<Spec>>,
-        candidates: &Candidates,
-    ) -> DesiredState {
-        let used: Vec<_> = digest.uses.iter().map(|id| (id.clone(), self.node.catalog().copy_of(id))).collect();
-        let spec = match current {
-            Some(spec) if spec.task == digest.entry && spec.used == used => spec.clone(),
-            _ => Arc::new(Spec::new(digest.entry.clone(), digest.config, &digest.placement.run_on, used)),
-        };
-        let better = candidates.better_than(self.node.owner(), name, &digest.placement);
-        let better = better.filter(|_| self.node.settings().node.balance.enabled);
-        DesiredState { participation: self.participation(&digest.placement, candidates), spec, better }
+    fn launch(&mut self, id: &TaskId, desired: DesiredState) -> Tracked {
+        let (desired, receiver) = watch::channel(desired);
+        let contender = Contender::new(self.node.clone(), self.group.clone(), id.clone(), receiver);
+        Tracked { desired, contender: self.node.store().threads().spawn(contender.run(self.leaving.remove(id))) }
     }
 
-    fn participation(&self, placement: &Placement, candidates: &Candidates) -> Participation {
-        let settings = self.node.settings();
-        Participation::StandDown(if placement.paused {
-            Cause::Paused
-        } else if !placement.admits(settings.name()) {
-            Cause::RunsElsewhere
+    /// Keeps whatever of `earlier` is still true.
+    fn parse(&self, earlier: Option<Parsed>, entry: &Arc<Entry>) -> Parsed {
+        let used = |uses: &[DefinitionId]| {
+            uses.iter().map(|id| (id.clone(), self.node.catalog().copy_of(id))).collect::<Vec<_>>()
+        };
+        let (placement, config, uses) = match earlier.filter(|earlier| earlier.spec.task.revision == entry.revision) {
+            Some(earlier) if earlier.spec.used == used(&earlier.uses) => return earlier,
+            Some(earlier) => (earlier.placement, earlier.config, earlier.uses),
+            None => {
+                let definition_type = &self.group.worker_type.definition_type;
+                let placement = Placement::of(&entry.data, definition_type.splits);
+                match definition_type.config_and_uses(&entry.data) {
+                    Some((mut config, uses)) => {
+                        config.sort_all_objects();
+                        (placement, xxh3_64(config.to_string().as_bytes()), uses)
+                    }
+                    None => (placement, xxh3_64(&entry.data), Vec::new()),
+                }
+            }
+        };
+        Parsed { spec: Arc::new(Spec::new(entry.clone(), config, &placement, used(&uses))), placement, config, uses }
+    }
+
+    fn desired_state(&self, id: &TaskId, Parsed { placement, spec, .. }: &Parsed, plan: &Plan) -> DesiredState {
+        let (settings, owner) = (&self.node.settings().node, self.node.owner());
+        let own = plan.candidates.find(owner);
+        let participation = if placement.paused {
+            Participation::StandDown(Cause::Paused)
+        } else if !placement.admits(&settings.name) {
+            Participation::StandDown(Cause::RunsElsewhere)
         } else if self.group.is_stuck() {
-            Cause::GroupStuck
-        } else if candidates.can_hand_on(self.node.owner(), placement) {
-            Cause::Draining
+            Participation::StandDown(Cause::GroupStuck)
+        } else if placement.every_node && own.is_some_and(|own| own.draining) {
+            Participation::StandDown(Cause::Draining)
         } else {
-            return Participation::Contend {
-                seats: placement.workers.unwrap_or(settings.node.worker.minimum_num_per_task),
-            };
-        })
+            Participation::Contend { seats: placement.workers.unwrap_or(settings.worker.minimum_num_per_task) }
+        };
+        // A node that is not settled keeps what it has. Otherwise, of several that start together, the first to settle
+        // would be handed everything.
+        let balances = settings.balance.enabled && own.is_some_and(|own| own.settled);
+        let home = plan.homes.get(id).filter(|home| balances && ***home != *owner).cloned();
+        DesiredState { participation, spec: spec.clone(), home, takers: plan.candidates.takers(owner, placement) }
     }
 
     async fn stop(self) {
-        let dismissed: Vec<_> = self.tasks.into_values().map(|tracked| tracked.dismiss(Cause::NodeStopping)).collect();
+        let dismissed: Vec<_> =
+            self.contenders.into_values().map(|tracked| tracked.dismiss(Cause::NodeStopping)).collect();
         join_all(dismissed.into_iter().chain(self.leaving.into_values())).await;
     }
 }
 
 impl Tracked {
+    fn update(self, desired: DesiredState) -> Self {
+        self.desired.send_if_modified(|current| std::mem::replace(current, desired) != *current);
+        self
+    }
+
     fn dismiss(self, cause: Cause) -> JoinHandle<()> {
-        self.orders.send_modify(|orders| orders.participation = Participation::StandDown(cause));
+        self.desired.send_modify(|desired| desired.participation = Participation::StandDown(cause));
         self.contender
     }
 }

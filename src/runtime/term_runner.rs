@@ -7,7 +7,6 @@ use std::{
 };
 
 use futures_util::StreamExt;
-use jiff::Timestamp;
 use serde_json::value::RawValue;
 use tokio::{
     sync::watch,
@@ -17,14 +16,14 @@ use tokio::{
 
 use super::{
     Group,
-    desired_state::{DesiredState, Participation, Spec},
+    desired_state::{Cause, DesiredState, Participation, Spec},
     ending::Ending,
     group::{PollWatch, Running},
 };
 use crate::{
-    election::{Queue, Record, Requests},
+    election::{Queue, Record, Requests, TaskId},
     runtime::{Failure, TermHandle},
-    store::{Backoff, Session},
+    store::{Backoff, Session, StoreError},
 };
 
 /// A term that has run this long is taken to have recovered from the failures before it.
@@ -32,6 +31,10 @@ pub(super) const HEALTHY_AFTER: Duration = Duration::from_secs(30);
 
 /// A term runs at least this long before it is moved for balance, so that a failover is never followed by another.
 const DWELL: Duration = Duration::from_secs(2);
+
+/// Nothing announces a newcomer to a task's queue, so a task that ought to move looks for it.
+const LOOK_AGAIN: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(20));
+pub(super) const DRAIN_LOOKS_EVERY: Duration = Duration::from_secs(2);
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 
@@ -42,25 +45,23 @@ pub(super) struct TermRunner<'a> {
     pub(super) term: TermHandle,
     pub(super) group: &'a Group,
     pub(super) session: &'a Session,
-    pub(super) spec: Arc<Spec>,
-    pub(super) orders: &'a mut watch::Receiver<DesiredState>,
+    pub(super) desired: &'a watch::Receiver<DesiredState>,
     pub(super) requests: &'a mut Requests,
-    pub(super) pinned_until: Option<Timestamp>,
-    /// Whether an earlier term's error is still on show.
+    /// Whether an earlier term's error is still shown.
     pub(super) shows_error: bool,
 }
 
 impl TermRunner<'_> {
     /// Runs the worker. Also returns it if it could not be dropped, because it is blocking its thread.
     pub(super) async fn serve(mut self, checkpoint: Option<Box<RawValue>>) -> (Ending, Option<Running>) {
-        let (running, pulse) = match self.group.start(&self.term, self.spec.task.clone(), checkpoint) {
+        let (running, poll_watch) = match self.group.start(&self.term, self.term.0.spec.task.clone(), checkpoint) {
             Ok(started) => started,
             Err(error) => return (Ending::Failed(Failure::retry(format!("cannot start threads: {error}"))), None),
         };
         let state = self.term.0.clone();
         let reporter = tokio::spawn(publish_reports(self.term.clone(), self.shows_error));
         let mut worker = Some(running);
-        let mut ending = self.until_ending(&mut worker, &pulse).await;
+        let mut ending = self.until_ending(&mut worker, &poll_watch).await;
         state.stop.cancel();
         if ending.is_orderly() && worker.is_some() {
             ending = Box::pin(self.wind_down(&mut worker, ending)).await;
@@ -77,16 +78,15 @@ impl TermRunner<'_> {
         (ending, worker)
     }
 
-    async fn until_ending(&mut self, worker: &mut Option<Running>, pulse: &PollWatch) -> Ending {
-        let pinned_for = self.pinned_until.and_then(|until| Timestamp::now().duration_until(until).try_into().ok());
-        let movable_at = Instant::now() + DWELL.max(pinned_for.unwrap_or_default());
+    async fn until_ending(&mut self, worker: &mut Option<Running>, poll_watch: &PollWatch) -> Ending {
         tokio::select! {
             biased;
-            ending = lost(&self.term, self.session) => ending,
+            ending = lost(&self.term) => ending,
             request = self.requests.next() => request.map_or(Ending::SeatLost, Ending::Requested),
-            () = pulse.blocked.notified() => Ending::Blocked,
-            ending = overruled(self.orders.clone(), &self.spec) => ending,
-            to = better_home(self.orders, self.session, &self.term, movable_at) => Ending::Balanced { to },
+            () = poll_watch.blocked.notified() => Ending::Blocked,
+            () = self.term.0.finished.notified() => Ending::Finished,
+            ending = superseded(self.desired.clone(), &self.term.0.spec) => ending,
+            ending = moved(self.desired.clone(), self.session, &self.term) => ending,
             ending = async {
                 match finish(worker).await {
                     Some(ending) => ending,
@@ -101,7 +101,7 @@ impl TermRunner<'_> {
         let (task, grace) = (&self.term.0.task, self.term.node().settings().node.worker.stop_grace);
         tokio::select! {
             biased;
-            lost = lost(&self.term, self.session) => return lost,
+            lost = lost(&self.term) => return lost,
             _ = self.requests.by_ref().count() => return Ending::SeatLost,
             finished = finish(worker) => if let Some(trouble) = finished {
                 tracing::warn!(%task, "while stopping, the worker {trouble}");
@@ -131,50 +131,65 @@ fn panic_failure(error: JoinError) -> Failure {
     Failure::retry(format!("panicked: {}", panic.as_ref().and_then(text).as_deref().unwrap_or("no message")))
 }
 
-async fn lost(term: &TermHandle, session: &Session) -> Ending {
+async fn lost(term: &TermHandle) -> Ending {
     tokio::select! {
         biased;
         () = term.0.fence.broken() => Ending::SeatLost,
-        () = session.lease().lapsed() => Ending::Lapsed,
+        () = term.0.fence.lapsed() => Ending::Lapsed,
     }
 }
 
-/// Waits for orders that the running term does not fit.
-async fn overruled(mut orders: watch::Receiver<DesiredState>, spec: &Spec) -> Ending {
+/// Waits for a desired state that the running term does not fit.
+async fn superseded(mut desired: watch::Receiver<DesiredState>, spec: &Spec) -> Ending {
     loop {
-        match &*orders.borrow_and_update() {
+        match &*desired.borrow_and_update() {
             DesiredState { participation: Participation::StandDown(cause), .. } => return Ending::StoodDown(*cause),
+            DesiredState { spec: newer, .. } if newer.partitions != spec.partitions => {
+                return Ending::StoodDown(Cause::Repartitioned);
+            }
             DesiredState { spec: newer, .. } if newer.fingerprint != spec.fingerprint => return Ending::Edited,
             _ => {}
         }
-        if orders.changed().await.is_err() {
+        if desired.changed().await.is_err() {
             return pending().await;
         }
     }
 }
 
-/// Waits until another node ought to lead, and has a seat to do it from.
-async fn better_home(
-    orders: &mut watch::Receiver<DesiredState>,
-    session: &Session,
-    term: &TermHandle,
-    movable_at: Instant,
-) -> Arc<str> {
-    let mut backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(20));
+/// Waits until another node ought to lead, for balance or because this one drains, and has a seat to do it from.
+async fn moved(mut desired: watch::Receiver<DesiredState>, session: &Session, term: &TermHandle) -> Ending {
+    let (movable_at, mut backoff) = (Instant::now() + DWELL, LOOK_AGAIN);
     loop {
-        if orders.wait_for(|orders| orders.better.is_some()).await.is_err() {
-            return pending().await;
+        let DesiredState { home, takers, .. } = desired.borrow_and_update().clone();
+        let (task, mut pause) = (&term.0.task, backoff.next_delay());
+        if !takers.is_empty() {
+            if Box::pin(can_leave(session, task, &takers)).await.unwrap_or(false) {
+                return Ending::StoodDown(Cause::Draining);
+            }
+            pause = pause.min(DRAIN_LOOKS_EVERY);
+        } else if home.is_some() && Instant::now() < movable_at {
+            (pause, backoff) = (movable_at - Instant::now(), LOOK_AGAIN);
+        } else if let Some(to) = &home
+            && Box::pin(term.0.fence.inspect(|record| record.obstacle(to))).await.is_none()
+            && Box::pin(Queue::read(session, task)).await.is_ok_and(|queue| queue.has(to))
+        {
+            return Ending::Balanced { to: to.clone() };
         }
-        sleep_until(movable_at).await;
-        let queue = Box::pin(Queue::read(session, &term.0.task)).await.unwrap_or_default();
-        if let Some(better) = orders.borrow().better.clone().filter(|better| queue.has(better)) {
-            return better;
+        tokio::select! {
+            Ok(()) = desired.changed() => backoff.reset(),
+            () = sleep(pause), if home.is_some() || !takers.is_empty() => {}
+            else => return pending().await,
         }
-        backoff.wait().await;
     }
 }
 
-/// Stores reports that no commit has carried, and takes an earlier term's error off show once this one has lasted.
+/// Whether one of `takers` stands by for the task. A node that has refused it does not.
+pub(super) async fn can_leave(session: &Session, task: &TaskId, takers: &[Arc<str>]) -> Result<bool, StoreError> {
+    let (queue, record) = tokio::try_join!(Queue::read(session, task), Record::inspect(session, task))?;
+    Ok(takers.iter().any(|taker| queue.has(taker) && !record.is_refused_by(taker)))
+}
+
+/// Stores reports that no commit has carried, and clears an earlier term's error once this one has lasted.
 async fn publish_reports(term: TermHandle, mut shows_error: bool) {
     let healthy_at = Instant::now() + HEALTHY_AFTER;
     loop {

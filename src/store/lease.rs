@@ -8,7 +8,7 @@ use std::{
 
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep_until},
+    time::{Instant, timeout_at},
 };
 
 /// The time until which the store cannot have expired a session.
@@ -16,30 +16,67 @@ pub(crate) struct Lease {
     origin: Instant,
     /// Nanoseconds after `origin`.
     expiry: AtomicU64,
+    /// An earlier end, in the same unit, which a node with `failover.detectAfter` moves on with each heartbeat.
+    limit: AtomicU64,
+    /// How often the limit has been moved on after a lapse. Peers may have taken the node's seats in such a gap.
+    gaps: AtomicU64,
+    shortened: Notify,
     extended: Notify,
     lapsed: Notify,
 }
 
 impl Lease {
     pub(super) fn new(origin: Instant) -> Self {
-        Self { origin, expiry: AtomicU64::new(0), extended: Notify::new(), lapsed: Notify::new() }
+        Self {
+            origin,
+            expiry: AtomicU64::new(0),
+            limit: AtomicU64::new(u64::MAX),
+            gaps: AtomicU64::new(0),
+            shortened: Notify::new(),
+            extended: Notify::new(),
+            lapsed: Notify::new(),
+        }
     }
 
     pub(crate) fn holds(&self) -> bool {
         Instant::now() < self.expiry()
     }
 
+    pub(crate) fn gaps(&self) -> u64 {
+        self.gaps.load(Ordering::Acquire)
+    }
+
+    /// Whether the lease holds, and has had no gap since [`Lease::gaps`] returned `gaps`.
+    pub(crate) fn has_held_since(&self, gaps: u64) -> bool {
+        self.holds() && self.gaps() == gaps
+    }
+
     pub(crate) async fn held(&self) {
-        self.wait_until(true, &self.extended).await;
+        wait_until(&self.extended, || self.holds()).await;
     }
 
     pub(crate) async fn lapsed(&self) {
-        self.wait_until(false, &self.lapsed).await;
+        wait_until(&self.lapsed, || !self.holds()).await;
+    }
+
+    pub(crate) async fn lapsed_since(&self, gaps: u64) {
+        wait_until(&self.lapsed, || !self.has_held_since(gaps)).await;
     }
 
     pub(super) fn extend_to(&self, expiry: Instant) {
-        let nanoseconds = expiry.saturating_duration_since(self.origin).as_nanos();
-        self.expiry.store(u64::try_from(nanoseconds).unwrap_or(u64::MAX), Ordering::Release);
+        self.expiry.store(self.nanoseconds(expiry), Ordering::Release);
+        self.extended.notify_waiters();
+    }
+
+    pub(super) fn limit_to(&self, limit: Instant) {
+        if !self.holds() {
+            self.gaps.fetch_add(1, Ordering::AcqRel);
+            self.lapsed.notify_waiters();
+        }
+        let limit = self.nanoseconds(limit);
+        if self.limit.swap(limit, Ordering::AcqRel) > limit {
+            self.shortened.notify_one();
+        }
         self.extended.notify_waiters();
     }
 
@@ -53,32 +90,35 @@ impl Lease {
         loop {
             self.held().await;
             while self.holds() {
-                sleep_until(self.expiry()).await;
+                let _ = timeout_at(self.expiry(), self.shortened.notified()).await;
             }
             self.lapsed.notify_waiters();
         }
     }
 
     fn expiry(&self) -> Instant {
-        self.origin + Duration::from_nanos(self.expiry.load(Ordering::Acquire))
+        self.origin + Duration::from_nanos(self.expiry.load(Ordering::Acquire).min(self.limit.load(Ordering::Acquire)))
     }
 
-    async fn wait_until(&self, holds: bool, signal: &Notify) {
-        loop {
-            let signalled = signal.notified();
-            if self.holds() == holds {
-                return;
-            }
-            signalled.await;
+    fn nanoseconds(&self, time: Instant) -> u64 {
+        u64::try_from(time.saturating_duration_since(self.origin).as_nanos()).unwrap_or(u64::MAX)
+    }
+}
+
+async fn wait_until(signal: &Notify, holds: impl Fn() -> bool) {
+    loop {
+        let signalled = signal.notified();
+        if holds() {
+            return;
         }
+        signalled.await;
     }
 }
 
 /// Works out a lease from acknowledged renewals.
 ///
-/// A follower acknowledges a write before it has told the leader that the session is active, so the session can expire
-/// just after an acknowledgement. A renewal therefore counts only once another, sent a third of the timeout after its
-/// acknowledgement, has been acknowledged too: by then the leader has heard of the first.
+/// A ZooKeeper follower can acknowledge a renewal before it tells the ensemble's leader that the session is alive. So a
+/// renewal extends the lease only after a later one, sent a third of the timeout after it, is acknowledged too.
 pub(super) struct Renewals {
     timeout: Duration,
     counted_from: Instant,
@@ -160,6 +200,18 @@ mod tests {
         tokio::select! {
             () = watching => {}
             () = lease.announce_lapses() => unreachable!(),
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_gap_in_the_limit_counts_as_a_lapse_even_if_nobody_looked_during_it() {
+        let lease = Lease::new(Instant::now());
+        lease.extend_to(Instant::now() + TIMEOUT);
+        let gaps = lease.gaps();
+        for (pause, holds) in [(0, true), (400, true), (600, false)] {
+            tokio::time::advance(Duration::from_millis(pause)).await;
+            lease.limit_to(Instant::now() + Duration::from_millis(500));
+            assert_eq!((lease.holds(), lease.has_held_since(gaps)), (true, holds));
         }
     }
 

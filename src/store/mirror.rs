@@ -27,12 +27,13 @@ pub struct Mirror(watch::Receiver<View>);
 struct View {
     entries: Entries,
     loaded: bool,
+    changes: u64,
 }
 
 impl Mirror {
     pub(super) fn start(store: &Store, directory: &str) -> Self {
         let (view, mirror) = watch::channel(View::default());
-        let follower = Follower {
+        let updater = Updater {
             store: store.clone(),
             directory: directory.to_owned(),
             view: view.clone(),
@@ -43,7 +44,7 @@ impl Mirror {
         };
         store.threads().spawn(async move {
             tokio::select! {
-                () = follower.run() => {}
+                () = updater.run() => {}
                 () = view.closed() => {}
             }
         });
@@ -55,6 +56,11 @@ impl Mirror {
         if self.0.wait_for(|view| view.loaded).await.is_err() {
             std::future::pending::<()>().await;
         }
+    }
+
+    /// Rises with each change to the copy.
+    pub(crate) fn changes(&self) -> u64 {
+        self.0.borrow().changes
     }
 
     pub(crate) fn is_loaded(&self) -> bool {
@@ -86,7 +92,7 @@ enum Event {
     Denied(String),
 }
 
-struct Follower {
+struct Updater {
     store: Store,
     directory: String,
     view: watch::Sender<View>,
@@ -98,7 +104,7 @@ struct Follower {
     pending: FuturesUnordered<BoxFuture<'static, Event>>,
 }
 
-impl Follower {
+impl Updater {
     async fn run(mut self) {
         self.list_after(async {});
         while let Some(event) = self.pending.next().await {
@@ -123,6 +129,7 @@ impl Follower {
                     Some(entry) => view.entries.insert(name, entry.clone()) != Some(entry),
                     None => view.entries.remove(&name).is_some(),
                 });
+                view.changes += u64::from(changed);
                 let just_loaded = loaded && !std::mem::replace(&mut view.loaded, loaded);
                 just_loaded || (loaded && changed)
             });

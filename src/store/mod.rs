@@ -158,6 +158,11 @@ impl Store {
         self.pool.backend.address()
     }
 
+    /// Lets no lease of this node hold beyond `until`, until this is called again.
+    pub(crate) fn limit_leases(&self, until: tokio::time::Instant) {
+        self.pool.limit_leases(until);
+    }
+
     /// Why the store takes no writes, such as a full disk under an embedded one.
     pub(crate) fn write_fault(&self) -> Option<String> {
         self.pool.backend.write_fault()

@@ -10,7 +10,11 @@ use std::{
 
 use metrics::counter;
 use parking_lot::Mutex;
-use tokio::{runtime::Handle, sync::watch, time::timeout};
+use tokio::{
+    runtime::Handle,
+    sync::watch,
+    time::{Instant, timeout},
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
@@ -31,6 +35,8 @@ pub(super) struct Pool {
     /// Why no session can be had, when retrying will not help.
     pub(super) unusable: watch::Sender<Option<StoreError>>,
     sessions: Mutex<Vec<Arc<PooledSession>>>,
+    /// What bounds the lease of every session, if anything does.
+    lease_limit: Mutex<Option<Instant>>,
     closing: CancellationToken,
     maintainers: TaskTracker,
 }
@@ -55,6 +61,7 @@ impl Pool {
             threads,
             unusable: watch::Sender::default(),
             sessions: Mutex::default(),
+            lease_limit: Mutex::default(),
             closing: CancellationToken::new(),
             maintainers: TaskTracker::new(),
         })
@@ -86,6 +93,20 @@ impl Pool {
         )
     }
 
+    pub(super) fn limit_leases(&self, until: Instant) {
+        let mut limit = self.lease_limit.lock();
+        *limit = Some(until);
+        for pooled in self.sessions.lock().iter() {
+            pooled.current.borrow().iter().for_each(|session| session.lease().limit_to(until));
+        }
+    }
+
+    fn publish(&self, pooled: &PooledSession, session: &Arc<Session>) {
+        let limit = self.lease_limit.lock();
+        limit.iter().for_each(|until| session.lease().limit_to(*until));
+        pooled.current.send_replace(Some(session.clone()));
+    }
+
     pub(super) async fn close(&self) {
         self.closing.cancel();
         self.maintainers.close();
@@ -94,7 +115,7 @@ impl Pool {
 
     async fn maintain(self: Arc<Self>, pooled: Arc<PooledSession>) {
         while let Some(session) = self.closing.run_until_cancelled(self.open()).await {
-            pooled.current.send_replace(Some(session.clone()));
+            self.publish(&pooled, &session);
             let kept = futures_util::future::join(session.keep_alive(), self.log_outages(&session));
             self.closing.run_until_cancelled(kept).await;
             session.lease().revoke();

@@ -86,6 +86,11 @@ impl Session {
         }
     }
 
+    /// Sends one small step ahead of the requests that wait for their turn.
+    pub(crate) async fn transact_at_once(&self, op: Op) -> Result<(), StoreError> {
+        self.link.transact(&[op]).await.map(drop)
+    }
+
     pub(crate) async fn sync(&self) -> Result<(), StoreError> {
         self.in_turn(self.link.sync()).await
     }

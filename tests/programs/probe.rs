@@ -9,8 +9,8 @@ use std::{
 };
 
 use hotseat::{
-    App, DefinitionId, Extension, Failure, Kind, Problem, Registry, Report, Term, TermHandle, ValidationContext,
-    Worker,
+    App, DefinitionId, Extension, Failure, Kind, Problem, Progress, Registry, Report, Settings, Term, TermHandle,
+    ValidationContext, Worker,
     store::{Mode, Op},
 };
 use rustix::time::{ClockId, clock_gettime};
@@ -31,7 +31,7 @@ struct Config {
     ledger: Option<String>,
     /// A note that it uses.
     note: Option<String>,
-    /// A node that finds it invalid, as one with other settings might.
+    /// The nodes that find it invalid, as those of an older release might, unless their data directory has `upgraded`.
     invalid_on: Option<String>,
     /// Means nothing, so that an edit can change nothing else.
     label: String,
@@ -47,6 +47,10 @@ enum Act {
     Panic,
     Park,
     IgnoreStop,
+    /// Fails while the file exists, and else idles.
+    FailWhile(PathBuf),
+    /// Counts to this number, and finishes.
+    CountTo(u64),
     /// Blocks this many of the group's threads, its own if 1, until the file exists.
     Block {
         threads: usize,
@@ -59,6 +63,8 @@ struct Probe<const OTHER: bool>;
 
 impl<const OTHER: bool> Worker for Probe<OTHER> {
     const GROUP: &'static str = if OTHER { "other" } else { "probe" };
+    const PARTITIONS: bool = !OTHER;
+    const EVERY_NODE: bool = !OTHER;
     type Config = Config;
     type Checkpoint = u64;
 
@@ -72,8 +78,19 @@ impl<const OTHER: bool> Worker for Probe<OTHER> {
                 let mut report = Report::default();
                 report.lag = Some(7);
                 term.report(report);
+                if config.label == "gauge" {
+                    term.gauge("probe_idling").set(1);
+                }
                 term.stopped().await;
             }
+            Act::FailWhile(file) => {
+                while term.until_stopped(sleep(Duration::from_millis(100))).await.is_some() {
+                    if file.exists() {
+                        return Err(Failure::retry("told to fail"));
+                    }
+                }
+            }
+            Act::CountTo(total) => return count_to(term, total).await,
             Act::Fail => return Err(Failure::retry("told to fail")),
             Act::Panic => panic!("told to panic"),
             Act::Park => return Err(Failure::permanent("told to park")),
@@ -91,11 +108,20 @@ impl<const OTHER: bool> Worker for Probe<OTHER> {
 
     fn check(&self, config: &Config, context: &ValidationContext<'_>) -> Result<(), Problem> {
         match &config.invalid_on {
-            Some(name) if context.settings().is_some_and(|settings| settings.name() == name) => {
+            Some(names)
+                if context
+                    .settings()
+                    .is_some_and(|settings| names.contains(settings.name()) && !is_upgraded(settings)) =>
+            {
                 Err(Problem::new("invalidOn", "not here"))
             }
             _ => Ok(()),
         }
+    }
+
+    /// Keeps the sum.
+    fn repartition(&self, _: &Config, old: Vec<u64>, count: u32) -> Result<Vec<u64>, Problem> {
+        Ok([old.iter().sum()].into_iter().chain(std::iter::repeat(0)).take(count as usize).collect())
     }
 
     fn uses(&self, config: &Config) -> Vec<DefinitionId> {
@@ -114,6 +140,20 @@ async fn count(mut term: Term<u64>, ledger: Option<String>, journal: &Journal) -
     }
     journal.note("stopped", *term.checkpoint());
     Ok(())
+}
+
+async fn count_to(mut term: Term<u64>, total: u64) -> Result<(), Failure> {
+    while *term.checkpoint() < total {
+        let mut report = Report::default();
+        report.progress = Some(Progress { done: term.checkpoint() + 1, total });
+        term.report(report);
+        term.commit(term.checkpoint() + 1).await?;
+    }
+    Ok(term.finish(total).await?)
+}
+
+fn is_upgraded(settings: &Settings) -> bool {
+    settings.data_dir().join("upgraded").exists()
 }
 
 fn block(until: &Path) {
@@ -139,7 +179,7 @@ impl Journal {
         let Some(mut file) = self.file.as_ref() else { return };
         let (term, now) = (&self.term, clock_gettime(ClockId::Monotonic));
         let line = json!({
-            "task": term.name(), "node": term.node().name(), "epoch": term.epoch(), "label": self.label,
+            "task": term.name(), "partition": term.partition().index, "node": term.node().name(), "epoch": term.epoch(), "label": self.label,
             "event": event, "count": count, "at": now.tv_sec as f64 + now.tv_nsec as f64 / 1e9,
         });
         file.write_all(format!("{line}\n").as_bytes()).expect("the journal can be written");

@@ -29,6 +29,7 @@ pub(crate) struct NodeSettings {
     pub(crate) groups: Option<Vec<String>>,
     pub(crate) worker: WorkerSettings,
     pub(crate) balance: BalanceSettings,
+    pub(crate) failover: FailoverSettings,
     pub(crate) zookeeper: Option<ZooKeeperSettings>,
     pub(crate) api: ApiSettings,
     pub(crate) log: LogSettings,
@@ -48,6 +49,12 @@ pub(crate) struct WorkerSettings {
 pub(crate) struct BalanceSettings {
     pub(crate) enabled: bool,
     pub(crate) after: Period,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct FailoverSettings {
+    pub(crate) detect_after: Option<Period>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -111,6 +118,7 @@ impl Default for NodeSettings {
             groups: None,
             worker: WorkerSettings::default(),
             balance: BalanceSettings::default(),
+            failover: FailoverSettings::default(),
             zookeeper: None,
             api: ApiSettings::default(),
             log: LogSettings::default(),
@@ -193,7 +201,10 @@ impl NodeSettings {
             token.as_ref().zip(read_only_token.as_ref()).is_some_and(|(full, other)| full.matches(other.expose()));
         require(!are_alike, "api.readOnlyToken", "must differ from api.token")?;
         let timeout = self.zookeeper.as_ref().map_or_else(default_session_timeout, |settings| settings.session_timeout);
-        require((1..=3600).contains(&timeout.as_secs()), "zookeeper.sessionTimeout", "must be from 1s to 1h")
+        require((1..=3600).contains(&timeout.as_secs()), "zookeeper.sessionTimeout", "must be from 1s to 1h")?;
+        let is_sensible = |after: Period| *after >= Duration::from_millis(200) && after < timeout;
+        let rule = "must be at least 200ms, and less than zookeeper.sessionTimeout";
+        require(self.failover.detect_after.is_none_or(is_sensible), "failover.detectAfter", rule)
     }
 }
 

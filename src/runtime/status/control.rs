@@ -1,13 +1,17 @@
-//! What an operator can do to a task or a node. The API, the commands and the console all come here.
+//! What an operator can do to tasks. The API, the commands and the console all come here.
 
+use std::collections::BTreeMap;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::{TaskDetail, TaskState, TaskStatus};
 use crate::{
     catalog::{CatalogError, DefinitionId},
-    config::{Placement, did_you_mean},
-    election::{Candidates, NODES, Peer, Request, TaskId, clear, owner_of, send_request, set_draining},
+    config::matches_glob,
+    election::{NodeRefusal, Record, Request, TASKS, TaskId, clear_with_parts, owner_of, request_step, tasks_under},
     runtime::Node,
+    store::PIPELINE,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,13 +23,12 @@ pub(crate) enum Action {
     Handover,
 }
 
-/// How far the draining of a node has come.
+/// What came of an action on several tasks.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Drain {
-    /// Tasks that it gives up, and that do not run elsewhere yet.
-    pub(crate) leaving: usize,
-    /// Tasks that it keeps, because no other node can run them.
-    pub(crate) staying: Vec<String>,
+pub(crate) struct Controlled {
+    pub(crate) done: Vec<String>,
+    /// Why it failed, by task.
+    pub(crate) failed: BTreeMap<String, String>,
 }
 
 impl Node {
@@ -33,8 +36,12 @@ impl Node {
     /// A definition that a task uses is not removed.
     pub async fn remove(&self, id: &DefinitionId) -> Result<(), CatalogError> {
         self.catalog().remove(id).await?;
-        let Some(group) = id.group() else { return Ok(()) };
-        Ok(clear(&*self.store().session().await?, &TaskId::new(group, id.name())).await?)
+        let Some(task) = id.group().map(|group| TaskId::new(group, id.name())) else { return Ok(()) };
+        // The task is removed, whatever happens here. The status poller clears what is left.
+        if let Err(error) = async { clear_with_parts(&*self.store().session().await?, &task).await }.await {
+            error.log("cannot clear the znodes of", &task.to_string());
+        }
+        Ok(())
     }
 
     pub(crate) async fn existing_task(&self, task: &TaskId) -> Result<TaskDetail, CatalogError> {
@@ -48,64 +55,126 @@ impl Node {
 
     /// Asks for `action`. `to` names the node that a handover should go to.
     pub(crate) async fn control(&self, task: &TaskId, action: Action, to: Option<&str>) -> Result<(), CatalogError> {
-        let status = match action {
-            Action::Pause => return self.catalog().set_paused(&task.definition(), true).await,
-            Action::Resume => return self.catalog().set_paused(&task.definition(), false).await,
-            Action::Restart | Action::Handover => self.existing_task(task).await?.status,
+        match action {
+            Action::Pause | Action::Resume if task.part().is_some() => Err(CatalogError::Conflict(format!(
+                "only a whole task can be paused or resumed; name {}",
+                task.whole()
+            ))),
+            Action::Pause | Action::Resume => {
+                self.catalog().set_paused(&task.definition(), action == Action::Pause).await
+            }
+            Action::Restart => {
+                let rows = self.existing_task(task).await?.into_rows().into_iter();
+                let restarts = rows.map(|status| async move { self.restart(&status).await });
+                stream::iter(restarts.collect::<Vec<_>>()).buffer_unordered(PIPELINE).try_collect().await
+            }
+            Action::Handover => {
+                let status = self.existing_part(task).await?.status;
+                first_seat(&status)?;
+                self.request(&status, Request::Handover { to: Some(successor(&status, to)?), rebalance: false }).await
+            }
+        }
+    }
+
+    /// Asks for `action` on every task whose `group/name` fits `pattern`. A restart passes over paused tasks.
+    pub(crate) async fn control_all(
+        &self,
+        pattern: &str,
+        action: Action,
+        to: Option<&str>,
+    ) -> Result<Controlled, CatalogError> {
+        self.store().sync().await?;
+        let mut tasks = tasks_under(&*self.store().session().await?, TASKS).await?;
+        tasks.retain(|task| matches_glob(pattern, &task.to_string()));
+        if tasks.is_empty() {
+            return Err(CatalogError::NotFound(format!("no task matches `{pattern}`")));
+        }
+        let is_paused = |task: &TaskId| {
+            let entry = self.catalog().copy_of(&task.definition());
+            entry.is_some_and(|entry| self.catalog().placement(task.group(), &entry.data).paused)
         };
-        let idle = || CatalogError::Conflict(format!("{task} is {} and has no worker", status.state.as_str()));
-        let first = status.workers.first().ok_or_else(idle)?;
-        let request = match action {
-            Action::Handover => Request::Handover { to: Some(successor(&status, to)?) },
-            _ => Request::Restart,
-        };
-        match send_request(&*self.store().session().await?, task, &first.seat, request).await {
+        tasks.retain(|task| matches!(action, Action::Pause | Action::Resume) || !is_paused(task));
+        let control = |task: TaskId| async move { (task.to_string(), self.control(&task, action, to).await) };
+        let mut controlled = Controlled::default();
+        for (task, result) in stream::iter(tasks).map(control).buffered(PIPELINE).collect::<Vec<_>>().await {
+            match result {
+                Ok(()) => controlled.done.push(task),
+                Err(error) => drop(controlled.failed.insert(task, error.to_string())),
+            }
+        }
+        Ok(controlled)
+    }
+
+    /// Sends every task to the node that balancing would choose, even one that was handed over or failed there.
+    pub(crate) async fn rebalance(&self) -> Result<Controlled, CatalogError> {
+        let mut controlled = Controlled::default();
+        for status in self.tasks().await?.into_iter().filter(|status| status.misplaced.is_some()) {
+            let Some(home) = self.plan(&status.group).homes.get(&status.id()).map(ToString::to_string) else {
+                continue;
+            };
+            let is_ready =
+                status.workers.iter().any(|worker| owner_of(&worker.seat) == home) && !status.refusers.contains(&home);
+            let sent = match is_ready {
+                true => self
+                    .request(&status, Request::Handover { to: Some(home), rebalance: true })
+                    .await
+                    .map_err(|error| error.to_string()),
+                false => Err(status.misplaced.clone().unwrap_or_default()),
+            };
+            match sent {
+                Ok(()) => controlled.done.push(status.id().to_string()),
+                Err(error) => drop(controlled.failed.insert(status.id().to_string(), error)),
+            }
+        }
+        Ok(controlled)
+    }
+
+    /// A task that is not split, or one part of a task that is.
+    pub(super) async fn existing_part(&self, task: &TaskId) -> Result<TaskDetail, CatalogError> {
+        let detail = self.existing_task(task).await?;
+        match detail.parts.first() {
+            Some(part) => Err(CatalogError::Conflict(format!("{task} has parts; name one, such as {}", part.id()))),
+            None => Ok(detail),
+        }
+    }
+
+    /// Has every node that refuses the task look at it again.
+    pub(super) async fn withdraw_refusals(&self, status: &TaskStatus) -> Result<(), CatalogError> {
+        let (session, task) = (self.store().session().await?, status.id());
+        for owner in &status.refusers {
+            NodeRefusal::withdraw(&session, &task, owner).await?;
+        }
+        Ok(())
+    }
+
+    async fn restart(&self, status: &TaskStatus) -> Result<(), CatalogError> {
+        self.withdraw_refusals(status).await?;
+        if status.state == TaskState::Done && status.active.is_none() {
+            // So that whoever waits for the task next does not find it done before it has run again.
+            let (session, task) = (self.store().session().await?, status.id());
+            let mut record = Record::read(&session, &task).await?;
+            record.parked = None;
+            record.write(&session, &task, None).await?;
+        }
+        let has_nobody_to_ask =
+            status.workers.is_empty() && matches!(status.state, TaskState::Failed | TaskState::Done);
+        if has_nobody_to_ask { Ok(()) } else { self.request(status, Request::Restart).await }
+    }
+
+    async fn request(&self, status: &TaskStatus, request: Request) -> Result<(), CatalogError> {
+        let (session, task) = (self.store().session().await?, status.id());
+        match session.transact(&[request_step(&session, &task, first_seat(status)?, request).await?]).await {
             Err(error) if error.refusal().is_some() => {
                 Err(CatalogError::Conflict(format!("{task} has just changed hands; ask again")))
             }
-            sent => Ok(sent?),
+            sent => Ok(sent.map(drop)?),
         }
     }
+}
 
-    /// Starts or ends the draining of the node called `name`. It also ends when that node restarts.
-    pub(crate) async fn drain(&self, name: &str, draining: bool) -> Result<Drain, CatalogError> {
-        self.store().sync().await?;
-        let (mut names, mut owners) = (Vec::new(), Vec::new());
-        for (owner, entry) in self.store().list(NODES).await? {
-            let peer: Peer = entry.json().unwrap_or_default();
-            if peer.process.node == name {
-                if peer.draining != draining {
-                    set_draining(self.store(), &owner, &entry, draining).await?;
-                }
-                owners.push(owner);
-            }
-            names.push(peer.process.node);
-        }
-        if owners.is_empty() {
-            let advice = did_you_mean(name, &names.iter().map(String::as_str).collect::<Vec<_>>());
-            return Err(CatalogError::NotFound(format!("no live node is called `{name}`; {advice}")));
-        }
-        if draining { self.drain_progress(&owners).await } else { Ok(Drain::default()) }
-    }
-
-    async fn drain_progress(&self, owners: &[String]) -> Result<Drain, CatalogError> {
-        let nodes = self.store().list(NODES).await?.into_iter().map(|(owner, entry)| (owner, entry.into())).collect();
-        let mut progress = Drain::default();
-        for status in self.tasks().await? {
-            let seated =
-                owners.iter().find(|owner| status.workers.iter().any(|worker| owner_of(&worker.seat) == *owner));
-            let is_between_nodes =
-                status.state == TaskState::Waiting && (status.workers.is_empty() || status.last_error.is_none());
-            let placement = Placement { run_on: status.run_on.clone(), ..Placement::default() };
-            let is_relieved = |owner: &String| Candidates::new(&nodes, &status.group).can_hand_on(owner, &placement);
-            match seated {
-                Some(owner) if is_relieved(owner) => progress.leaving += 1,
-                Some(_) => progress.staying.push(status.id().to_string()),
-                None => progress.leaving += usize::from(is_between_nodes && owners.iter().any(is_relieved)),
-            }
-        }
-        Ok(progress)
-    }
+fn first_seat(status: &TaskStatus) -> Result<&str, CatalogError> {
+    let idle = || CatalogError::Conflict(format!("{} is {} and has no worker", status.id(), status.state.as_str()));
+    Ok(&status.workers.first().ok_or_else(idle)?.seat)
 }
 
 /// The owner tag of the standby that a handover goes to.

@@ -1,7 +1,10 @@
 //! What the cluster is doing, read from the store so that any node can answer, and the operations that change it.
 
+mod checkpoint;
 mod control;
+mod drain;
 mod poller;
+mod read;
 mod task;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -9,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::task::{ActiveTerm, Role, TaskState, TaskStatus, WorkerStatus};
 pub(crate) use self::{
-    control::{Action, Drain},
+    control::{Action, Controlled},
+    drain::Drain,
     poller::StatusPoller,
     task::TaskDetail,
 };
@@ -22,7 +26,7 @@ use crate::{
 
 impl TaskId {
     pub(crate) fn definition(&self) -> DefinitionId {
-        DefinitionId::task(self.group(), self.name())
+        DefinitionId::task(self.group(), self.whole_name())
     }
 }
 
@@ -35,14 +39,14 @@ pub(crate) struct NodeStatus {
 }
 
 impl Node {
-    /// Every task of the cluster, by group and name.
+    /// Every task of the cluster, by group and name. A split task is listed as its parts.
     pub async fn tasks(&self) -> Result<Vec<TaskStatus>, StoreError> {
         let session = self.store().session().await?;
         session.sync().await?;
         self.statuses(&session, tasks_under(&session, TASKS).await?.into_iter().collect()).await
     }
 
-    /// One task, if it exists.
+    /// One task or part, if it exists. For a split task, this sums up its parts.
     pub async fn task(&self, group: &str, name: &str) -> Result<Option<TaskStatus>, StoreError> {
         Ok(self.task_detail(&TaskId::new(group, name)).await?.map(|detail| detail.status))
     }
@@ -63,10 +67,10 @@ impl Node {
     /// The given tasks, less those that no longer exist.
     pub(crate) async fn statuses(&self, session: &Session, tasks: Vec<TaskId>) -> Result<Vec<TaskStatus>, StoreError> {
         let read = async |task: TaskId| {
-            Ok::<_, StoreError>(TaskDetail::read(self, session, &task).await?.map(|detail| detail.status))
+            Ok::<_, StoreError>(TaskDetail::read(self, session, &task).await?.map(TaskDetail::into_rows))
         };
         let reads = stream::iter(tasks).map(read).buffered(PIPELINE);
-        Ok(reads.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+        Ok(reads.try_collect::<Vec<_>>().await?.into_iter().flatten().flatten().collect())
     }
 
     pub(crate) async fn nodes(&self) -> Result<Vec<NodeStatus>, StoreError> {

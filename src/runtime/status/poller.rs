@@ -1,6 +1,10 @@
 //! A recent picture of every task. Watching them all would wake every node at every commit, so it is read in rounds.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -39,12 +43,12 @@ impl StatusPoller {
         self.wanted.notify_one();
     }
 
-    pub(crate) async fn keep(node: Node) {
+    pub(crate) async fn run(node: Node) {
         let mut hurried = false;
         loop {
             let began = Instant::now();
             if let Err(error) = node.status_poller().round(&node, hurried).await {
-                error.log("cannot survey", "the tasks");
+                error.log("cannot read the status of", "the tasks");
             }
             // At most half of the time goes to hurried rounds.
             sleep(began.elapsed().clamp(LEAST_PAUSE, REST)).await;
@@ -55,18 +59,24 @@ impl StatusPoller {
     async fn round(&self, node: &Node, mut hurried: bool) -> Result<(), StoreError> {
         let session = node.store().session().await?;
         let defined = tasks_under(&session, TASKS).await?;
-        self.tasks.lock().retain(|task, _| defined.contains(task));
         clear_orphans(&session, &defined).await?;
-        let defined: Vec<_> = defined.into_iter().collect();
-        for (index, stride) in defined.chunks(TASKS_PER_STEP).enumerate() {
+        let defined: Vec<_> = defined.iter().flat_map(|task| node.elected_for(task)).collect();
+        let mut gone: BTreeSet<_> = self.tasks.lock().keys().cloned().collect();
+        defined.iter().for_each(|task| _ = gone.remove(task));
+        // The parts of a group that this node does not know are found only as they are read.
+        let is_unknown = |task: &TaskId| node.worker_type(task.group()).is_none() && task.part().is_some();
+        self.tasks.lock().retain(|task, _| !gone.contains(task) || is_unknown(task));
+        for (index, step) in defined.chunks(TASKS_PER_STEP).enumerate() {
             hurried = hurried || (index > 0 && self.rest().await);
-            let statuses = node.statuses(&session, stride.to_vec()).await?;
+            let statuses = node.statuses(&session, step.to_vec()).await?;
             for group in node.groups() {
                 let unseated = statuses.iter().filter(|status| status.group == group.name && status.awaits(node));
                 group.recheck_seats(unseated.map(TaskStatus::id).collect());
             }
+            statuses.iter().for_each(|status| _ = gone.remove(&status.id()));
             self.tasks.lock().extend(statuses.into_iter().map(|status| (status.id(), Arc::new(status))));
         }
+        self.tasks.lock().retain(|task, _| !gone.contains(task));
         Ok(())
     }
 

@@ -3,21 +3,19 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::{
-    catalog::Version,
-    config::Placement,
-    election::{PastTerm, ProcessInfo, Queue, Record, Report, TaskId, owner_of},
+    catalog::{DefinitionId, Version},
+    election::{Part, PastTerm, Progress, Report, TaskId, owner_of},
     runtime::Node,
-    store::{Session, StoreError},
 };
 
-/// A task as `hotseat status` shows it.
+/// A task, or one part of a split task, as `hotseat status` shows it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct TaskStatus {
     /// Its worker type.
     pub group: String,
-    /// Its name within the group.
+    /// Its name within the group. A partition is called like `shop:3`, and a task on one of many nodes like `shop@app1`.
     pub name: String,
     /// What it is doing.
     pub state: TaskState,
@@ -29,7 +27,13 @@ pub struct TaskStatus {
     pub run_on: Vec<String>,
     /// Why it last failed, until a later term commits or has run for 30 seconds.
     pub last_error: Option<String>,
-    /// What its worker last reported.
+    /// Why it does not run on the node that balancing would choose.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub misplaced: Option<String>,
+    /// The owner tags of the nodes that refuse it.
+    #[serde(skip)]
+    pub(crate) refusers: Vec<String>,
+    /// What its worker last reported. The rate and the lag are unknown unless a term is open.
     #[serde(flatten)]
     pub report: Report,
 }
@@ -45,8 +49,10 @@ pub enum TaskState {
     Waiting,
     /// An operator paused it.
     Paused,
-    /// It is parked until its definition changes or it is restarted.
+    /// Every node refuses it, or its worker failed for good. It stays so until it is edited or restarted.
     Failed,
+    /// Its worker has [finished](crate::Term::finish). It stays so until it is edited or restarted.
+    Done,
 }
 
 /// A task's open term.
@@ -96,10 +102,13 @@ pub(crate) struct TaskDetail {
     pub(crate) checkpoint: Option<Box<RawValue>>,
     /// Newest first.
     pub(crate) terms: Vec<PastTerm>,
+    /// If the task is split, its parts. `status` then sums them up.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) parts: Vec<TaskStatus>,
 }
 
 impl TaskState {
-    pub(crate) const ALL: [Self; 4] = [Self::Running, Self::Waiting, Self::Paused, Self::Failed];
+    pub(crate) const ALL: [Self; 5] = [Self::Running, Self::Waiting, Self::Paused, Self::Failed, Self::Done];
 
     pub(crate) fn as_str(self) -> &'static str {
         match self {
@@ -107,21 +116,78 @@ impl TaskState {
             Self::Waiting => "waiting",
             Self::Paused => "paused",
             Self::Failed => "failed",
+            Self::Done => "done",
         }
     }
 }
 
+impl TaskDetail {
+    /// What `status` lists for the task: its parts, or else itself.
+    pub(crate) fn into_rows(self) -> Vec<TaskStatus> {
+        if self.parts.is_empty() { vec![self.status] } else { self.parts }
+    }
+}
+
 impl TaskStatus {
+    /// The definition that this task, or part of a task, runs on.
+    pub fn definition(&self) -> DefinitionId {
+        self.id().definition()
+    }
+
     pub(crate) fn id(&self) -> TaskId {
         TaskId::new(&self.group, &self.name)
     }
 
+    pub(super) fn new(task: &TaskId, state: TaskState) -> Self {
+        Self {
+            group: task.group().to_owned(),
+            name: task.name().to_owned(),
+            state,
+            active: None,
+            workers: Vec::new(),
+            run_on: Vec::new(),
+            last_error: None,
+            misplaced: None,
+            refusers: Vec::new(),
+            report: Report::default(),
+        }
+    }
+
+    /// A split task is as badly off as its worst part. A sum is known only if it is known of every part at work.
+    pub(super) fn summary(task: &TaskId, parts: &[Self]) -> Self {
+        let worst_first = [TaskState::Failed, TaskState::Waiting, TaskState::Running, TaskState::Paused];
+        let state = worst_first.into_iter().find(|state| parts.iter().any(|part| part.state == *state));
+        let at_work = || parts.iter().filter(|part| part.state != TaskState::Done).map(|part| &part.report);
+        let add = |sum: Progress, part: Progress| Progress {
+            done: sum.done.saturating_add(part.done),
+            total: sum.total.saturating_add(part.total),
+        };
+        let report = Report {
+            rate: at_work().filter_map(|report| report.rate).reduce(|a, b| a + b),
+            lag: at_work()
+                .try_fold(0, |sum: u64, report| Some(sum.saturating_add(report.lag?)))
+                .filter(|_| state.is_some()),
+            dead_letters: parts.iter().filter_map(|part| part.report.dead_letters).reduce(u64::saturating_add),
+            progress: parts.iter().try_fold(Progress::default(), |sum, part| Some(add(sum, part.report.progress?))),
+            notes: Vec::new(),
+        };
+        let failing =
+            parts.iter().filter(|part| part.last_error.is_some()).max_by_key(|part| part.state == TaskState::Failed);
+        let last_error = failing.and_then(|part| Some(format!("{}: {}", part.name, part.last_error.as_ref()?)));
+        Self { last_error, report, ..Self::new(task, state.unwrap_or(TaskState::Done)) }
+    }
+
+    pub(super) fn is_on_every_node(&self) -> bool {
+        matches!(self.id().part(), Some(Part::OnNode(_)))
+    }
+
     /// Whether `node` is allowed a seat but has none.
     pub(super) fn awaits(&self, node: &Node) -> bool {
-        let placement = Placement { run_on: self.run_on.clone(), ..Placement::default() };
+        let mut present =
+            self.workers.iter().map(|worker| owner_of(&worker.seat)).chain(self.refusers.iter().map(String::as_str));
         self.state != TaskState::Paused
-            && placement.admits(node.name())
-            && self.workers.iter().all(|worker| owner_of(&worker.seat) != node.owner())
+            && (self.run_on.is_empty() || self.run_on.iter().any(|name| name == node.name()))
+            && !present.any(|owner| owner == node.owner())
     }
 
     /// Whether it runs with nobody to take over from its node, although another node would be allowed to.
@@ -130,82 +196,4 @@ impl TaskStatus {
             && self.run_on.len() != 1
             && self.workers.windows(2).all(|pair| pair[0].node == pair[1].node)
     }
-}
-
-impl TaskDetail {
-    pub(super) async fn read(node: &Node, session: &Session, task: &TaskId) -> Result<Option<Self>, StoreError> {
-        let path = task.definition_path();
-        // The record is read first: a term that it shows open is then either in the queue or over.
-        let read =
-            tokio::try_join!(biased; Record::inspect(session, task), Queue::read(session, task), session.get(&path));
-        let (record, queue, definition) = match read {
-            Err(denied @ StoreError::Unusable(_)) => return Ok(Some(Self::unreadable(task, &denied))),
-            read => read?,
-        };
-        let Some(definition) = definition else { return Ok(None) };
-        let (record, placement) = (record.for_incarnation(definition.created), Placement::of(&definition.data));
-
-        let open = record.term.filter(|term| queue.seats().first() == Some(&term.seat));
-        let active =
-            open.zip(record.epoch).map(|(term, epoch)| ActiveTerm { node: term.node, epoch, since: term.since });
-        let mut workers = Vec::new();
-        for seat in queue.seats() {
-            let role = if workers.is_empty() && active.is_some() { Role::Active } else { Role::Standby };
-            if let Some(ProcessInfo { node, host, .. }) = process(node, session, task, seat).await? {
-                workers.push(WorkerStatus { node, role, host, seat: seat.clone() });
-            }
-        }
-        let state = match (placement.paused, &active, &record.parked) {
-            (true, ..) => TaskState::Paused,
-            (_, Some(_), _) => TaskState::Running,
-            (_, _, Some(_)) => TaskState::Failed,
-            _ => TaskState::Waiting,
-        };
-        // The record cannot hold the error that keeps it from being written, and its figures are old.
-        let write_fault = node.store().write_fault();
-        let report = record.report.filter(|_| write_fault.is_none()).unwrap_or_default();
-        let mut report = Report { rate: report.rate.filter(|_| active.is_some()), ..report };
-        if state == TaskState::Waiting && workers.is_empty() {
-            report.notes.insert(
-                0,
-                "no live node has taken it; compare its group and runOn with `hotseat node list`".to_owned(),
-            );
-        }
-        let (group, name) = (task.group().to_owned(), task.name().to_owned());
-        let status = TaskStatus {
-            group,
-            name,
-            state,
-            active,
-            workers,
-            run_on: placement.run_on,
-            last_error: write_fault.or(record.error),
-            report,
-        };
-        let version = Version::from(&definition);
-        Ok(Some(Self { status, version, checkpoint: record.checkpoint, terms: record.history }))
-    }
-
-    fn unreadable(task: &TaskId, cause: &StoreError) -> Self {
-        let status = TaskStatus {
-            group: task.group().to_owned(),
-            name: task.name().to_owned(),
-            state: TaskState::Failed,
-            active: None,
-            workers: Vec::new(),
-            run_on: Vec::new(),
-            last_error: Some(format!("cannot read its znodes: {cause}")),
-            report: Report::default(),
-        };
-        let version = Version { revision: 0, written_at: Timestamp::UNIX_EPOCH, definition: serde_json::Value::Null };
-        Self { status, version, checkpoint: None, terms: Vec::new() }
-    }
-}
-
-/// Every seat of a process has the same value as its entry among the nodes, which this node has a copy of.
-async fn process(node: &Node, session: &Session, task: &TaskId, seat: &str) -> Result<Option<ProcessInfo>, StoreError> {
-    Ok(match node.peers().get(owner_of(seat)) {
-        Some(entry) => Some(entry.json().unwrap_or_default()),
-        None => session.get(&task.seat_path(seat)).await?.map(|entry| entry.json().unwrap_or_default()),
-    })
 }

@@ -1,6 +1,11 @@
-use std::fmt;
+use std::{error::Error, fmt};
 
-use crate::config::{shorten, with_causes};
+use crate::{
+    catalog::CatalogError,
+    config::{shorten, with_causes},
+    election::CommitError,
+    store::StoreError,
+};
 
 const LONGEST_MESSAGE: usize = 2_000;
 
@@ -14,6 +19,8 @@ pub struct Failure {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Severity {
     Passing,
+    /// The store was out of reach, which says nothing against the worker or its node.
+    Outage,
     Permanent,
     /// This node refuses the definition, so the worker never ran.
     Invalid,
@@ -35,9 +42,19 @@ impl Failure {
     }
 }
 
-impl<E: std::error::Error + 'static> From<E> for Failure {
+impl<E: Error + 'static> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self::retry(with_causes(&error))
+        let mut causes = std::iter::successors(Some(&error as &(dyn Error + 'static)), |&error| error.source());
+        Self::new(if causes.any(is_outage) { Severity::Outage } else { Severity::Passing }, with_causes(&error))
+    }
+}
+
+fn is_outage(error: &(dyn Error + 'static)) -> bool {
+    match (error.downcast_ref(), error.downcast_ref(), error.downcast_ref()) {
+        (Some(CatalogError::Store(error)), ..) | (_, Some(CommitError::Store(error)), _) | (.., Some(error)) => {
+            StoreError::is_outage(error)
+        }
+        _ => false,
     }
 }
 

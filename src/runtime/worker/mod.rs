@@ -1,6 +1,7 @@
 //! What a worker type implements, and what it is given.
 
 mod failure;
+mod partition;
 mod term;
 
 use std::path::Path;
@@ -11,9 +12,13 @@ use serde_json::Value;
 
 pub use self::{
     failure::Failure,
+    partition::Partition,
     term::{Term, TermHandle},
 };
-pub(crate) use self::{failure::Severity, term::TermState};
+pub(crate) use self::{
+    failure::Severity,
+    term::{TermState, checkpoint_json},
+};
 use crate::{
     catalog::{DefinitionId, ValidationContext},
     config::{Problem, Settings},
@@ -26,7 +31,13 @@ pub trait Worker: Send + Sync + 'static {
     /// The group's name, as in `[tasks.GROUP.NAME]`.
     const GROUP: &'static str;
 
-    /// A task's table, less `runOn`, `workers` and `paused`. It is checked before it is stored, and the console builds
+    /// Whether a task may set `partitions`. The worker must then do only the share of [`TermHandle::partition`].
+    const PARTITIONS: bool = false;
+
+    /// Whether a task may set `everyNode`, and so run on all nodes at once with a checkpoint for each.
+    const EVERY_NODE: bool = false;
+
+    /// A task's table, without the framework's keys such as `runOn`. It is checked before it is stored, and the console builds
     /// its form from the schema.
     type Config: DeserializeOwned + JsonSchema + Send;
 
@@ -37,7 +48,7 @@ pub trait Worker: Send + Sync + 'static {
     ///
     /// An orderly stop is announced through the [`Term`], and leaves `worker.stopGrace` to finish and commit. A lost
     /// seat or a lapsed lease drops the future at once. An error or a panic starts a new term after a backoff, and
-    /// returning `Ok` unasked leaves the task idle until its next term.
+    /// returning `Ok` unasked leaves the task idle until its next term. To end the task for good, call [`Term::finish`].
     ///
     /// Only commits are strictly exclusive. After a pause of the process or a seat deleted by hand, other effects can
     /// overlap the successor's, so make them idempotent or tag them with the [epoch](TermHandle::epoch).
@@ -47,9 +58,23 @@ pub trait Worker: Send + Sync + 'static {
         term: Term<Self::Checkpoint>,
     ) -> impl Future<Output = Result<(), Failure>> + Send;
 
-    /// Refuses a configuration that deserializes but cannot work. Called before it is stored, and before each term.
+    /// Refuses a configuration that deserializes but cannot work. It is called before the task is stored, before
+    /// a node stands by for it, and before each term. A node that refuses a task takes no seat in it.
     fn check(&self, _config: &Self::Config, _context: &ValidationContext<'_>) -> Result<(), Problem> {
         Ok(())
+    }
+
+    /// Maps the checkpoints of a task's old partitions to those of `count` new ones, after every old one has stopped.
+    ///
+    /// It is also called with default checkpoints before an edit is stored, so an error refuses the edit. The default
+    /// refuses every change.
+    fn repartition(
+        &self,
+        _config: &Self::Config,
+        _old: Vec<Self::Checkpoint>,
+        _count: u32,
+    ) -> Result<Vec<Self::Checkpoint>, Problem> {
+        Err(Problem::new("", "this worker type cannot change their number; remove the task and make it again"))
     }
 
     /// The other definitions that a task depends on. Editing one restarts the task, and removing one is refused.
@@ -62,7 +87,7 @@ pub trait Worker: Send + Sync + 'static {
         true
     }
 
-    /// Frees a table from the machine its file was read on, as [`Kind::localize`](crate::Kind::localize) does.
+    /// Makes the relative paths in a task's table absolute. `directory` holds the definitions file.
     fn localize(_table: &mut Value, _directory: &Path) -> Result<(), Problem> {
         Ok(())
     }

@@ -2,22 +2,26 @@ use std::{
     ops::Deref,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
-use metrics::counter;
+use metrics::{Gauge, counter};
 use parking_lot::Mutex;
 use serde::Serialize;
+use serde_json::value::RawValue;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     catalog::{DefinitionId, Kind},
     config::Problem,
-    election::{CommitError, Fence, Report, TaskId},
-    runtime::Node,
-    store::{Entry, Op},
+    election::{CommitError, Fence, Parking, Part, Record, Report, TaskId},
+    runtime::{
+        Node, Partition,
+        desired_state::{Spec, table_hash},
+    },
+    store::Op,
 };
 
 const LARGEST_CHECKPOINT: usize = 512 << 10;
@@ -37,8 +41,8 @@ pub(crate) struct TermState {
     pub(crate) node: Node,
     pub(crate) task: TaskId,
     pub(crate) fence: Fence,
-    /// The definitions that the task uses, as they were when the term began.
-    pub(crate) used: Vec<(DefinitionId, Option<Arc<Entry>>)>,
+    /// The definitions as they were when the term began.
+    pub(in crate::runtime) spec: Arc<Spec>,
     pub(crate) stop: CancellationToken,
     /// Set when the worker is dropped, for whatever it left running.
     pub(crate) over: AtomicBool,
@@ -46,6 +50,9 @@ pub(crate) struct TermState {
     /// Whether the store has yet to see `report`.
     pub(crate) report_is_new: AtomicBool,
     pub(crate) reported: Notify,
+    /// Signalled once the task is stored as done.
+    pub(crate) finished: Notify,
+    pub(crate) gauges: Mutex<Vec<(&'static str, Arc<AtomicU64>)>>,
 }
 
 impl<C> Term<C> {
@@ -74,28 +81,58 @@ impl<C: Serialize> Term<C> {
 
     /// Stores a checkpoint and applies `ops` in the same fenced transaction: all of it exactly once, or none of it.
     pub async fn commit_with(&mut self, checkpoint: C, ops: Vec<Op>) -> Result<(), CommitError> {
-        let json =
-            serde_json::value::to_raw_value(&checkpoint).map_err(|error| CommitError::Checkpoint(error.to_string()))?;
-        if json.get().len() > LARGEST_CHECKPOINT {
-            let size = json.get().len();
-            return Err(CommitError::Checkpoint(format!("{size} bytes is over the limit of {LARGEST_CHECKPOINT}")));
-        }
-        if !self.is_held() {
-            return Err(CommitError::Ended);
-        }
-        // On the coordination threads it runs to its end, whatever becomes of the worker.
-        let state = self.handle.0.clone();
-        let write = self.node().store().threads().spawn(async move {
-            let edit = |record: &mut crate::election::Record| {
-                (record.checkpoint, record.error) = (Some(json), None);
-                state.copy_report_to(&mut record.report);
-            };
-            state.fence.write(edit, ops).await
-        });
-        write.await.unwrap_or(Err(CommitError::Ended))?;
-        counter!("hotseat_commits_total", "group" => self.handle.0.task.group().to_owned()).increment(1);
+        self.write(&checkpoint, None, ops).await?;
         self.checkpoint = checkpoint;
         Ok(())
+    }
+
+    /// Stores a last checkpoint, and marks the task as `done` in the same transaction. No further term begins on any
+    /// node until the task is edited or restarted.
+    pub async fn finish(self, checkpoint: C) -> Result<(), CommitError> {
+        let spec = &self.handle.0.spec;
+        let done =
+            Parking { fingerprint: spec.fingerprint.clone(), done: Some(table_hash(&spec.task)), ..Parking::default() };
+        self.write(&checkpoint, Some(done), Vec::new()).await
+    }
+
+    fn write(
+        &self,
+        checkpoint: &C,
+        done: Option<Parking>,
+        ops: Vec<Op>,
+    ) -> impl Future<Output = Result<(), CommitError>> + use<C> {
+        let (json, term) = (checkpoint_json(checkpoint), self.handle());
+        async move {
+            let (json, state) = (json?, term.0.clone());
+            if !term.is_held() {
+                return Err(CommitError::Ended);
+            }
+            // On the coordination threads it runs to its end, whatever becomes of the worker.
+            let write = term.node().store().threads().spawn(async move {
+                let is_last = done.is_some();
+                let edit = |record: &mut Record| {
+                    (record.checkpoint, record.error) = (Some(json), None);
+                    record.parked = done.or(record.parked.take());
+                    state.copy_report_to(&mut record.report);
+                };
+                state.fence.write(edit, ops).await?;
+                counter!("hotseat_commits_total", "group" => state.task.group().to_owned()).increment(1);
+                if is_last {
+                    state.finished.notify_one();
+                }
+                Ok(())
+            });
+            write.await.unwrap_or(Err(CommitError::Ended))
+        }
+    }
+}
+
+pub(crate) fn checkpoint_json(checkpoint: &impl Serialize) -> Result<Box<RawValue>, CommitError> {
+    let json =
+        serde_json::value::to_raw_value(checkpoint).map_err(|error| CommitError::Checkpoint(error.to_string()))?;
+    match json.get().len() {
+        0..=LARGEST_CHECKPOINT => Ok(json),
+        size => Err(CommitError::Checkpoint(format!("{size} bytes is over the limit of {LARGEST_CHECKPOINT}"))),
     }
 }
 
@@ -108,9 +145,25 @@ impl<C> Deref for Term<C> {
 }
 
 impl TermHandle {
-    /// The task's name within its group.
+    /// The task's name within its group. All of a task's partitions have the same.
     pub fn name(&self) -> &str {
-        self.0.task.name()
+        self.0.task.whole_name()
+    }
+
+    /// The share of the task that this term works on.
+    pub fn partition(&self) -> Partition {
+        match (self.0.task.part(), self.0.spec.partitions) {
+            (Some(Part::Partition(index)), Some(count)) => Partition { index, count },
+            _ => Partition { index: 0, count: 1 },
+        }
+    }
+
+    /// A gauge with the labels `group` and `task`. Its series goes when the term ends, so that it does not linger on a
+    /// node that has lost the task.
+    pub fn gauge(&self, name: &'static str) -> Gauge {
+        let mut gauges = self.0.gauges.lock();
+        let known = gauges.iter().find(|(known, _)| *known == name).map(|(_, value)| value.clone());
+        Gauge::from_arc(known.unwrap_or_else(|| gauges.push_mut((name, Arc::default())).1.clone()))
     }
 
     /// Higher than that of any earlier term of the task, so other systems can use it as a fencing token.
@@ -147,7 +200,9 @@ impl TermHandle {
     /// Another definition. One that the worker [uses](crate::Worker::uses) stays as it was when the term began.
     pub fn definition<K: Kind>(&self, name: &str) -> Result<Option<K::Definition>, Problem> {
         let (id, catalog) = (DefinitionId::of::<K>(name), self.node().catalog());
-        let Some((_, entry)) = self.0.used.iter().find(|(used, _)| *used == id) else { return catalog.get::<K>(name) };
+        let Some((_, entry)) = self.0.spec.used.iter().find(|(used, _)| *used == id) else {
+            return catalog.get::<K>(name);
+        };
         entry.as_ref().map(|entry| catalog.parse::<K>(entry)).transpose().map_err(|problem| problem.of_other(&id))
     }
 
@@ -164,17 +219,19 @@ impl TermHandle {
 }
 
 impl TermState {
-    pub(crate) fn new(node: Node, task: TaskId, fence: Fence, used: Vec<(DefinitionId, Option<Arc<Entry>>)>) -> Self {
+    pub(in crate::runtime) fn new(node: Node, task: TaskId, fence: Fence, spec: Arc<Spec>) -> Self {
         Self {
             node,
             task,
             fence,
-            used,
+            spec,
             stop: CancellationToken::new(),
             over: AtomicBool::new(false),
             report: Mutex::new(None),
             report_is_new: AtomicBool::new(false),
             reported: Notify::new(),
+            finished: Notify::new(),
+            gauges: Mutex::default(),
         }
     }
 

@@ -1,6 +1,10 @@
 //! `hotseat apply`, `check`, `export`, `history` and `rollback`.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    io::{IsTerminal, stdin},
+    path::PathBuf,
+};
 
 use clap::Parser;
 use serde_json::{Value, json};
@@ -13,7 +17,7 @@ use crate::{
     config::{Error, Problem},
     extension::{
         Registry,
-        cli::{Cli, Connection, print, print_json},
+        cli::{Cli, Client, Connection, print, print_json, printable},
     },
 };
 
@@ -25,19 +29,26 @@ pub(super) fn register(registry: &mut Registry) {
 #[derive(Parser)]
 #[command(name = "apply", after_help = "Example:\n  hotseat apply shop.toml --dry-run")]
 struct Apply {
-    /// A TOML or JSON file. Definitions that it does not mention are left as they are
+    /// A TOML or JSON file. Definitions that it does not mention are left as they are, except with --prune
     file: PathBuf,
     /// Show what would change, and store nothing
     #[arg(long)]
     dry_run: bool,
+    /// Also remove every definition that the file does not mention. It lists them and asks first
+    #[arg(long)]
+    prune: bool,
+    /// With --prune: do not ask
+    #[arg(long, requires = "prune")]
+    yes: bool,
     #[command(flatten)]
     connection: Connection,
 }
 
-async fn apply(Apply { file, dry_run, connection }: Apply, cli: Cli) -> Result<(), Error> {
+async fn apply(Apply { file, dry_run, prune, yes, connection }: Apply, cli: Cli) -> Result<(), Error> {
     let document = cli.registry.definition_types.render(&cli.read_bundle(&file)?);
     let client = connection.client()?;
-    let applied = client.post(&["apply"]).query(&[("dryRun", dry_run)]).json(&document).send().await;
+    let send =
+        async |dry_run| client.post(&["apply"]).query(&[("dryRun", dry_run)]).json(&document).send::<Applied>().await;
     let in_file = |error: Error| {
         let text = error.to_string();
         let about_a_definition = |line: &str| {
@@ -47,7 +58,48 @@ async fn apply(Apply { file, dry_run, connection }: Apply, cli: Cli) -> Result<(
             |line: &str| if about_a_definition(line) { format!("{}: {line}", file.display()) } else { line.to_owned() };
         if error.is_usage() { Error::usage(text.lines().map(locate).collect::<Vec<_>>().join("\n")) } else { error }
     };
-    print_applied(&applied.map_err(in_file)?, dry_run)
+    let others: Vec<DefinitionId> =
+        if prune { client.post(&["others"]).json(&document).send().await? } else { Vec::new() };
+    let listing: String = others.iter().map(|id| printable(&format!("would remove {id}")) + "\n").collect();
+    if !(others.is_empty() || dry_run || yes) {
+        send(true).await.map_err(in_file)?;
+        print(&listing)?;
+        confirm_removal(others.len())?;
+    }
+    print_applied(&send(dry_run).await.map_err(in_file)?, dry_run)?;
+    if dry_run { print(listing) } else { remove_all(&client, others).await }
+}
+
+fn confirm_removal(count: usize) -> Result<(), Error> {
+    if !stdin().is_terminal() {
+        return Err(Error::usage(
+            "nothing was changed; add --yes to remove these, and the checkpoints of the tasks among them",
+        ));
+    }
+    eprint!("Remove these {count}, and the checkpoints of the tasks among them? [y/N] ");
+    let mut answer = String::new();
+    stdin().read_line(&mut answer)?;
+    if matches!(answer.trim(), "y" | "Y" | "yes") { Ok(()) } else { Err(Error::failed("nothing was changed")) }
+}
+
+/// One definition may use another, so those that are refused are tried again for as long as others can be removed.
+async fn remove_all(client: &Client, mut left: Vec<DefinitionId>) -> Result<(), Error> {
+    while !left.is_empty() {
+        let (count, mut errors) = (left.len(), Vec::new());
+        for id in std::mem::take(&mut left) {
+            match client.delete(&id.to_string().split('/').collect::<Vec<_>>()).send::<()>().await {
+                Ok(()) => print(printable(&format!("removed {id}")) + "\n")?,
+                Err(error) => {
+                    errors.push(error.to_string());
+                    left.push(id);
+                }
+            }
+        }
+        if left.len() == count {
+            return Err(Error::failed(errors.join("\n")));
+        }
+    }
+    Ok(())
 }
 
 /// Prints what an apply did or, with the differences, what a dry run would do.

@@ -11,7 +11,7 @@ use crate::{
         Registry,
         cli::{Cli, Client, Connection, Table, print, print_json},
     },
-    runtime::status::{Drain, NodeStatus},
+    runtime::status::{Controlled, Drain, NodeStatus},
     store::Backoff,
 };
 
@@ -19,7 +19,7 @@ pub(super) fn register(registry: &mut Registry) {
     registry.command(node);
 }
 
-/// List the live nodes, or drain one for an upgrade
+/// List the live nodes, drain one for an upgrade, or spread the tasks evenly
 #[derive(Parser)]
 #[command(name = "node", after_help = "Example:\n  hotseat node drain app1")]
 struct Node {
@@ -49,6 +49,9 @@ enum Verb {
     /// Let a drained node take tasks again
     #[command(after_help = "Example:\n  hotseat node undrain app1")]
     Undrain { name: String },
+    /// Move every task to the node that balancing would choose, even one that was handed over or failed there
+    #[command(after_help = "Example:\n  hotseat node rebalance")]
+    Rebalance,
 }
 
 async fn node(Node { verb, connection }: Node, _: Cli) -> Result<(), Error> {
@@ -56,6 +59,10 @@ async fn node(Node { verb, connection }: Node, _: Cli) -> Result<(), Error> {
     match verb {
         Verb::List { json } => list(&client, json).await,
         Verb::Drain { name, timeout } => drain(&client, &name, timeout).await,
+        Verb::Rebalance => match client.post(&["rebalance"]).send::<Controlled>().await? {
+            moves if moves.done.is_empty() && moves.failed.is_empty() => print("every task is where it belongs\n"),
+            moves => super::tasks::print_controlled(&moves, "moving"),
+        },
         Verb::Undrain { name } => {
             client.delete(&["nodes", &name, "drain"]).send::<Drain>().await?;
             print(format_args!("{name} takes tasks again\n"))

@@ -8,7 +8,7 @@ use axum::{
     routing::{get, post},
 };
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, value::RawValue};
 
 use super::LARGEST_APPLY;
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
     extension::ApiError,
     runtime::{
         Node, TaskStatus,
-        status::{Action, Drain, NodeStatus, TaskDetail},
+        status::{Action, Controlled, Drain, NodeStatus, TaskDetail},
     },
 };
 
@@ -31,8 +31,12 @@ pub(super) fn routes(node: &Node) -> Router<Node> {
     let mut routes = Router::new()
         .route("/tasks", get(list_tasks))
         .route("/tasks/{group}/{task}", get(get_task).put(put_task).delete(delete_task))
+        .route("/tasks/{group}/{task}/checkpoint", get(get_checkpoint).put(put_checkpoint).delete(reset_checkpoint))
+        .route("/control/{action}", post(control_all))
+        .route("/rebalance", post(rebalance))
         .route("/tasks/{group}/{task}/{action}", post(control_task))
         .route("/apply", post(apply).layer(DefaultBodyLimit::max(LARGEST_APPLY)))
+        .route("/others", post(others).layer(DefaultBodyLimit::max(LARGEST_APPLY)))
         .route("/export", get(export))
         .route("/history/{*id}", get(history))
         .route("/rollback", post(roll_back))
@@ -55,7 +59,14 @@ async fn list_tasks(State(node): State<Node>) -> Reply<Vec<TaskStatus>> {
 }
 
 async fn get_task(State(node): State<Node>, Path((group, name)): Path<(String, String)>) -> Reply<TaskDetail> {
-    Ok(Json(node.existing_task(&task_id(&group, &name)?).await?))
+    let task = task_id(&group, &name)?;
+    let mut detail = node.existing_task(&task).await?;
+    // After a pause, the znode's own revision is not that of the last edit.
+    let is_rewritten = node.catalog().copy_of(&task.definition()).is_none_or(|entry| entry.version > 0);
+    if is_rewritten && let Ok(version) = node.catalog().read(&task.definition()).await {
+        detail.version = version;
+    }
+    Ok(Json(detail))
 }
 
 async fn put_task(
@@ -85,6 +96,43 @@ async fn control_task(
 }
 
 #[derive(Deserialize)]
+struct Selection {
+    tasks: String,
+    to: Option<String>,
+}
+
+async fn control_all(
+    State(node): State<Node>,
+    Path(action): Path<Action>,
+    Query(selection): Query<Selection>,
+) -> Reply<Controlled> {
+    Ok(Json(node.control_all(&selection.tasks, action, selection.to.as_deref()).await?))
+}
+
+async fn rebalance(State(node): State<Node>) -> Reply<Controlled> {
+    Ok(Json(node.rebalance().await?))
+}
+
+async fn get_checkpoint(
+    State(node): State<Node>,
+    Path((group, name)): Path<(String, String)>,
+) -> Reply<Option<Box<RawValue>>> {
+    Ok(Json(node.checkpoint(&task_id(&group, &name)?).await?))
+}
+
+async fn put_checkpoint(
+    State(node): State<Node>,
+    Path((group, name)): Path<(String, String)>,
+    body: Bytes,
+) -> Reply<()> {
+    Ok(Json(node.set_checkpoint(&task_id(&group, &name)?, Some(&parse(&body)?)).await?))
+}
+
+async fn reset_checkpoint(State(node): State<Node>, Path((group, name)): Path<(String, String)>) -> Reply<()> {
+    Ok(Json(node.set_checkpoint(&task_id(&group, &name)?, None).await?))
+}
+
+#[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct ApplyOptions {
     #[serde(default)]
@@ -95,6 +143,11 @@ async fn apply(State(node): State<Node>, Query(options): Query<ApplyOptions>, bo
     let catalog = node.catalog();
     let bundle = catalog.definition_types().parse(parse(&body)?)?;
     Ok(Json(if options.dry_run { catalog.preview(bundle).await? } else { catalog.apply(bundle).await? }))
+}
+
+/// What `apply --prune` would remove.
+async fn others(State(node): State<Node>, body: Bytes) -> Reply<Vec<DefinitionId>> {
+    Ok(Json(node.catalog().others(&node.catalog().definition_types().parse(parse(&body)?)?).await?))
 }
 
 async fn export(State(node): State<Node>) -> Reply<Value> {

@@ -40,7 +40,12 @@ pub(super) fn declare(node: &Node) {
     describe_counter!("hotseat_commits_total", "Checkpoints that workers on this node committed.");
     describe_counter!("hotseat_standby_wakeups_total", "Times that a standby was woken by the seat ahead of it.");
     describe_counter!("hotseat_store_sessions_lost_total", "Sessions with the store that expired.");
+    describe_counter!(
+        "hotseat_evictions_total",
+        "Nodes whose seats this node removed because their heartbeat stopped."
+    );
     counter!("hotseat_store_sessions_lost_total").absolute(0);
+    counter!("hotseat_evictions_total").absolute(0);
     for group in node.groups() {
         for name in ["hotseat_terms_total", "hotseat_commits_total", "hotseat_standby_wakeups_total"] {
             counter!(name, "group" => group.name).absolute(0);
@@ -56,7 +61,10 @@ pub(super) fn render(node: &Node, gauges: &[Gauges]) -> String {
     metrics::with_local_recorder(&scrape, || {
         process();
         store(node);
-        cluster(node);
+        // What the node last read of the cluster may be hours old while it is cut off.
+        if node.store().is_connected() {
+            cluster(node);
+        }
         node.groups().iter().for_each(|group| workers(group));
         gauges.iter().for_each(|set| set(node));
     });
@@ -87,9 +95,9 @@ fn process() {
 
 fn store(node: &Node) {
     describe_gauge!("hotseat_store_sessions", "This node's sessions with the store, by state.");
-    let (sessions, sound) = node.store().session_counts();
-    gauge!("hotseat_store_sessions", "state" => "connected").set(sound as f64);
-    gauge!("hotseat_store_sessions", "state" => "disconnected").set((sessions - sound) as f64);
+    let (sessions, healthy) = node.store().session_counts();
+    gauge!("hotseat_store_sessions", "state" => "connected").set(healthy as f64);
+    gauge!("hotseat_store_sessions", "state" => "disconnected").set((sessions - healthy) as f64);
 }
 
 fn cluster(node: &Node) {
@@ -123,6 +131,7 @@ fn workers(group: &Group) {
     gauge!("hotseat_workers", "group" => group.name, "role" => "standby").set(standby as f64);
     gauge!("hotseat_group_stuck", "group" => group.name).set(u8::from(group.is_stuck()));
 
+    group.set_term_gauges();
     let mut reports = group.reports();
     let lag: f64 = reports.iter().filter_map(|(_, report)| report.lag).map(|lag| lag as f64).fold(0.0, |a, b| a + b);
     gauge!("hotseat_group_lag", "group" => group.name).set(lag);

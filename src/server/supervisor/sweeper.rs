@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use backon::Retryable;
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -11,7 +12,7 @@ use crate::{
     store::{Backoff, Store, StoreError},
 };
 
-/// Long enough for a create that the child sent with its last breath to have landed.
+/// Long enough for a create that the child sent just before it died to have landed.
 const SECOND_LOOK: Duration = Duration::from_secs(1);
 
 /// By then the child's sessions have expired anyway.
@@ -37,14 +38,9 @@ impl Sweeper {
     }
 
     async fn pass(&self, owner: &str) {
-        let (began, mut backoff) = (Instant::now(), Backoff::default());
-        loop {
-            match self.try_pass(owner).await {
-                Ok(0) => return,
-                Ok(seats) => return tracing::info!(seats, took = ?began.elapsed(), "removed the dead node's seats"),
-                Err(error) => error.log("cannot remove the znodes of", owner),
-            }
-            backoff.wait().await;
+        let (began, pass) = (Instant::now(), (|| self.try_pass(owner)).retry(Backoff::default()));
+        if let Ok(seats @ 1..) = pass.notify(|error, _| error.log("cannot remove the znodes of", owner)).await {
+            tracing::info!(seats, took = ?began.elapsed(), "removed the dead node's seats");
         }
     }
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::lab::Lab;
 use crate::support::{Node, NodeBuilder, Tree, eventually, shared_zookeeper, until};
@@ -16,19 +15,19 @@ fn node(lab: &Lab, name: &str, zookeeper: &str, settle_after: &str) -> NodeBuild
 }
 
 async fn start_with_tasks(lab: &Lab, zookeeper: &str) -> Node {
-    let tasks: serde_json::Map<_, _> =
-        (0..TASKS).map(|n| (format!("t{n}"), lab.task(json!({"act": "idle"})))).collect();
+    start_with(lab, zookeeper, json!({"act": "idle"})).await
+}
+
+async fn start_with(lab: &Lab, zookeeper: &str, table: serde_json::Value) -> Node {
+    let tasks: serde_json::Map<_, _> = (0..TASKS).map(|n| (format!("t{n}"), lab.task(table.clone()))).collect();
     let tasks = lab.scratch.write("tasks.json", json!({"tasks": {"probe": tasks}}).to_string());
     let first = node(lab, "a", zookeeper, "0s").args(&["--apply", &tasks]).start().await;
     led(&first, &[("a", TASKS)]).await;
     first
 }
 
-/// Spells the hash out, because nodes of different versions must agree on it.
 fn shares(nodes: &[&'static str]) -> Vec<(&'static str, usize)> {
-    let score = |node: &str, task: usize| xxh3_64_with_seed(node.as_bytes(), xxh3_64(format!("t{task}").as_bytes()));
-    let wins = |node, task| nodes.iter().all(|other| score(other, task) <= score(node, task));
-    nodes.iter().map(|node| (*node, (0..TASKS).filter(|task| wins(node, *task)).count())).collect()
+    nodes.iter().map(|node| (*node, TASKS / nodes.len())).collect()
 }
 
 /// Waits until each node leads just so many tasks.
@@ -48,7 +47,7 @@ async fn led(node: &Node, wanted: &[(&str, usize)]) {
 
 #[tokio::test]
 #[ignore = "needs ZooKeeper: run tests/run"]
-async fn a_joining_node_gets_its_share_and_no_other_task_moves() {
+async fn a_joining_node_gets_its_share_and_few_other_tasks_move() {
     let (lab, zookeeper) = (Lab::new(), shared_zookeeper());
     let a = start_with_tasks(&lab, &zookeeper).await;
     let _b = node(&lab, "b", &zookeeper, "0s").start().await;
@@ -66,10 +65,87 @@ async fn a_joining_node_gets_its_share_and_no_other_task_moves() {
 
     let _c = node(&lab, "c", &zookeeper, "0s").start().await;
     let of_three = shares(&["a", "b", "c"]);
-    assert!(of_three.iter().all(|(_, share)| (12..=28).contains(share)), "{of_three:?}");
     led(&a, &of_three).await;
     let moves: Vec<_> = terms(before + of_three[2].1).await.into_iter().skip(before).map(|term| term.node).collect();
-    assert_eq!(moves, vec!["c"; of_three[2].1]);
+    let to_c = moves.iter().filter(|node| *node == "c").count();
+    assert!(to_c == TASKS / 3 && moves.len() <= to_c + 6, "{moves:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper: run tests/run"]
+async fn tasks_are_spread_again_after_an_outage_of_their_sink_and_a_deploy() {
+    let (lab, zookeeper) = (Lab::new(), shared_zookeeper());
+    let a = start_with(&lab, &zookeeper, json!({"act": {"failWhile": lab.scratch.join("down")}})).await;
+    let mut nodes =
+        [a, node(&lab, "b", &zookeeper, "0s").start().await, node(&lab, "c", &zookeeper, "0s").start().await];
+    led(&nodes[0], &shares(&["a", "b", "c"])).await;
+
+    let down = lab.scratch.write("down", "");
+    for node in &nodes {
+        until("tasks fail until they yield", async || {
+            node.metric("hotseat_terms_ended_total", &["failed"]).await > 90.0
+        })
+        .await;
+    }
+    std::fs::remove_file(down).unwrap();
+    for node in &mut nodes {
+        node.cli(&["node", "drain", &node.name]).await.ok();
+        node.stop().await;
+        node.restart().await;
+    }
+    led(&nodes[0], &shares(&["a", "b", "c"])).await;
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper: run tests/run"]
+async fn status_says_why_a_task_is_misplaced_and_a_rebalance_sends_it_home() {
+    let (lab, zookeeper) = (Lab::new(), shared_zookeeper());
+    let a = start_with_tasks(&lab, &zookeeper).await;
+    let _b = node(&lab, "b", &zookeeper, "0s").start().await;
+    led(&a, &shares(&["a", "b"])).await;
+    let home = a.get("/api/tasks/probe/t0").await["active"]["node"].as_str().unwrap().to_owned();
+    a.task_where("probe/t0", "it has a standby", |task| task["workers"][3].is_object()).await;
+    a.cli(&["task", "handover", "probe/t0"]).await.ok();
+    a.task_where("probe/t0", "it has moved", |task| task["misplaced"].is_string() && task["workers"][3].is_object())
+        .await;
+    let status = a.cli(&["status"]).await.ok();
+    assert!(status.contains(&format!("probe/t0: it belongs on node {home}, but it was handed over")), "{status}");
+
+    assert_eq!(a.cli(&["node", "rebalance"]).await.ok(), "moving probe/t0\n");
+    a.task_where("probe/t0", "it is home", |task| task["active"]["node"] == *home && task["misplaced"].is_null()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper: run tests/run"]
+async fn a_node_that_refuses_tasks_is_no_standby_and_is_handed_none_until_it_is_upgraded() {
+    let (lab, zookeeper) = (Lab::new(), shared_zookeeper());
+    let a = start_with(&lab, &zookeeper, json!({"act": "idle", "invalidOn": "b"})).await;
+    let mut b = node(&lab, "b", &zookeeper, "0s").start().await;
+    let all_refused = async || a.cli(&["status"]).await.ok().matches("node b refuses it: invalid").count() == TASKS;
+    until("b refuses them all", all_refused).await;
+    assert_eq!(b.metric("hotseat_workers", &[]).await, 0.0);
+    until("they lack a standby", async || a.metric("hotseat_tasks_without_standby", &[]).await == TASKS as f64).await;
+
+    let drained = a.cli(&["node", "drain", "a"]).await;
+    assert_eq!((drained.status, drained.stderr.matches(" stays").count()), (0, TASKS), "{drained:?}");
+    a.cli(&["node", "undrain", "a"]).await.ok();
+    assert_eq!(a.metric("hotseat_terms_ended_total", &[]).await, 0.0);
+
+    lab.scratch.write("b/upgraded", "");
+    b.stop().await;
+    b.restart().await;
+    led(&a, &shares(&["a", "b"])).await;
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper: run tests/run"]
+async fn a_drained_node_takes_back_a_task_that_the_others_come_to_refuse() {
+    let (lab, zookeeper) = (Lab::new(), shared_zookeeper());
+    let node = |name| lab.node_on(name, &zookeeper, "40s");
+    let (a, _b) = lab.pair(node("a"), node("b"), json!({"act": "idle"})).await;
+    a.cli(&["node", "drain", "a"]).await.ok();
+    a.put("tasks/probe/t", json!({"act": "idle", "invalidOn": "b"})).await;
+    led(&a, &[("a", 1)]).await;
 }
 
 #[tokio::test]
@@ -103,9 +179,10 @@ async fn a_task_that_one_node_finds_invalid_runs_on_another_and_stays_there() {
         b.task_where(&format!("probe/t{task}"), "b refuses it", |task| task["state"] == "failed").await;
     }
     let a = node(&lab, "a", &zookeeper, "0s").start().await;
-    let refused_again = async || b.metric("hotseat_terms_ended_total", &["failed"]).await > 8.0;
-    until("balancing offers b a task", refused_again).await;
     led(&a, &[("a", 8)]).await;
+    until("status says why", async || a.cli(&["status"]).await.ok().matches("but that node refuses it").count() == 4)
+        .await;
+    assert_eq!(b.metric("hotseat_terms_total", &[]).await, 0.0);
 }
 
 #[tokio::test]

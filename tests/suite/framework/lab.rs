@@ -8,6 +8,7 @@ use crate::support::{Node, NodeBuilder, Scratch, eventually, example};
 #[derive(Clone, Debug, Deserialize)]
 pub struct Event {
     pub task: String,
+    pub partition: u32,
     pub node: String,
     pub epoch: u64,
     pub label: String,

@@ -77,3 +77,29 @@ async fn a_pause_leaves_the_history_as_it_was_and_is_no_conflict_for_an_editor()
     assert_eq!(edited.as_array().unwrap()[1..], history.as_array().unwrap()[..]);
     assert_eq!(edited[0]["definition"]["paused"], true);
 }
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper: run tests/run"]
+async fn a_task_without_a_term_has_no_lag_and_a_lost_term_ends_when_its_node_was_lost() {
+    let (lab, zookeeper) = (Lab::new(), shared_zookeeper());
+    let (mut a, b) =
+        (lab.node_on("a", &zookeeper, "3s").start().await, lab.node_on("b", &zookeeper, "40s").start().await);
+    b.put("tasks/probe/t", json!({"act": "idle", "label": "gauge", "runOn": ["a"]})).await;
+    let has_lag = async || b.task_where("probe/t", "it reports", |task| task["lag"] == 7).await;
+    has_lag().await;
+    assert_eq!(a.metric("probe_idling", &[r#"task="t""#]).await, 1.0);
+    b.cli(&["task", "pause", "probe/t"]).await.ok();
+    let paused = b.task_where("probe/t", "it has stopped", |task| task["active"].is_null()).await;
+    assert!(paused["lag"].is_null() && !a.metrics().await.contains("probe_idling"), "{paused}");
+    b.cli(&["task", "resume", "probe/t"]).await.ok();
+    let epoch = has_lag().await["active"]["epoch"].clone();
+
+    a.process.kill();
+    let lost =
+        b.task_where("probe/t", "its node is lost", |task| task["terms"][0]["reason"] == "its node was lost").await;
+    assert!(lost["lag"].is_null() && lost["terms"][0]["epoch"] == epoch, "{lost}");
+    let found_lost = jiff::Timestamp::now();
+    a.restart().await;
+    let term = &has_lag().await["terms"][0];
+    assert!(term["epoch"] == epoch && term["until"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap() < found_lost);
+}

@@ -12,6 +12,7 @@ use serde::Deserialize;
 
 use super::task::{notes, seats, state_badge, tone};
 use crate::{
+    catalog::DefinitionId,
     config::shorten,
     election::TaskId,
     extension::console::{
@@ -43,7 +44,7 @@ enum Concern {
 
 fn concern(task: &TaskStatus) -> Concern {
     match task.state {
-        TaskState::Paused => Concern::None,
+        TaskState::Paused | TaskState::Done => Concern::None,
         TaskState::Failed => Concern::Failed,
         _ if task.last_error.is_some() => Concern::Error,
         TaskState::Waiting => Concern::Waiting,
@@ -120,7 +121,10 @@ fn picture(node: &Node) -> Picture {
             continue;
         };
         for name in mirror.entries().keys() {
-            picture.entry(TaskId::new(group, name)).or_default();
+            let task = TaskId::new(group, name);
+            if !picture.contains_key(&task) {
+                node.elected_for(&task).into_iter().for_each(|id| _ = picture.entry(id).or_default());
+            }
         }
     }
     picture
@@ -200,9 +204,10 @@ fn row(node: &Node, task: &TaskStatus, names_group: bool) -> Markup {
     html! {
         tr id={ "task-" (task.id().to_string()) } {
             td.lead {
-                a.name href=(path_to("", &task.id().definition())) { @if names_group { (task.group) "/" } (task.name) }
+                a.name href=(path_to("", &DefinitionId::task(&task.group, &task.name))) { @if names_group { (task.group) "/" } (task.name) }
                 @if let Some(error) = &task.last_error { p.problem { (shorten(error, 240)) } }
                 @else if let Some(note) = notes(task).first() { p.hint { (prose(&shorten(note, 240))) } }
+                @if let Some(progress) = task.report.progress { p { progress value=(progress.done) max=(progress.total) {} } }
                 @if let Some(letters @ 1..) = task.report.dead_letters { p.hint { (count(letters, "dead letter")) " made" } }
             }
             td { (state_badge(task)) }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    catalog::history::to_toml,
+    catalog::{DefinitionId, history::to_toml},
     config::{check_name, shorten},
     election::{TaskId, owner_of},
     extension::{
@@ -39,12 +39,13 @@ pub(super) async fn show(
     let body = html! {
         #task.stack data-live {
             @if let Some(error) = &task.last_error { (notice(Tone::Bad, html! { strong { "Last error" } p.verbatim { (error) } })) }
-            @for note in notes(task) { (notice(Tone::Warning, prose(&note))) }
+            @for note in notes(task).into_iter().filter(|_| detail.parts.is_empty()) { (notice(Tone::Warning, prose(&note))) }
+            @if let Some(why) = &task.misplaced { (notice(Tone::Plain, prose(why))) }
             (figures(&node, task))
-            .columns {
+            @if !detail.parts.is_empty() { (parts(&detail)) } @else { .columns {
                 .stack { (seat_list(task)) section.card { h2 { "Definition" } (definition(&detail)) } }
                 .stack { (terms(&detail)) section.card { h2 { "Checkpoint" } (checkpoint(&detail)) } }
-            }
+            } }
         }
     };
     let actions = html! { #controls.actions data-live { (controls(task)) } };
@@ -82,7 +83,7 @@ fn task_id(group: &str, name: &str) -> Result<TaskId, ApiError> {
 
 pub(super) fn tone(state: TaskState) -> Tone {
     match state {
-        TaskState::Running => Tone::Good,
+        TaskState::Running | TaskState::Done => Tone::Good,
         TaskState::Waiting => Tone::Warning,
         TaskState::Paused => Tone::Plain,
         TaskState::Failed => Tone::Bad,
@@ -130,13 +131,14 @@ fn action_path(task: &TaskStatus, action: &str, to: &str) -> String {
 }
 
 fn controls(task: &TaskStatus) -> Markup {
-    let (id, button) = (task.id(), |label, action| Button::new(label, action_path(task, action, "")));
+    let id = task.id().whole();
+    let button = |label, action| Button::new(label, path_with(&format!("/tasks/{id}/{action}"), &[]));
     html! {
         @if task.state == TaskState::Paused {
             (button("Resume", "resume").primary())
         } @else {
             (button("Pause", "pause").confirm(format!("Pause {id}? It does no work until it is resumed.")))
-            @if !task.workers.is_empty() { (button("Restart", "restart")) }
+            @if task.state != TaskState::Waiting || !task.workers.is_empty() { (Button::new("Restart", action_path(task, "restart", ""))) }
         }
         a.button.changes href=(path_to("/edit", &id.definition())) { "Edit" }
         (manage(&id.definition()))
@@ -153,10 +155,31 @@ fn figures(node: &Node, task: &TaskStatus) -> Markup {
             }
             @if let Some(rate) = task.report.rate { .tile { span { "rate" } strong { (compact(rate)) "/s" } (rates) } }
             @if let Some(lag) = task.report.lag { .tile { span { "lag" } strong { (compact(lag as f64)) } (lags) } }
+            @if let Some(progress) = task.report.progress {
+                .tile { span { "progress" } strong { (count(progress.done, "")) " of " (count(progress.total, "")) } progress value=(progress.done) max=(progress.total) {} }
+            }
             @if let Some(letters) = task.report.dead_letters {
                 .tile { span { "dead letters" } strong { (count(letters, "")) } small { "replayed or not" } }
             }
         }
+    }
+}
+
+fn parts(detail: &TaskDetail) -> Markup {
+    html! {
+        section.card.flush {
+            h2 { "Parts" }
+            table {
+                thead { tr { th { "Part" } th { "State" } th { "Workers" } } }
+                tbody {
+                    @for part in &detail.parts {
+                        @let path = path_to("", &DefinitionId::task(&part.group, &part.name));
+                        tr { td { a.name href=(path) { (part.name) } } td { (state_badge(part)) } td { (seats(part)) } }
+                    }
+                }
+            }
+        }
+        section.card { h2 { "Definition" } (definition(detail)) }
     }
 }
 

@@ -77,7 +77,7 @@ fn now() -> f64 {
 }
 
 impl Cluster {
-    pub async fn start(fenced: bool) -> Self {
+    pub async fn start(fenced: bool, more_settings: &str) -> Self {
         let lab = Lab::new();
         let servers = ZooKeeper::ensemble(&lab.scratch).await;
         let (mut nodes, mut links, mut unfenced) = (Vec::new(), Vec::new(), Vec::new());
@@ -90,7 +90,9 @@ impl Cluster {
             }
             let connect = proxies.iter().map(|proxy| &*proxy.address).collect::<Vec<_>>().join(",");
             let settings = "zookeeper.sessionTimeout = '3s'\nbalance.after = '100ms'\nworker.stopGrace = '2s'";
-            nodes.push(lab.node(name).args(&["-z", &connect]).settings(settings).supervised().spawn());
+            nodes.push(
+                lab.node(name).args(&["-z", &connect]).settings(settings).settings(more_settings).supervised().spawn(),
+            );
             links.push(proxies);
         }
         let mut cluster = Self { nodes, links, servers, _unfenced: unfenced, edits: 0, excuses: Vec::new(), lab };

@@ -19,9 +19,19 @@ fn setting(name: &str, default: u64) -> u64 {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs ZooKeeper: run tests/run"]
 async fn no_mix_of_faults_lets_a_stale_commit_in_or_loses_an_acknowledged_one() {
-    let (faults, seed) = (setting("FAULTS", 35) as usize, setting("FAULT_SEED", 1));
+    survive(setting("FAULTS", 35) as usize, "").await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs ZooKeeper: run tests/run"]
+async fn no_mix_of_faults_breaks_a_guarantee_when_nodes_evict_each_other() {
+    survive(setting("FAULTS", Fault::ALL.len() as u64) as usize, "failover.detectAfter = '600ms'").await;
+}
+
+async fn survive(faults: usize, settings: &str) {
+    let seed = setting("FAULT_SEED", 1);
     let mut random = fastrand::Rng::with_seed(seed);
-    let mut cluster = Cluster::start(true).await;
+    let mut cluster = Cluster::start(true, settings).await;
     let mut deck = Vec::new();
     for number in 1..=faults {
         // Dealt from a shuffled deck, so that a short run meets every kind.
@@ -46,7 +56,7 @@ async fn no_mix_of_faults_lets_a_stale_commit_in_or_loses_an_acknowledged_one() 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs ZooKeeper: run tests/run"]
 async fn the_same_check_fails_when_the_fence_is_switched_off() {
-    let mut cluster = Cluster::start(false).await;
+    let mut cluster = Cluster::start(false, "").await;
     let mut targets = (0..3).cycle();
     let violations = async || {
         cluster.inject(Fault::DeleteSeatsOfASlowNode, targets.next().unwrap()).await;

@@ -1,0 +1,41 @@
+//! Tasks that finish.
+
+use serde_json::json;
+
+use super::lab::{Lab, reasons};
+use crate::support::shared_zookeeper;
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper: run tests/run"]
+async fn a_task_that_is_done_stays_done_until_it_is_edited_or_restarted() {
+    let (lab, zookeeper) = (Lab::new(), shared_zookeeper());
+    let node = |name| lab.node_on(name, &zookeeper, "40s");
+    let (mut a, b) = lab.pair(node("a"), node("b"), json!({"act": {"countTo": 5}})).await;
+    let wait = async || b.cli(&["task", "wait", "probe/t"]).await.ok();
+    let terms = || lab.events(|event| event.event == "began").len();
+    assert_eq!(wait().await, "probe/t is done [####################] 100% (5 of 5)\n");
+    a.stop().await;
+    for action in ["pause", "resume"] {
+        b.cli(&["task", action, "probe/t"]).await.ok();
+    }
+    let task = b.task_where("probe/t", "b is first", |task| task["workers"][0]["node"] == "b").await;
+    assert_eq!((&task["state"], reasons(&task), terms()), (&json!("done"), vec!["its work was done"], 1));
+
+    b.put("tasks/probe/t", lab.task(json!({"act": {"countTo": 8}}))).await;
+    assert!(wait().await.contains("(8 of 8)"));
+    b.task_where("probe/t", "its term has ended", |task| task["active"].is_null()).await;
+    b.cli(&["task", "restart", "probe/t"]).await.ok();
+    wait().await;
+    assert_eq!(terms(), 3);
+}
+
+#[tokio::test]
+async fn a_wait_fails_with_its_task_and_gives_up_when_told_to() {
+    let lab = Lab::new();
+    let node = lab.node("a").start().await;
+    node.put("tasks/probe/parks", json!({"act": "park"})).await;
+    node.put("tasks/probe/idles", json!({"act": "idle"})).await;
+    node.cli(&["task", "wait", "probe/parks"]).await.refused(1, &["probe/parks failed: told to park"]);
+    node.cli(&["task", "wait", "probe/idles", "--timeout", "200ms"]).await.refused(1, &["gave up after 200ms"]);
+    node.cli(&["task", "wait", "probe/absent"]).await.refused(2, &["there is no"]);
+}
