@@ -7,6 +7,7 @@
 #![doc = include_str!("../examples/ticker.rs")]
 //! ```
 //!
+//! [`App::start`] runs the same inside a service of your own.
 //! An [`Extension`] brings more than a worker type: definitions, settings, commands, routes and pages. The built-in
 //! [`workers`] are extensions, and [`testing`] runs a worker under the real runtime.
 
@@ -26,7 +27,7 @@ pub use async_trait::async_trait;
 pub use {axum, clap, metrics, schemars};
 
 pub use crate::{
-    app::App,
+    app::{App, EmbeddedNode, TaskOptions},
     catalog::{Applied, Bundle, Catalog, CatalogError, Change, DefinitionId, Kind, ValidationContext, Version},
     config::{Error, Period, Problem, Secret, Section, Settings, check_name, read_text, with_causes},
     election::{CommitError, Progress, Report},

@@ -36,11 +36,11 @@ use tokio::time::{Instant, sleep};
 use crate::{
     app::{App, RunningNode, run_command},
     catalog::Bundle,
-    config::{Error, Layer, Secret, Settings, new_owner_tag, random_hex},
+    config::{Error, Layer, Secret, new_owner_tag, random_hex},
     election::{Part, TaskId},
     extension::Registry,
     runtime::{
-        Launch, Node, TaskState, TaskStatus, Worker,
+        Launch, Node, Source, TaskState, TaskStatus, Worker,
         status::{Action, TaskDetail},
     },
     store::{Backend, Embedded},
@@ -176,13 +176,14 @@ impl<W: Worker> Harness<W> {
             Layer::single("the harness", "name", name),
             Layer::single("the harness", "dataDir", data_dir.to_string_lossy()),
         ];
-        let settings = Settings::load(&self.registry.sections, layers, [], Vec::new())?;
+        let settings = self.registry.load_settings(layers, Vec::new(), Vec::new())?;
         let launch = Launch {
             settle_after: *settings.node.balance.after,
             flags: run_command(&self.registry).try_get_matches_from(["run"])?,
-            definitions: Bundle::default(),
+            definitions: self.registry.declared.clone(),
+            version: self.registry.version,
             last_alive: None,
-            to_apply: None,
+            to_apply: Some(Source::Program),
             owner: new_owner_tag(),
             supervised: false,
             url: String::new(),

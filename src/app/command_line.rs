@@ -65,7 +65,7 @@ fn command(registry: &Registry) -> Command {
         .after_help("Example:\n  hotseat supervise --config /etc/hotseat/hotseat.toml");
     let program = std::env::args_os().next().and_then(|path| Some(Path::new(&path).file_name()?.to_str()?.to_owned()));
     Command::new(program.unwrap_or_else(|| "hotseat".to_owned()))
-        .version(env!("CARGO_PKG_VERSION"))
+        .version(registry.version)
         .about("Long-lived background work with hot standbys")
         .after_help(
             "Exit status: 0 success; 1 the work failed, in whole or in part; 2 bad usage, settings or definitions.",

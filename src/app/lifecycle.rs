@@ -2,17 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
+use axum::Router;
 use futures_util::future::join_all;
 use tokio::{task::JoinHandle, time::timeout};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::startup_definitions;
+use super::{catch_clash, startup_definitions};
 use crate::{
     config::Error,
     election::{self, Heartbeat, Peer, ProcessInfo},
     extension::Registry,
     runtime::{Cluster, Launch, Node, Threads, reconcile, status::StatusPoller},
-    server::templates::BuiltInTemplates,
+    server::{console, http, templates::BuiltInTemplates},
     store::{Backend, Store, patiently},
 };
 
@@ -46,12 +47,18 @@ impl RunningNode {
         Ok(started)
     }
 
-    /// Waits for the store, however long it takes, and sets the workers going.
-    pub(crate) async fn join(&mut self) -> Result<(), Error> {
-        patiently(self.take_part()).await
+    /// The API, the probes, the metrics and the console.
+    pub(crate) fn routes(&self) -> Result<Router<Node>, Error> {
+        let (node, registry) = (&self.node, &self.registry);
+        catch_clash(|| http::routes(node, registry).merge(console::routes(node, &registry.pages))).map_err(Error::usage)
     }
 
-    async fn take_part(&mut self) -> Result<(), Error> {
+    /// Waits for the store, however long it takes, and starts the workers.
+    pub(crate) async fn join(&mut self) -> Result<(), Error> {
+        patiently(self.start_workers()).await
+    }
+
+    async fn start_workers(&mut self) -> Result<(), Error> {
         let node = &self.node;
         let peer = self.peer().await?;
         node.catalog().loaded().await;
@@ -109,7 +116,7 @@ impl RunningNode {
         let peer = Peer {
             process: node.process().clone(),
             home: format!("{:016x}", xxh3_64(home.as_os_str().as_encoded_bytes())),
-            version: env!("CARGO_PKG_VERSION").to_owned(),
+            version: self.registry.version.to_owned(),
             protocol: Cluster::PROTOCOL,
             keeps_tasks: !node.settings().node.balance.enabled,
             groups: node.groups().iter().map(|group| group.name.to_owned()).collect(),

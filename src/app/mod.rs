@@ -1,21 +1,32 @@
 //! A program made of the framework and its extensions, and the life of one node of it.
 
 mod command_line;
+mod embedded;
 mod lifecycle;
 mod run;
 mod startup_definitions;
+mod task_options;
 
-use std::{process::ExitCode, sync::Arc};
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    process::ExitCode,
+    sync::Arc,
+};
+
+use serde::Serialize;
 
 pub(crate) use self::{command_line::run_command, lifecycle::RunningNode};
+pub use self::{embedded::EmbeddedNode, task_options::TaskOptions};
 use crate::{
-    config::Error,
+    catalog::DefinitionId,
+    config::{Error, panic_message},
     extension::{Extension, Registry},
     runtime::Worker,
     server::{cli, console, templates},
 };
 
-/// A program with hotseat's whole command line, and the worker types that were added to it.
+/// A program's worker types and extensions. [`App::main`] runs them with hotseat's whole command line, and
+/// [`App::start`] runs them inside a service of your own.
 #[must_use]
 pub struct App {
     registry: Registry,
@@ -40,13 +51,50 @@ impl App {
 
     /// Adds an extension.
     pub fn with(mut self, extension: impl Extension) -> Self {
-        extension.register(&mut self.registry);
+        let clash = catch_clash(|| extension.register(&mut self.registry)).err();
+        self.registry.mistakes.extend(clash);
         self.registry.extensions.push(Box::new(extension));
         self
     }
 
+    /// Gives the program's own version, for `--version`, `node list` and `hotseat_build_info`.
+    pub fn version(mut self, version: &'static str) -> Self {
+        self.registry.version = version;
+        self
+    }
+
+    /// Declares a task, which is stored when a node starts. A node that starts again with the same declaration does not
+    /// undo what a newer program or an operator has stored since.
+    pub fn task<W: Worker<Config: Serialize>>(self, name: &str, config: W::Config) -> Self {
+        self.task_with::<W>(name, config, TaskOptions::default())
+    }
+
+    /// Declares a task together with the framework's own keys, such as its number of partitions.
+    pub fn task_with<W: Worker<Config: Serialize>>(
+        mut self,
+        name: &str,
+        config: W::Config,
+        options: TaskOptions,
+    ) -> Self {
+        let id = DefinitionId::task(W::GROUP, name);
+        match options.table(&config) {
+            _ if self.registry.declared.get(&id).is_some() => {
+                self.registry.mistakes.push(format!("{id} is declared twice"))
+            }
+            Ok(table) => self.registry.declared = std::mem::take(&mut self.registry.declared).with(id, table),
+            Err(error) => {
+                self.registry.mistakes.push(format!("the configuration of {id} is not a table of keys: {error}"))
+            }
+        }
+        self
+    }
+
     /// Runs the command that the process's arguments name. It starts its own runtime, so call it from a plain `main`.
+    /// Inside a runtime, use [`App::start`].
     pub fn main(self) -> ExitCode {
+        if tokio::runtime::Handle::try_current().is_ok() {
+            return Error::usage("App::main starts its own runtime; inside one, call App::start").report();
+        }
         match self.finish().and_then(command_line::dispatch) {
             Ok(()) => ExitCode::SUCCESS,
             Err(error) => error.report(),
@@ -62,6 +110,12 @@ impl App {
             mistakes => Err(Error::usage(mistakes.join("\n"))),
         }
     }
+}
+
+/// axum can report two routes of the same path only by a panic.
+fn catch_clash<T>(register: impl FnOnce() -> T) -> Result<T, String> {
+    catch_unwind(AssertUnwindSafe(register))
+        .map_err(|panic| format!("an extension cannot be added: {}", panic_message(&*panic)))
 }
 
 impl Default for App {

@@ -56,6 +56,7 @@ async fn run_node(
         to_apply: (!flags.already_applied).then_some(source),
         supervised: parent_pipe.is_some(),
         owner: flags.supervised_as.unwrap_or_else(new_owner_tag),
+        version: registry.version,
         last_alive: data_dir.last_alive,
         flags: matches.clone(),
         definitions,
@@ -65,8 +66,8 @@ async fn run_node(
 
     let mut started = RunningNode::new(registry.clone(), launch, backend).await?;
     let node = started.node.clone();
-    let routes = http::routes(&node, &registry).merge(console::routes(&node, &registry.pages));
-    node.spawn(listener.serve(routes.with_state(node.clone())));
+    node.spawn(listener.serve(started.routes()?.with_state(node.clone())));
+    http::metrics::feed_foreign_recorder(&node, &registry.gauges);
     node.spawn(data_dir.mark_alive()?);
     let live = async {
         match node.until_stopping(started.join()).await {

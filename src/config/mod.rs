@@ -23,7 +23,7 @@ pub(crate) use self::{
         Identity, Layer, LogFormat, SectionType, ZooKeeperSettings, check_worker_count, default_data_dir, host_name,
     },
     state::SharedState,
-    text::{did_you_mean, matches_glob, nearest, read_bytes, shorten},
+    text::{did_you_mean, matches_glob, nearest, panic_message, read_bytes, shorten},
 };
 pub use self::{
     error::Error,

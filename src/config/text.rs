@@ -54,6 +54,10 @@ pub fn with_causes(error: &(dyn Error + 'static)) -> String {
     message
 }
 
+pub(crate) fn panic_message(panic: &(dyn std::any::Any + Send)) -> &str {
+    panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}
+
 /// At most `bytes` of `text`, with an ellipsis if anything was cut.
 pub(crate) fn shorten(text: &str, bytes: usize) -> String {
     if text.len() <= bytes { text.to_owned() } else { format!("{}…", &text[..text.floor_char_boundary(bytes)]) }

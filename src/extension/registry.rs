@@ -5,8 +5,8 @@ use clap::{ArgMatches, Args, Command, Parser};
 use futures_util::{FutureExt, future::LocalBoxFuture};
 
 use crate::{
-    catalog::{DefinitionType, DefinitionTypes, Kind},
-    config::{Error, Section, SectionType, check_name},
+    catalog::{Bundle, DefinitionType, DefinitionTypes, Kind},
+    config::{Error, Layer, Section, SectionType, Settings, check_name, did_you_mean},
     extension::{Extension, cli::Cli, console::Pages},
     runtime::{Node, Worker, WorkerType},
 };
@@ -30,6 +30,10 @@ pub struct Registry {
     /// The text of each file of built-in templates.
     pub(crate) templates: Vec<String>,
     pub(crate) extensions: Vec<Box<dyn Extension>>,
+    /// The tasks that the program declares in its code.
+    pub(crate) declared: Bundle,
+    /// The program's own version.
+    pub(crate) version: &'static str,
     pub(crate) mistakes: Vec<String>,
     taken: HashSet<String>,
 }
@@ -63,6 +67,8 @@ impl Registry {
             pages: Pages::default(),
             templates: Vec::new(),
             extensions: Vec::new(),
+            declared: Bundle::default(),
+            version: env!("CARGO_PKG_VERSION"),
             mistakes: Vec::new(),
             taken: directories.into_iter().chain(own_sections.map(|name| format!("settings table `{name}`"))).collect(),
         }
@@ -147,6 +153,23 @@ impl Registry {
     /// The console, to add pages to.
     pub fn console(&mut self) -> &mut Pages {
         &mut self.pages
+    }
+
+    /// Reads settings with the registered tables, from a file, variables and flags. The later sources win.
+    pub(crate) fn load_settings(
+        &self,
+        file: Vec<Layer>,
+        environment: Vec<(String, String)>,
+        flags: Vec<Layer>,
+    ) -> Result<Settings, Error> {
+        let settings = Settings::load(&self.sections, file, environment, flags)?;
+        let known: Vec<&str> = self.workers.iter().map(|worker_type| worker_type.group).collect();
+        match settings.node.groups.iter().flatten().find(|group| !known.contains(&group.as_str())) {
+            Some(group) => {
+                Err(Error::usage(format!("groups: unknown group `{group}`; {}", did_you_mean(group, &known))))
+            }
+            None => Ok(settings),
+        }
     }
 
     pub(crate) fn take(&mut self, what: &str, name: &str) {

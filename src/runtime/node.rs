@@ -30,6 +30,8 @@ pub(crate) struct Launch {
     pub(crate) definitions: Bundle,
     /// Where `definitions` come from. `None` if they are not to be stored.
     pub(crate) to_apply: Option<Source>,
+    /// The program's own.
+    pub(crate) version: &'static str,
     pub(crate) owner: String,
     pub(crate) supervised: bool,
     pub(crate) url: String,

@@ -21,6 +21,7 @@ use super::{
     group::{PollWatch, Running},
 };
 use crate::{
+    config::panic_message,
     election::{Queue, Record, Requests, TaskId},
     runtime::{Failure, TermHandle},
     store::{Backoff, Session, StoreError},
@@ -124,11 +125,7 @@ async fn finish(worker: &mut Option<Running>) -> Option<Ending> {
 }
 
 fn panic_failure(error: JoinError) -> Failure {
-    let panic = error.try_into_panic().ok();
-    let text = |panic: &'_ Box<dyn std::any::Any + Send>| {
-        panic.downcast_ref::<String>().cloned().or_else(|| panic.downcast_ref::<&str>().map(|text| (*text).to_owned()))
-    };
-    Failure::retry(format!("panicked: {}", panic.as_ref().and_then(text).as_deref().unwrap_or("no message")))
+    Failure::retry(format!("panicked: {}", error.try_into_panic().as_deref().map_or("no message", panic_message)))
 }
 
 async fn lost(term: &TermHandle) -> Ending {

@@ -6,7 +6,7 @@ use clap::{ArgMatches, Args, Parser};
 
 use crate::{
     catalog::Bundle,
-    config::{Error, Layer, Settings, did_you_mean},
+    config::{Error, Layer, Settings},
     extension::Registry,
 };
 
@@ -64,20 +64,12 @@ impl SettingsFlags {
         let file = self.config.as_deref().map(Layer::from_file).transpose()?.unwrap_or_default();
         let text = |string: std::ffi::OsString| string.to_string_lossy().into_owned();
         let environment = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
-        let settings = Settings::load(&registry.sections, file, environment, flags.collect())?;
-
-        let known: Vec<&str> = registry.workers.iter().map(|kind| kind.group).collect();
-        match settings.node.groups.iter().flatten().find(|group| !known.contains(&group.as_str())) {
-            Some(group) => {
-                Err(Error::usage(format!("groups: unknown group `{group}`; {}", did_you_mean(group, &known))))
-            }
-            None => Ok(settings),
-        }
+        registry.load_settings(file, environment.collect(), flags.collect())
     }
 }
 
 impl NodeFlags {
-    /// What `--apply` and the extensions' flags define.
+    /// What the program, `--apply` and the extensions' flags define.
     pub(crate) fn definitions(
         &self,
         registry: &Registry,
@@ -85,7 +77,8 @@ impl NodeFlags {
         settings: &Settings,
     ) -> Result<Bundle, Error> {
         let file = self.apply.as_deref().map(|file| registry.definition_types.read_file(file));
-        let mut bundle = file.transpose()?.unwrap_or_default();
+        let mut bundle = registry.declared.clone();
+        bundle.merge(file.transpose()?.unwrap_or_default());
         for extension in &registry.extensions {
             bundle.merge(extension.definitions(flags, settings)?);
         }

@@ -6,6 +6,7 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::OnceLock, time::Duration};
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 
+use super::scrape::Scrape;
 use crate::{
     extension::Gauges,
     runtime::{Group, Node, TaskState},
@@ -14,9 +15,11 @@ use crate::{
 /// In each group, only this many of the tasks that are furthest behind get series of their own.
 const TASKS_WITH_SERIES: usize = 100;
 
+const FEED_EVERY: Duration = Duration::from_secs(2);
+
 const SECONDS: [f64; 13] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 600.0];
 
-/// Absent if the program has installed a recorder of its own, which then gets the counters.
+/// Absent if the program has installed a recorder of its own.
 static RECORDER: OnceLock<PrometheusHandle> = OnceLock::new();
 
 /// Call before anything is counted.
@@ -60,20 +63,41 @@ pub(super) fn render(node: &Node, gauges: &[Gauges]) -> String {
     let scrape = PrometheusBuilder::new().build_recorder();
     metrics::with_local_recorder(&scrape, || {
         process();
-        store(node);
-        // What the node last read of the cluster may be hours old while it is cut off.
-        if node.store().is_connected() {
-            cluster(node);
-        }
-        node.groups().iter().for_each(|group| workers(group));
-        gauges.iter().for_each(|set| set(node));
+        set_gauges(node, gauges);
     });
     RECORDER.get().map(PrometheusHandle::render).unwrap_or_default() + &scrape.handle().render()
 }
 
+/// If the program has a recorder of its own, gives it the gauges too, every few seconds.
+pub(crate) fn feed_foreign_recorder(node: &Node, gauges: &[Gauges]) {
+    if RECORDER.get().is_some() {
+        return;
+    }
+    let (measured, gauges, mut previous) = (node.clone(), gauges.to_vec(), Scrape::default());
+    node.spawn(async move {
+        while measured.until_stopping(tokio::time::sleep(FEED_EVERY)).await.is_some() {
+            let scrape = Scrape::default();
+            metrics::with_local_recorder(&scrape, || set_gauges(&measured, &gauges));
+            scrape.forward(&previous);
+            previous = scrape;
+        }
+        Scrape::default().forward(&previous);
+    });
+}
+
+fn set_gauges(node: &Node, gauges: &[Gauges]) {
+    describe_gauge!("hotseat_build_info", "Always 1, with the program's version as a label.");
+    gauge!("hotseat_build_info", "version" => node.launch().version).set(1);
+    store(node);
+    // What the node last read of the cluster may be hours old while it is cut off.
+    if node.store().is_connected() {
+        cluster(node);
+    }
+    node.groups().iter().for_each(|group| workers(group));
+    gauges.iter().for_each(|set| set(node));
+}
+
 fn process() {
-    describe_gauge!("hotseat_build_info", "Always 1, with the version as a label.");
-    gauge!("hotseat_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
     let process = metrics_process::collector::collect();
     let whole = |value: Option<u64>| value.map(|value| value as f64);
     for (name, help, value) in [

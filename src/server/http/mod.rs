@@ -3,6 +3,8 @@
 mod access;
 mod api;
 pub(crate) mod metrics;
+pub(crate) mod prefix;
+mod scrape;
 
 use axum::{
     Router,

@@ -5,6 +5,7 @@ mod balance;
 mod commands;
 mod dynamic;
 mod election;
+mod embedding;
 mod faults;
 mod finishing;
 mod harness;

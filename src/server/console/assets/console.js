@@ -6,6 +6,9 @@ const SLOWEST_REFRESH_MS = 16_000;
 const PATIENCE_MS = 15_000;
 const TYPING_PAUSE_MS = 200;
 
+/** The prefix under which a service has nested the console, if it has. */
+const ROOT = document.querySelector("script")?.getAttribute("src")?.replace(/\/assets\/[^/]*$/, "") ?? "";
+
 /** A table has no control of its own to mark, so its first one stands for it. */
 const AT_FAULT = "[aria-invalid], fieldset:has(> div > .problem) :is(input, select, textarea)";
 
@@ -206,10 +209,10 @@ async function confirmed(button) {
 /** Asks for the token if the session has ended. It throws if the node does not answer, so the page stays as typed. */
 async function signedIn() {
   const token = /** @type {HTMLInputElement} */ (byId("token-again"));
-  for (let tries = 0; !(await (await request("/session")).json()); tries++) {
+  for (let tries = 0; !(await (await request(`${ROOT}/session`)).json()); tries++) {
     byId("wrong-token").hidden = tries === 0;
     if (!(await agreed(/** @type {HTMLDialogElement} */ (byId("sign-in-again"))))) return false;
-    await request("/sign-in", new URLSearchParams({ token: token.value, next: "/session" }));
+    await request(`${ROOT}/sign-in`, new URLSearchParams({ token: token.value, next: "/session" }));
     token.value = "";
   }
   return true;
