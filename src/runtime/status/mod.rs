@@ -19,7 +19,7 @@ pub(crate) use self::{
 };
 use crate::{
     catalog::DefinitionId,
-    election::{NODES, Peer, TASKS, TaskId, tasks_under},
+    election::{Layout, NODES, Peer, TASKS, TaskId, tasks_under},
     runtime::Node,
     store::{PIPELINE, Session, StoreError},
 };
@@ -51,11 +51,17 @@ impl Node {
         Ok(self.task_detail(&TaskId::new(group, name)).await?.map(|detail| detail.status))
     }
 
-    /// What a task has last committed: `Null` if nothing yet, and no entry if the task does not exist.
+    /// What each of a task's partitions has last committed, or `Null` if nothing yet. While their number changes, these
+    /// are the old partitions. Empty if the task does not exist.
     pub async fn checkpoints(&self, group: &str, name: &str) -> Result<Vec<serde_json::Value>, StoreError> {
-        let detail = self.task_detail(&TaskId::new(group, name)).await?;
-        let parse = |detail: TaskDetail| serde_json::from_str(detail.checkpoint?.get()).ok();
-        Ok(Vec::from_iter(detail.map(|detail| parse(detail).unwrap_or_default())))
+        let (session, task) = (self.store().session().await?, TaskId::new(group, name));
+        let (_, definition) =
+            tokio::try_join!(biased; session.sync(), async { session.get(&task.definition_path()).await })?;
+        let Some(definition) = definition else { return Ok(Vec::new()) };
+        let checkpoints = Layout::read(&session, task, definition.created).await?.checkpoints().into_iter();
+        Ok(checkpoints
+            .map(|stored| stored.and_then(|json| serde_json::from_str(json.get()).ok()).unwrap_or_default())
+            .collect())
     }
 
     pub(crate) async fn task_detail(&self, task: &TaskId) -> Result<Option<TaskDetail>, StoreError> {
