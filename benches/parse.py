@@ -46,6 +46,13 @@ TEN = [
         "Accepted %{WORD:method} for %{USERNAME:user} from %{IP:client} port %{INT:port} ssh2",
     )
 ]
+PIPELINE = """filter {
+  grok { match => { "message" => "^%{COMBINEDAPACHELOG}$" } }
+  date { match => ["timestamp", "dd/MMM/yyyy:HH:mm:ss Z"] }
+  mutate { convert => { "response" => "integer" "bytes" => "integer" } add_field => { "env" => "prod" } }
+  if [response] >= 400 { mutate { add_tag => ["error"] } }
+}
+"""
 RULE = (
     'rule=:%clientip:word% %ident:word% %auth:word% [%timestamp:char-to:]%] "%verb:word% %request:word% '
     'HTTP/%httpversion:float%" %response:NUMBER% BYTES "%referrer:char-sep:"%" "%agent:char-sep:"%"\n'
@@ -179,10 +186,15 @@ def main(bench: Bench) -> None:
         "nginx-access": hotseat("--log-type", "nginx-access"),
         "%{COMBINEDAPACHELOG}": bench.grok("access", ["%{COMBINEDAPACHELOG}"], ACCESS_TIME, ["response", "bytes"]),
         "morphline": bench.morphline(),
+        "Logstash pipeline": hotseat("--logstash", bench.write("logstash.conf", PIPELINE)),
+        "grok alone": hotseat("--grok", "^%{COMBINEDAPACHELOG}$"),
     }
     costs = bench.compare(log, commands)
-    for name in ("nginx-access", "%{COMBINEDAPACHELOG}", "morphline"):
+    for name in ("nginx-access", "%{COMBINEDAPACHELOG}", "morphline", "Logstash pipeline"):
         report(f"access log, {name}", costs, name)
+    alone = costs["grok alone"].cpu
+    for name in ("morphline", "Logstash pipeline"):
+        print(f"{name:<32} {costs[name].cpu / alone:.2f} times the CPU of its grok pattern alone ({alone:.2f} s)")
     commands = {"one": commands["nginx-access"], "two": hotseat("--log-type", "nginx-access", threads=2)}
     one, two = (cost.wall for cost in bench.compare(log, commands, ELAPSED_ROUNDS).values())
     print(f"{'access log, two threads':<32} {two:.2f} s elapsed, {one / two:.2f} times one thread ({one:.2f} s)")

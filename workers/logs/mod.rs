@@ -15,25 +15,32 @@ mod tasks;
 
 use clap::{ArgMatches, FromArgMatches};
 
-use self::parse::{Commands, LogTypes};
-pub use self::parse::{MorphlineCommand, Record, Verdict};
+use self::parse::{GeoipSettings, LogTypes, Plugins};
+pub use self::parse::{LogstashEvent, LogstashFilter, MorphlineCommand, Record, Verdict};
 use crate::{Bundle, Error, Extension, Finding, Node, Registry, Settings, async_trait};
 
 /// The log pipeline, to add to an [`App`](crate::App).
 pub fn logs() -> Logs {
-    Logs { commands: Commands::default() }
+    Logs { plugins: Plugins::default() }
 }
 
 /// The log pipeline as an [`Extension`]. Made by [`logs`].
 pub struct Logs {
-    commands: Commands,
+    plugins: Plugins,
 }
 
 impl Logs {
     /// Lets morphlines use `C` as the command `name`.
     #[must_use]
     pub fn morphline_command<C: MorphlineCommand>(mut self, name: &str) -> Self {
-        self.commands.add::<C>(name);
+        self.plugins.commands.add::<C>(name);
+        self
+    }
+
+    /// Lets Logstash pipelines use `F` as the filter `name`.
+    #[must_use]
+    pub fn logstash_filter<F: LogstashFilter>(mut self, name: &str) -> Self {
+        self.plugins.filters.add::<F>(name);
         self
     }
 }
@@ -41,11 +48,12 @@ impl Logs {
 #[async_trait]
 impl Extension for Logs {
     fn register(&self, registry: &mut Registry) {
-        registry.kind(LogTypes(self.commands.clone()));
-        cli::register(registry, self.commands.clone());
+        registry.settings::<GeoipSettings>();
+        registry.kind(LogTypes(self.plugins.clone()));
+        cli::register(registry, self.plugins.clone());
         stream::register(registry);
         search::register(registry);
-        tasks::register(registry, &self.commands);
+        tasks::register(registry, &self.plugins);
         console::register(registry);
         registry.templates(include_str!("../../conf/templates/collect.toml"));
         registry.templates(include_str!("../../conf/templates/grok-morphline.toml"));
@@ -58,7 +66,8 @@ impl Extension for Logs {
     }
 
     async fn start(&self, node: &Node) -> Result<(), Error> {
-        node.provide(self.commands.clone());
+        self.plugins.geoip.set_paths(GeoipSettings::paths(node.settings()));
+        node.provide(self.plugins.clone());
         stream::start(node, tasks::topology(node))?;
         search::start(node).await?;
         tasks::start(node)
@@ -72,6 +81,6 @@ impl Extension for Logs {
 
     async fn diagnose(&self, settings: &Settings) -> Vec<Finding> {
         let (streams, index) = tokio::join!(stream::diagnose(settings), search::diagnose(settings));
-        [files::diagnose(settings), streams, index].concat()
+        [files::diagnose(settings), GeoipSettings::diagnose(settings), streams, index].concat()
     }
 }

@@ -118,7 +118,7 @@ pub(crate) fn print_applied(applied: &Applied, dry_run: bool) -> Result<(), Erro
     print(format_args!("{text}{} {verb}, {} unchanged\n", applied.changes.len(), applied.unchanged))
 }
 
-/// Check a definitions file or a morphline, with no node
+/// Check a definitions file, a morphline or a Logstash pipeline, with no node
 #[derive(Parser)]
 #[command(name = "check", after_help = "Example:\n  hotseat check shop.toml")]
 struct Check {

@@ -154,6 +154,12 @@ async fn the_tester_joins_lines_types_any_format_and_has_limits() {
     let strict = "grok = ['%{WORD:n}']\nfields.n = 'long'\ndrop = '^#'";
     try_out(visitor, strict, "seven\n# note").await.is(200, &["1 failed", "bad value", "Line 2 is dropped"]);
 
+    let filters =
+        r#"filter { mutate { add_field => { "<a>" => 1 } } grok { match => [message, "^x%{INT}"] } drop {} }"#;
+    let steps =
+        ["mutate at p.conf:1: &lt;a&gt;", "grok at p.conf:1 failed", "Expected", "drop at p.conf:1 drops the event"];
+    try_out(visitor, &format!("logstash = 'p.conf'\nfiles.'p.conf' = '{filters}'"), "xy").await.is(200, &steps);
+
     try_out(visitor, strict, &"1\n".repeat(32 << 10)).await.is(200, &["20 passed", "first 20 of 32,768 events"]);
     try_out(visitor, strict, &"1".repeat((64 << 10) + 1)).await.is(200, &["up to 64 KiB"]);
 }

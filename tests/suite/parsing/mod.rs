@@ -6,6 +6,7 @@ mod grok;
 mod layouts;
 mod limits;
 mod log_types;
+mod logstash;
 mod mask;
 mod morphline_commands;
 mod morphline_files;

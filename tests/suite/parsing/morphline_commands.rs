@@ -247,3 +247,47 @@ async fn a_quoted_cell_spans_the_lines_of_a_log_but_a_broken_one_takes_no_other_
     let ran = parse(&["--morphline", &file], format!("0,'open\n{}", "1,2\n".repeat(299))).await;
     ran.refused(1, &["100 parsed, 0 dropped, 1 failed"]);
 }
+
+#[tokio::test]
+async fn values_are_removed_replaced_and_decoded() {
+    let record = || json!({"a": ["x1", "y"], "ab": "x2", "b": "x3"});
+    let body = r#"{decodeBase64.field: b}, {toByteArray.field: b}, {setValues._attachment_body: "@{b}"}, {removeFields.blacklist: ["literal:b"]}"#;
+    check(&[
+        (
+            r#"{removeValues {nameBlacklist: ["glob:a*"], valueBlacklist: ["regex:x."]}}"#,
+            record(),
+            json!([{"a": "y", "b": "x3"}]),
+        ),
+        (
+            r#"{replaceValues {nameWhitelist: ["literal:b"], valueWhitelist: ["literal:y"], replacement: "-"}}"#,
+            record(),
+            json!([{"a": ["-", "y"], "ab": "-", "b": "x3"}]),
+        ),
+        (
+            &format!("{body}, {{readLine {{}}}}"),
+            json!({"b": "w6k/\r\nCmI="}),
+            json!([{"message": "é?"}, {"message": "b"}]),
+        ),
+        (&format!("{body}, {{readBlob.outputField: c}}"), json!({"b": "w6k_"}), json!([{"c": "é?"}])),
+    ])
+    .await;
+    run("{decodeBase64.field: b}", &json!({"b": "/w=="})).await.refused(1, &["expected UTF-8 text in Base64"]);
+}
+
+#[tokio::test]
+async fn head_takes_the_first_records_and_sample_the_same_ones_each_time() {
+    let (scratch, log) = (Scratch::new(), String::from_iter((0..3000).map(|n| format!("{n:099}\n"))));
+    let through = async |commands, log: &str| {
+        parsed(&["--morphline", &morphline(&scratch, commands), "--threads", "3"], log).await
+    };
+    assert_eq!(
+        through("{head.limit: 2}", &log).await,
+        json!([{"message": format!("{:099}", 0)}, {"message": format!("{:099}", 1)}])
+    );
+    let sampled = through("{sample {probability: 0.1}}", &log).await;
+    assert_eq!(sampled, through("{sample {probability: 0.1}}", &log).await);
+    assert_ne!(sampled, through("{sample {probability: 0.1, seed: 7}}", &log).await);
+    for sampled in [sampled, through("{sample {probability: 0.1}}", &"same\n".repeat(3000)).await] {
+        assert!((240..360).contains(&sampled.as_array().unwrap().len()));
+    }
+}

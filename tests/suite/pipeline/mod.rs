@@ -4,6 +4,7 @@ mod cluster;
 mod definitions;
 mod files;
 mod logrotate;
+mod logstash;
 mod morphlines;
 mod one_node;
 mod outages;

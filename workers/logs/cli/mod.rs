@@ -1,10 +1,10 @@
-//! `hotseat parse`, and `hotseat check` for a morphline file.
+//! `hotseat parse` and `hotseat import`, and `hotseat check` for a morphline file or a Logstash pipeline.
 
+mod import;
 mod input;
 mod parallel;
 mod report;
 
-use std::collections::BTreeMap;
 use std::io::{Write, stderr};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -13,18 +13,19 @@ use clap::{ArgGroup, Parser};
 use tracing::metadata::LevelFilter;
 
 use super::event::Zone;
-use super::parse::{Commands, Compiled, InputFormat, Morphline, Purpose, Recognition, Sources, recognize};
+use super::parse::{Compiled, InputFormat, Plugins, Purpose, Recognition, Sources, check_file, recognize};
 use crate::cli::Cli;
 use crate::workers::logs::log_type::LogType;
 use crate::workers::logs::parse::LogTypes;
 use crate::{DefinitionId, Error, Problem, Registry};
 
-/// Adds the `parse` command, and `check` for morphline files.
-pub(super) fn register(registry: &mut Registry, commands: Commands) {
-    let for_check = commands.clone();
+/// Adds the `parse` and `import` commands, and `check` for files that are not definitions.
+pub(super) fn register(registry: &mut Registry, plugins: Plugins) {
+    let (for_check, for_import) = (plugins.clone(), plugins.clone());
     registry
-        .checker(move |file| check_morphlines(file, &for_check))
-        .command(move |arguments, cli| std::future::ready(parse(arguments, &cli, &commands)));
+        .checker(move |file| check(file, &for_check))
+        .command(move |arguments, _| std::future::ready(import::run(arguments, &for_import)))
+        .command(move |arguments, cli| std::future::ready(parse(arguments, &cli, &plugins)));
 }
 
 /// Beyond this, one reader and one writer are the limit.
@@ -34,7 +35,8 @@ const EXAMPLES: &str = "Examples:
   hotseat parse /var/log/syslog
   hotseat parse --log-type nginx-access /var/log/nginx/access.log.2.gz
   echo 'GET took=12' | hotseat parse --explain --grok '^%{WORD:verb} took=%{INT:took:int}'
-  hotseat parse --morphline shop.conf shop.log";
+  hotseat parse --morphline shop.conf shop.log
+  hotseat parse --logstash logstash.conf shop.log";
 
 /// Parse files or standard input to JSON lines, with no node
 #[derive(Parser)]
@@ -52,13 +54,22 @@ pub(super) struct Arguments {
     /// A Kite morphline file
     #[arg(long, group = "parser", value_name = "FILE")]
     morphline: Option<String>,
+    /// A Logstash configuration file, or a directory of them, whose filters are run
+    #[arg(long, group = "parser", value_name = "FILE")]
+    logstash: Option<String>,
     /// A definitions file that holds the log type
-    #[arg(long, requires = "log_type", conflicts_with_all = ["grok", "morphline"], value_name = "FILE")]
+    #[arg(long, requires = "log_type", conflicts_with_all = ["grok", "morphline", "logstash"], value_name = "FILE")]
     definitions: Option<PathBuf>,
     /// Which morphline of the file to run [default: the first]
     #[arg(long, conflicts_with = "grok", value_name = "ID")]
     morphline_id: Option<String>,
-    /// A value for one of the morphline's variables; repeatable
+    /// The id, type or number of the Logstash input whose codec, type and tags apply [default: the first]
+    #[arg(long, conflicts_with_all = ["grok", "morphline"], value_name = "INPUT")]
+    logstash_input: Option<String>,
+    /// A MaxMind database for Logstash's geoip filter; repeatable
+    #[arg(long, conflicts_with_all = ["grok", "morphline"], value_name = "FILE")]
+    geoip: Vec<PathBuf>,
+    /// A value for one of the variables of the morphline or the pipeline; repeatable
     #[arg(long, conflicts_with = "grok", value_name = "NAME=VALUE", value_parser = variable)]
     variable: Vec<(String, String)>,
     /// A grok dictionary file or directory, laid over the built-in one; repeatable
@@ -73,7 +84,8 @@ pub(super) struct Arguments {
     /// How many threads parse; the order of events is kept [default: one for each CPU, up to 4]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     threads: Option<u16>,
-    /// For a line that does not match, show how far the pattern got and which piece failed
+    /// For a line that does not match, show how far the pattern got and which piece failed; with --logstash, show the first
+    /// events after each filter
     #[arg(long)]
     explain: bool,
     /// The least of a morphline's log commands that is shown: trace, debug, info, warn, error or off
@@ -85,13 +97,13 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
 }
 
-fn parse(arguments: Arguments, cli: &Cli, commands: &Commands) -> Result<(), Error> {
+fn parse(arguments: Arguments, cli: &Cli, plugins: &Plugins) -> Result<(), Error> {
     // A program that has set a subscriber of its own keeps it.
     let _ =
         tracing_subscriber::fmt().with_max_level(arguments.log_level).with_ansi(false).with_writer(stderr).try_init();
     let reader = |files| input::Reader::new(files, arguments.input);
     if let Some(log_type) = arguments.log_type(cli)? {
-        let compiled = compile(log_type, &arguments, commands)?;
+        let compiled = compile(log_type, &arguments, plugins)?;
         return parallel::run(reader(&arguments.files)?, &compiled, arguments.threads(), arguments.explain);
     }
     // A file that is not there is refused before any is read.
@@ -101,7 +113,7 @@ fn parse(arguments: Arguments, cli: &Cli, commands: &Commands) -> Result<(), Err
         let mut reader = reader(file)?;
         let parsed = match recognized(&mut reader, &file[0]) {
             Ok(Some(log_type)) => {
-                let compiled = compile(log_type.clone(), &arguments, commands)?;
+                let compiled = compile(log_type.clone(), &arguments, plugins)?;
                 parallel::run(reader, &compiled, arguments.threads(), arguments.explain)
             }
             other => other.map(drop),
@@ -128,10 +140,12 @@ fn recognized(reader: &mut input::Reader, file: &Path) -> Result<Option<&'static
     outcome
 }
 
-fn compile(mut log_type: LogType, arguments: &Arguments, commands: &Commands) -> Result<Compiled, Error> {
+fn compile(mut log_type: LogType, arguments: &Arguments, plugins: &Plugins) -> Result<Compiled, Error> {
     log_type.patterns.extend(arguments.patterns.clone());
     log_type.variables.extend(arguments.variable.clone());
     log_type.morphline_id = arguments.morphline_id.clone().or(log_type.morphline_id);
+    log_type.logstash_input = arguments.logstash_input.clone().or(log_type.logstash_input);
+    plugins.geoip.set_paths(&arguments.geoip);
     log_type.charset = arguments.charset.clone().or(log_type.charset);
     // What comes from a definitions file runs as it would on a node: from its stored text, with no environment.
     let mut sources = match arguments.definitions.is_some() && arguments.patterns.is_empty() {
@@ -139,8 +153,10 @@ fn compile(mut log_type: LogType, arguments: &Arguments, commands: &Commands) ->
         false => Sources::on_disk(Path::new(""), &log_type.files),
     };
     sources.environment = arguments.morphline.is_some();
-    let compiled = Compiled::from_sources(&log_type, commands, &mut sources, Purpose::Print);
-    Ok(compiled.map_err(|problem| arguments.usage_error(problem))?.read_in(&Zone::of_host()))
+    let compiled = Compiled::from_sources(&log_type, plugins, &mut sources, Purpose::Print);
+    let compiled = compiled.map_err(|problem| arguments.usage_error(problem))?;
+    report::warn(compiled.warnings());
+    Ok(compiled.read_in(&Zone::of_host()))
 }
 
 impl Arguments {
@@ -154,7 +170,8 @@ impl Arguments {
         if let Some(name) = &self.log_type {
             return self.named_log_type(name, cli).map(Some);
         }
-        let log_type = LogType { grok: self.grok.clone(), morphline: self.morphline.clone(), ..LogType::default() };
+        let (grok, morphline, logstash) = (self.grok.clone(), self.morphline.clone(), self.logstash.clone());
+        let log_type = LogType { grok, morphline, logstash, ..LogType::default() };
         Ok((log_type != LogType::default()).then_some(log_type))
     }
 
@@ -181,12 +198,8 @@ impl Arguments {
     }
 }
 
-fn check_morphlines(file: &Path, commands: &Commands) -> Result<String, Error> {
-    let (name, stored) = (file.to_string_lossy(), BTreeMap::new());
-    let mut sources = Sources::on_disk(Path::new(""), &stored);
-    sources.environment = true;
-    match Morphline::check_all(&name, commands, &mut sources).map_err(Error::usage)? {
-        1 => Ok(format!("{name}: the morphline is valid")),
-        count => Ok(format!("{name}: all {count} morphlines are valid")),
-    }
+fn check(file: &Path, plugins: &Plugins) -> Result<String, Error> {
+    let (verdict, warnings) = check_file(file, plugins).map_err(Error::usage)?;
+    report::warn(&warnings);
+    Ok(verdict)
 }

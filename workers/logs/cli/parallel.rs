@@ -11,9 +11,9 @@ use jiff::Timestamp;
 use super::input::{Chunk, EventSpan, Reader};
 use super::report::{self, Counts};
 use crate::Error;
-use crate::workers::logs::event::decode;
+use crate::workers::logs::event::{Origin, decode};
 use crate::workers::logs::parse::InputFormat;
-use crate::workers::logs::parse::{Compiled, Parser};
+use crate::workers::logs::parse::{Compiled, Explanation, Parser};
 
 /// Explaining takes milliseconds, and one mistake can fail every line of a file.
 const MAX_EXPLANATIONS: usize = 20;
@@ -24,6 +24,7 @@ const MAX_HELD_BYTES: usize = 4 << 20;
 struct ParallelRun<'a> {
     log_type: &'a Compiled,
     input: InputFormat,
+    host: String,
     progress: ProgressBar,
     explanations_left: AtomicUsize,
     reader: Mutex<Reader>,
@@ -43,6 +44,8 @@ struct Writer {
 /// What a chunk came to.
 #[derive(Default)]
 struct Parsed {
+    /// The index of the first event that it holds.
+    first: usize,
     json: Vec<u8>,
     /// The index of each event that failed, and its report.
     failures: Vec<(usize, String)>,
@@ -53,6 +56,7 @@ pub(super) fn run(reader: Reader, log_type: &Compiled, threads: usize, explain: 
     let run = ParallelRun {
         log_type,
         input: reader.input,
+        host: gethostname::gethostname().to_string_lossy().into_owned(),
         progress: reader.progress.clone(),
         explanations_left: AtomicUsize::new(if explain { MAX_EXPLANATIONS } else { 0 }),
         reader: Mutex::new(reader),
@@ -60,7 +64,7 @@ pub(super) fn run(reader: Reader, log_type: &Compiled, threads: usize, explain: 
         turn_passed: Condvar::new(),
     };
     std::thread::scope(|scope| {
-        for _ in 1..threads {
+        for _ in 1..log_type.threads(threads) {
             scope.spawn(|| run.work());
         }
         run.work();
@@ -101,17 +105,19 @@ impl ParallelRun<'_> {
 
     /// Parses the chunk's events from the index `first`, and gives the index of the first that it left.
     fn parse(&self, parser: &mut Parser, chunk: &Chunk, first: usize, parsed: &mut Parsed) -> usize {
-        let Parsed { json, failures, counts } = parsed;
+        parsed.first = first;
+        let Parsed { json, failures, counts, .. } = parsed;
         json.clear();
         failures.clear();
         let now = Timestamp::now();
+        parser.set_origin(&self.origin(chunk));
         for (index, event) in chunk.events.iter().enumerate().skip(first) {
             if json.len() > MAX_HELD_BYTES {
                 counts.failed = failures.len();
                 return index;
             }
             let text = self.text(chunk, event);
-            parser.set_first_in_file(event.line == 1);
+            parser.set_position(event.line - 1);
             match parser.print(&text, self.input, event.truncated, now, json) {
                 Ok(0) => counts.dropped += 1,
                 Ok(_) => counts.parsed += 1,
@@ -121,6 +127,10 @@ impl ParallelRun<'_> {
         counts.failed = failures.len();
         counts.unreadable = usize::from(chunk.failure.is_some());
         chunk.events.len()
+    }
+
+    fn origin(&self, chunk: &Chunk) -> Origin {
+        Origin { host: self.host.clone(), file: chunk.file.to_string_lossy().into_owned(), ..Origin::default() }
     }
 
     fn text<'a>(&self, chunk: &'a Chunk, event: &EventSpan) -> Cow<'a, str> {
@@ -135,11 +145,13 @@ impl ParallelRun<'_> {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => return Some(Ok(())),
             Err(error) => return Some(Err(Error::failed(format!("cannot write the events: {error}")))),
         }
-        let mut text: String = parsed
-            .failures
-            .iter()
-            .map(|(index, report)| report.clone() + &self.explanation(chunk, &chunk.events[*index]))
-            .collect();
+        let mut text = self.traces(chunk, parsed);
+        text.extend(
+            parsed
+                .failures
+                .iter()
+                .map(|(index, report)| report.clone() + &self.explanation(chunk, &chunk.events[*index])),
+        );
         let failure = chunk.failure.as_ref().filter(|_| parsed.counts.unreadable > 0);
         text.extend(failure.map(|error| format!("cannot read {}: {error}\n", chunk.file.display())));
         let stderr_closed =
@@ -147,15 +159,18 @@ impl ParallelRun<'_> {
         stderr_closed.then(|| Err(Error::failed("")))
     }
 
+    /// A Logstash filter that fails only tags its event, so the first events are explained whatever became of them.
+    fn traces(&self, chunk: &Chunk, parsed: &Parsed) -> String {
+        let events = chunk.events.iter().skip(parsed.first).filter(|_| self.log_type.is_logstash());
+        events.map_while(|event| Some(report::trace(event, &self.explain(chunk, event)?.steps))).collect()
+    }
+
     fn explanation(&self, chunk: &Chunk, event: &EventSpan) -> String {
-        if self
-            .explanations_left
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1))
-            .is_err()
-        {
-            return String::new();
-        }
-        let text = self.text(chunk, event);
-        self.log_type.explain_input(&text, self.input).misses.iter().map(report::miss).collect()
+        self.explain(chunk, event).iter().flat_map(|explanation| &explanation.misses).map(report::miss).collect()
+    }
+
+    fn explain(&self, chunk: &Chunk, event: &EventSpan) -> Option<Explanation> {
+        self.explanations_left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)).ok()?;
+        Some(self.log_type.explain_input(&self.text(chunk, event), self.input, &self.origin(chunk)))
     }
 }

@@ -7,6 +7,7 @@ use crate::Error;
 use crate::workers::logs::frame::DEFAULT_EVENT_BYTES;
 use crate::workers::logs::parse::Miss;
 use crate::workers::logs::parse::Reject;
+use crate::workers::logs::parse::TracedStep;
 
 /// How many characters of a line are shown before the caret, and after it.
 const BEFORE: usize = 70;
@@ -55,6 +56,17 @@ pub(super) fn rejection(chunk: &Chunk, event: &EventSpan, reject: &Reject) -> St
     format!("{file}line {}: {}{cut}\n", event.line, reject.in_full())
 }
 
+/// An event as each filter left it.
+pub(super) fn trace(event: &EventSpan, steps: &[TracedStep]) -> String {
+    let mut text = format!("line {}:\n", event.line);
+    for TracedStep { step, failed, event, misses } in steps {
+        let event = event.as_ref().map_or("dropped".to_owned(), |event| printable(&event.to_string()));
+        text += &format!("  {step}{}: {event}\n", if *failed { " failed" } else { "" });
+        text.extend(misses.iter().map(miss));
+    }
+    text
+}
+
 /// The line in which a pattern gave up, with a caret under the place.
 pub(super) fn miss(miss: &Miss) -> String {
     let (before, after) = miss.text.split_at(miss.reached);
@@ -90,4 +102,9 @@ fn columns(character: char) -> usize {
         | 0x20000..=0x3fffd => 2,
         _ => 1,
     }
+}
+
+pub(super) fn warn(warnings: &[String]) {
+    // `eprintln!` would panic on a closed pipe.
+    warnings.iter().for_each(|warning| _ = writeln!(io::stderr(), "warning: {warning}"));
 }

@@ -52,6 +52,7 @@ fn summary(log_type: Result<LogType, Problem>) -> Markup {
             Ok(log_type) => {
                 @if log_type.json { "JSON" }
                 @else if log_type.logfmt { "logfmt" }
+                @else if log_type.logstash.is_some() { "A Logstash pipeline" }
                 @else if log_type.morphline.is_some() { "A morphline" }
                 @else { (count(log_type.grok.len() as u64, "grok pattern")) }
                 @if log_type.multiline.is_some() { ", multi-line" }

@@ -11,7 +11,7 @@ use crate::workers::logs::backend::blocking;
 use crate::workers::logs::event::Zone;
 use crate::workers::logs::frame::{Frame, Framer};
 use crate::workers::logs::log_type::{LogType, Schema};
-use crate::workers::logs::parse::{Commands, Compiled};
+use crate::workers::logs::parse::{Compiled, Plugins};
 use crate::workers::logs::search::operations::{self, Letter, PageRequest};
 use crate::{ApiError, Node, Problem};
 
@@ -79,14 +79,15 @@ pub(super) async fn test(node: &Node, log_type: Result<LogType, Problem>, sample
     if sample.len() > LARGEST_SAMPLE {
         return notice(Tone::Bad, format!("The tester takes up to {} KiB of text.", LARGEST_SAMPLE >> 10));
     }
-    let (commands, sample) = (node.state::<Commands>().unwrap_or_default(), sample.to_owned());
+    let (plugins, sample) = (node.state::<Plugins>().unwrap_or_default(), sample.to_owned());
     let turn = TURN.acquire().await;
     blocking(move || {
         let _turn = turn;
-        match log_type.and_then(|log_type| Compiled::new(&log_type, &commands)) {
-            Ok(compiled) => {
-                html! { (outcomes(&compiled.read_in(&Zone::of_host()), &sample)) (fields(compiled.schema())) }
-            }
+        match log_type.and_then(|log_type| Compiled::new(&log_type, &plugins)) {
+            Ok(compiled) => html! {
+                @for warning in compiled.warnings() { (notice(Tone::Warning, prose(warning))) }
+                (outcomes(&compiled.read_in(&Zone::of_host()), &sample)) (fields(compiled.schema()))
+            },
             Err(problem) => notice(Tone::Bad, html! { p.verbatim { (prose(&problem.to_string())) } }),
         }
     })

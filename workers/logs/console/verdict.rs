@@ -1,6 +1,6 @@
 //! What the tester made of one event: its captures in colour, or the place where the match stopped.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
 use serde_json::Value;
@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::events::flatten;
 use crate::console::prose;
 use crate::workers::logs::log_type::{FieldType, Schema, TIMESTAMP};
-use crate::workers::logs::parse::{Captured, Explanation, Miss};
+use crate::workers::logs::parse::{Captured, Explanation, Miss, TracedStep};
 use crate::workers::text::shorten;
 
 /// How many the stylesheet has.
@@ -16,7 +16,7 @@ const COLOURS: usize = 6;
 const LONGEST_VALUE: usize = 300;
 
 pub(super) fn show(line: u64, text: &str, explanation: &Explanation, schema: &Schema) -> Markup {
-    let Explanation { events, captures, error, misses } = explanation;
+    let Explanation { events, captures, error, misses, steps } = explanation;
     html! {
         section.outcome {
             p.hint.problem[error.is_some()] {
@@ -31,12 +31,38 @@ pub(super) fn show(line: u64, text: &str, explanation: &Explanation, schema: &Sc
             } @else {
                 pre { (coloured(text, captures)) }
             }
+            @for (index, step) in steps.iter().enumerate() { (traced_step(step, index.checked_sub(1).map(|before| &steps[before]), schema)) }
             @if captures.is_empty() { @for event in events { (event_fields(event, schema)) } } @else {
                 dl.captures {
                     @for (index, capture) in captures.iter().enumerate() {
                         (field(html! { mark class=(colour(index)) { (capture.name) } }, Some(capture.field_type), &capture.value))
                     }
                 }
+            }
+        }
+    }
+}
+
+/// A filter, with the names of the fields that it changed. It opens to show the event as the filter left it.
+fn traced_step(step: &TracedStep, before: Option<&TracedStep>, schema: &Schema) -> Markup {
+    fn fields(step: Option<&TracedStep>) -> BTreeMap<String, &Value> {
+        step.and_then(|step| step.event.as_ref()?.as_object()).map(flatten).unwrap_or_default().into_iter().collect()
+    }
+    let (old, new) = (fields(before), fields(Some(step)));
+    let names = old.keys().chain(new.keys()).filter(|name| old.get(*name) != new.get(*name));
+    let changed = Vec::from_iter(names.map(String::as_str).collect::<BTreeSet<_>>()).join(", ");
+    html! {
+        details.more open[step.failed] {
+            summary.problem[step.failed] {
+                (step.step)
+                @if step.failed { " failed" }
+                @else if step.event.is_none() { " drops the event" }
+                @else if changed.is_empty() { " changes nothing" }
+                @else { ": " (shorten(&changed, LONGEST_VALUE)) }
+            }
+            .stack {
+                @for found in &step.misses { (miss(found)) }
+                @if let Some(event) = &step.event { (event_fields(event, schema)) }
             }
         }
     }

@@ -13,7 +13,7 @@ pub(crate) use fields::{EXTRA, FieldType, Schema, TIMESTAMP, dotted, is_inside, 
 
 use crate::{Period, Problem, workers::text::nearest};
 
-/// How one kind of log is cut into events, parsed and typed. Give one of `grok`, `morphline`, `json` and `logfmt`.
+/// How one kind of log is cut into events, parsed and typed. Give one of `grok`, `morphline`, `logstash`, `json` and `logfmt`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct LogType {
@@ -30,10 +30,16 @@ pub(crate) struct LogType {
     /// Which morphline of the file to run. The default is the first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub morphline_id: Option<String>,
-    /// Values for the morphline's `${variables}`. They override the file's own.
+    /// A Logstash configuration file, or a directory of them, whose `filter` blocks are run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logstash: Option<String>,
+    /// The `id`, the `type` or the number of the Logstash input whose codec, type and tags apply. The default is the first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logstash_input: Option<String>,
+    /// Values for the `${variables}` of a morphline or a Logstash pipeline. They override the file's own.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub variables: BTreeMap<String, String>,
-    /// Keeps the log's text in the `@raw` of a morphline's events, with whatever the morphline hides or removes.
+    /// Keeps the log's text in `@raw`, with whatever a morphline or a Logstash pipeline hides or removes.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub keep_original: bool,
     /// Each event is a JSON object.
@@ -79,7 +85,7 @@ pub(crate) struct LogType {
     /// Types by field name. A capture that is not listed takes its `:int` or `:float` suffix, else `keyword`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub fields: BTreeMap<String, FieldType>,
-    /// The text of the morphline and dictionaries, by the names used for them. `apply` fills this in.
+    /// The text of the morphline or the pipeline, and of dictionaries, by the names used for them. `apply` fills this in.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub files: BTreeMap<String, String>,
 }

@@ -8,10 +8,12 @@ use encoding_rs::{Encoding, UTF_8};
 use super::boundary::Boundary;
 use super::charset::charset;
 use super::clean::Cleaner;
-use super::engine::Commands;
+use super::engine::{Language, Program};
 use super::grok::{Dictionary, Layout, Pattern};
+use super::logstash::{self, Setup};
 use super::mask::Mask;
-use super::morphline::Morphline;
+use super::morphline;
+use super::plugins::Plugins;
 use super::record::Name;
 use super::regex::Mode;
 use super::sources::Sources;
@@ -19,6 +21,8 @@ use super::typing::Typing;
 use crate::Problem;
 use crate::workers::logs::event::Zone;
 use crate::workers::logs::log_type::{FieldType, LogType, Schema, dotted};
+
+const ONE_FORMAT: &str = "give exactly one of `grok`, `morphline`, `logstash`, `json = true` and `logfmt = true`";
 
 /// What becomes of the events.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,7 +35,8 @@ pub(crate) enum Purpose {
 
 pub(super) enum Format {
     Grok(Vec<(Pattern, Layout)>),
-    Morphline(Box<Morphline>),
+    /// A morphline or a Logstash pipeline.
+    Program(Box<Program>),
     Json,
     Logfmt,
 }
@@ -65,13 +70,13 @@ struct Parts {
 
 impl Compiled {
     /// Compiles a stored definition. It reads neither files nor the environment.
-    pub fn new(log_type: &LogType, commands: &Commands) -> Result<Self, Problem> {
-        Self::from_sources(log_type, commands, &mut Sources::stored(&log_type.files), Purpose::Store)
+    pub fn new(log_type: &LogType, plugins: &Plugins) -> Result<Self, Problem> {
+        Self::from_sources(log_type, plugins, &mut Sources::stored(&log_type.files), Purpose::Store)
     }
 
     pub fn from_sources(
         log_type: &LogType,
-        commands: &Commands,
+        plugins: &Plugins,
         sources: &mut Sources,
         purpose: Purpose,
     ) -> Result<Self, Problem> {
@@ -81,29 +86,35 @@ impl Compiled {
             "" => Err(Problem::new(key, "give a pattern; an empty one would match every line")),
             _ => Pattern::new(source, &dictionary, Mode::Search).map_err(|error| Problem::new(key, error)),
         };
-        let morphline =
-            log_type.morphline.as_deref().map(|file| morphline(file, log_type, commands, sources)).transpose()?;
         let mut typing = Typing::new(log_type)?;
-        let (format, schema) = match (&log_type.grok[..], morphline, log_type.json, log_type.logfmt) {
+        let program = match (&log_type.morphline, &log_type.logstash) {
+            (Some(_), Some(_)) => return Err(Problem::new("", ONE_FORMAT)),
+            (Some(file), None) => Some(morphline(file, log_type, plugins, sources)?),
+            (None, Some(file)) => {
+                // Fields are typed by their dotted names.
+                let has_nested_types = typing.fields.keys().chain(&typing.time_field).any(|name| name.contains('.'));
+                let (nested, dictionary) = (purpose == Purpose::Print && !has_nested_types, Arc::clone(&dictionary));
+                let Plugins { filters, geoip, .. } = plugins;
+                let setup = Setup { log_type, dictionary, filters, geoip, nested, checks_every_input: false };
+                Some(logstash::compile(file, setup, sources).map_err(|errors| Problem::new("logstash", errors))?)
+            }
+            (None, None) => None,
+        };
+        let (format, schema) = match (&log_type.grok[..], program, log_type.json, log_type.logfmt) {
             (sources @ [_, ..], None, false, false) => {
                 let patterns =
                     sources.iter().enumerate().map(|(index, source)| pattern(&format!("grok[{index}]"), source));
                 grok(patterns.collect::<Result<_, _>>()?, &mut typing, purpose)?
             }
-            ([], Some(morphline), false, false) => {
-                let schema = open_schema(&typing, morphline.outputs())?;
-                (Format::Morphline(Box::new(morphline)), schema)
+            ([], Some(program), false, false) => {
+                let schema = open_schema(&typing, program.output_types())?;
+                (Format::Program(Box::new(program)), schema)
             }
             ([], None, true, false) => (Format::Json, open_schema(&typing, [])?),
             ([], None, false, true) => (Format::Logfmt, open_schema(&typing, [])?),
-            _ => {
-                return Err(Problem::new(
-                    "",
-                    "give exactly one of `grok`, `morphline`, `json = true` and `logfmt = true`",
-                ));
-            }
+            _ => return Err(Problem::new("", ONE_FORMAT)),
         };
-        let reader = if let Format::Morphline(morphline) = &format { Some(&morphline.input_options) } else { None };
+        let reader = if let Format::Program(program) = &format { Some(&program.input_options) } else { None };
         let boundary = match &log_type.multiline {
             Some(multiline) => {
                 let header =
@@ -119,7 +130,7 @@ impl Compiled {
         let drop = log_type.drop.as_deref().map(|source| pattern("drop", source)).transpose()?;
         let raw = match &format {
             _ if purpose == Purpose::Print => Raw::Absent,
-            Format::Morphline(morphline) if !log_type.keep_original => Raw::FromRecord { message: morphline.message },
+            Format::Program(program) if !log_type.keep_original => Raw::FromRecord { message: program.message },
             _ => Raw::Original,
         };
         let cleaner = Cleaner::new(log_type);
@@ -162,6 +173,20 @@ impl Compiled {
         Some(patterns.iter().flat_map(|(pattern, _)| pattern.captures()).map(|capture| dotted(capture.field)).collect())
     }
 
+    /// What will work otherwise than the author of its pipeline may expect.
+    pub fn warnings(&self) -> &[String] {
+        if let Format::Program(program) = self.format() { &program.warnings } else { &[] }
+    }
+
+    pub fn is_logstash(&self) -> bool {
+        matches!(self.format(), Format::Program(program) if program.language == Language::Logstash)
+    }
+
+    /// How many of `wanted` threads can share its events.
+    pub fn threads(&self, wanted: usize) -> usize {
+        if matches!(self.format(), Format::Program(program) if program.is_sequential) { 1 } else { wanted }
+    }
+
     pub(super) fn format(&self) -> &Format {
         &self.0.format
     }
@@ -196,9 +221,10 @@ fn dictionary(mut dictionary: Dictionary, log_type: &LogType, sources: &mut Sour
     Ok(dictionary)
 }
 
-fn morphline(file: &str, log_type: &LogType, commands: &Commands, sources: &mut Sources) -> Result<Morphline, Problem> {
+fn morphline(file: &str, log_type: &LogType, plugins: &Plugins, sources: &mut Sources) -> Result<Program, Problem> {
     let dictionary = dictionary(Dictionary::kite(), log_type, sources)?;
-    Morphline::new(file, log_type, dictionary, commands, sources).map_err(|faults| Problem::new("morphline", faults))
+    morphline::compile(file, log_type, dictionary, &plugins.commands, sources)
+        .map_err(|faults| Problem::new("morphline", faults))
 }
 
 fn grok(patterns: Vec<Pattern>, typing: &mut Typing, purpose: Purpose) -> Result<(Format, Schema), Problem> {
@@ -224,14 +250,17 @@ fn grok(patterns: Vec<Pattern>, typing: &mut Typing, purpose: Purpose) -> Result
 }
 
 /// The declared fields, and those of `outputs` that can stand beside them. The others go to `@extra`.
-fn open_schema<'a>(typing: &Typing, outputs: impl IntoIterator<Item = &'a str>) -> Result<Schema, Problem> {
+fn open_schema<'a>(
+    typing: &Typing,
+    outputs: impl IntoIterator<Item = (&'a str, FieldType)>,
+) -> Result<Schema, Problem> {
     let is_time = |name: &str| typing.time_field.as_deref() == Some(name);
     let mut schema = Schema { fields: typing.fields.clone(), open: true };
     schema.fields.retain(|name, _| !is_time(name));
     schema.check().map_err(|error| Problem::new("fields", error))?;
-    for name in outputs {
+    for (name, field_type) in outputs {
         if !is_time(name) && schema.check_name(name).is_ok() {
-            let default = if name == "message" { FieldType::Text } else { FieldType::Keyword };
+            let default = if name == "message" { FieldType::Text } else { field_type };
             schema.fields.entry(name.to_owned()).or_insert(default);
         }
     }

@@ -5,12 +5,12 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Commands, Compiled, Purpose, Sources};
+use super::{Compiled, Plugins, Purpose, Sources};
 use crate::workers::logs::log_type::{LogType, Schema, dotted, is_inside};
 use crate::{Kind, Problem, ValidationContext, workers::text::nearest};
 
 /// The `logTypes` table.
-pub(crate) struct LogTypes(pub Commands);
+pub(crate) struct LogTypes(pub Plugins);
 
 impl Kind for LogTypes {
     const TABLE: &'static str = "logTypes";
@@ -21,9 +21,11 @@ impl Kind for LogTypes {
     fn localize(table: &mut Value, directory: &Path) -> Result<(), Problem> {
         let Ok(log_type) = LogType::deserialize(&*table) else { return Ok(()) };
         let mut sources = Sources::on_disk(directory, &log_type.files);
-        let _ = Compiled::from_sources(&log_type, &Commands::default(), &mut sources, Purpose::Store);
+        let _ = Compiled::from_sources(&log_type, &Plugins::default(), &mut sources, Purpose::Store);
         if let Some(failure) = sources.failure {
-            return Err(Problem::new(if log_type.morphline.is_some() { "morphline" } else { "patterns" }, failure));
+            let keys = [("morphline", &log_type.morphline), ("logstash", &log_type.logstash)];
+            let key = keys.iter().find(|(_, file)| file.is_some()).map_or("patterns", |(key, _)| key);
+            return Err(Problem::new(key, failure));
         }
         if !sources.used.is_empty() {
             table["files"] = Value::from_iter(sources.used);
@@ -33,6 +35,7 @@ impl Kind for LogTypes {
 
     fn check(&self, log_type: &LogType, context: &ValidationContext<'_>) -> Result<(), Problem> {
         let compiled = Compiled::new(log_type, &self.0)?;
+        compiled.warnings().iter().for_each(|warning| context.warn(warning));
         if let Some(captured) = compiled.captured() {
             // The field that was meant would be indexed as a keyword, and could not be given its type later.
             for name in log_type.fields.keys().filter(|name| !captured.contains(&dotted(name))) {

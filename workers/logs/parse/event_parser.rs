@@ -83,13 +83,14 @@ impl EventParser {
             self.parser = Parser::new(&self.log_type.read_in(&self.zone));
         }
         let (Origin { source, read_at, .. }, origin_keys) = (raw.origin.clone(), origin_keys(&raw.origin));
+        self.parser.set_origin(&raw.origin);
         for event in raw.events() {
             if self.made > MAX_PARSED_BYTES {
                 break;
             }
             let text = self.log_type.clean(decode(charset, event.text));
             let (mut id, mut start) = (EventId { source, position: event.position, ordinal: 0 }, out.json.len());
-            self.parser.set_first_in_file(event.position == 0);
+            self.parser.set_position(event.position);
             let parsed = self.parser.parse(&text, read_at, &mut out.json, |json, timestamp, text| {
                 json.extend_from_slice(br#","@raw":"#);
                 write_json_string(json, text);

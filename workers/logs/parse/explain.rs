@@ -7,9 +7,10 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::compiled::{Compiled, Format};
-use super::engine::Scratch;
+use super::engine::{Scratch, TracedStep};
 use super::grok::Miss;
 use super::parser::{self, InputFormat, Parser};
+use crate::workers::logs::event::Origin;
 use crate::workers::logs::log_type::{FieldType, dotted};
 
 /// Of the events that one text makes, those that fit in this much JSON are shown.
@@ -27,6 +28,8 @@ pub(crate) struct Explanation {
     pub error: Option<String>,
     /// If there is an error, where each pattern that was tried gave up. The one that got furthest is first.
     pub misses: Vec<Miss>,
+    /// The event after each filter, if the log type runs a Logstash pipeline.
+    pub steps: Vec<TracedStep>,
 }
 
 #[derive(Debug, Serialize)]
@@ -45,19 +48,20 @@ pub(crate) struct Captured {
 impl Compiled {
     /// Parses one event, slowly: a pattern that misses is compiled again in pieces.
     pub fn explain(&self, text: &str) -> Explanation {
-        self.explain_input(text, InputFormat::Text)
+        self.explain_input(text, InputFormat::Text, &Origin::default())
     }
 
-    pub(crate) fn explain_input(&self, text: &str, input: InputFormat) -> Explanation {
+    pub(crate) fn explain_input(&self, text: &str, input: InputFormat, origin: &Origin) -> Explanation {
         let (mut parser, mut out, now) = (Parser::new(self), Vec::new(), Timestamp::now());
-        parser.misses = Some(Vec::new());
+        parser.set_origin(origin);
+        (parser.misses, parser.trace) = (Some(Vec::new()), Some(Vec::new()));
         let error = parser.print(text, input, false, now, &mut out).err().map(|reject| reject.in_full());
         let events = serde_json::Deserializer::from_slice(&out[..out.len().min(MAX_SHOWN_BYTES)])
             .into_iter()
             .map_while(Result::ok)
             .collect();
-        let mut explanation =
-            Explanation { events, captures: Vec::new(), error, misses: parser.misses.unwrap_or_default() };
+        let (misses, steps) = (parser.misses.unwrap_or_default(), parser.trace.unwrap_or_default());
+        let mut explanation = Explanation { events, captures: Vec::new(), error, misses, steps };
         match input {
             InputFormat::Text => self.explain_grok(text, now, &mut explanation),
             InputFormat::Json => self.explain_grok(&parser::message(text).unwrap_or_default(), now, &mut explanation),

@@ -1,8 +1,9 @@
-//! Turns raw events into typed JSON, through grok, a morphline or a JSON reader.
+//! Turns raw events into typed JSON, through grok, a morphline, a Logstash pipeline or a JSON reader.
 
 mod boundary;
 mod bytes;
 mod charset;
+mod check;
 mod clean;
 mod compiled;
 mod definition;
@@ -12,9 +13,12 @@ mod explain;
 mod grok;
 mod json;
 mod keyed;
+mod logstash;
 mod mask;
 mod morphline;
+mod names;
 mod parser;
+mod plugins;
 mod recognize;
 mod record;
 mod regex;
@@ -26,17 +30,21 @@ mod translate;
 mod typing;
 
 pub(crate) use boundary::Boundary;
+pub(crate) use check::check_file;
 pub(crate) use compiled::{Compiled, Purpose};
 pub(crate) use definition::LogTypes;
-pub(crate) use engine::Commands;
-pub use engine::{MorphlineCommand, Verdict};
+pub(crate) use engine::TracedStep;
+pub use engine::Verdict;
 pub(crate) use event_parser::{EventParser, MAX_PARSED_BYTES};
 pub(crate) use explain::{Captured, Explanation};
 pub(crate) use grok::Miss;
 pub(crate) use json::write_string as write_json_string;
+pub(crate) use logstash::import as import_logstash;
+pub use logstash::{LogstashEvent, LogstashFilter};
 pub(crate) use mask::Mask;
-pub(crate) use morphline::Morphline;
+pub use morphline::MorphlineCommand;
 pub(crate) use parser::{InputFormat, Parser};
+pub(crate) use plugins::{GeoipSettings, Plugins};
 pub(crate) use recognize::{Recognition, SAMPLE_BYTES, recognize};
 pub use record::Record;
 pub(crate) use reject::Reject;

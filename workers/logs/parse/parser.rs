@@ -5,18 +5,18 @@ use std::ops::Range;
 use jiff::Timestamp;
 
 use super::compiled::{Compiled, Format, Raw};
-use super::engine::{Context, Scratch};
+use super::engine::{Context, Language, Program, Scratch, SourceText, TracedStep};
 use super::grok::{Layout, Miss, Pattern};
 use super::json;
 use super::keyed::Loader;
-use super::morphline::Morphline;
 use super::record::{Names, Record};
 use super::regex::Subject;
 use super::reject::{Cause, Reject};
 use super::render::Renderer;
 use super::typing::write_time;
+use crate::workers::logs::event::Origin;
 
-/// A morphline that makes more than this from one event is taken to have run away.
+/// A program that makes more than this from one event is taken to have run away.
 const MAX_OUTPUT_BYTES: usize = 64 << 20;
 
 /// What an event takes beside its fields: its id, its time and where it came from.
@@ -37,7 +37,8 @@ pub(crate) struct Parser {
     record: Record,
     renderer: Renderer,
     scratch: Scratch,
-    first_in_file: bool,
+    position: u64,
+    origin: Origin,
     /// The fields of the events at hand.
     fields: Vec<u8>,
     /// The `@raw` of each, where that is not the text that they were made of.
@@ -45,6 +46,8 @@ pub(crate) struct Parser {
     events: Vec<Parsed>,
     /// When present, collects where each pattern of a morphline gave up.
     pub(super) misses: Option<Vec<Miss>>,
+    /// When present, collects the event after each filter of a Logstash pipeline.
+    pub(super) trace: Option<Vec<TracedStep>>,
 }
 
 /// Where one event lies in a parser's buffers.
@@ -56,27 +59,31 @@ struct Parsed {
 
 impl Parser {
     pub fn new(log_type: &Compiled) -> Self {
-        let names = if let Format::Morphline(morphline) = log_type.format() {
-            morphline.names.clone()
-        } else {
-            Names::default()
-        };
+        let names =
+            if let Format::Program(program) = log_type.format() { program.names.clone() } else { Names::default() };
         Self {
             log_type: log_type.clone(),
             record: Record::new(names),
             renderer: Renderer::default(),
             scratch: Scratch::default(),
-            first_in_file: false,
+            position: u64::MAX,
+            origin: Origin::default(),
             fields: Vec::new(),
             raws: String::new(),
             events: Vec::new(),
             misses: None,
+            trace: None,
         }
     }
 
-    /// Says whether the events that follow open their file, which a morphline's `ignoreFirstLine` needs to know.
-    pub fn set_first_in_file(&mut self, first: bool) {
-        self.first_in_file = first;
+    /// Says where the events that follow were read. A Logstash pipeline can ask.
+    pub fn set_origin(&mut self, origin: &Origin) {
+        self.origin.clone_from(origin);
+    }
+
+    /// Says where the next event lies in its log, in any unit. At zero it opens its file, and may be a header.
+    pub fn set_position(&mut self, position: u64) {
+        self.position = position;
     }
 
     /// Appends the events in `raw` to `out` and counts them; none means that it was dropped on purpose.
@@ -148,7 +155,7 @@ impl Parser {
                 let limit = format!("one event may make {} MiB of records", MAX_OUTPUT_BYTES >> 20);
                 return Err(Reject::new(Cause::TooLarge, limit));
             }
-            let time = renderer.write(fields, record, log_type, now)?;
+            let time = renderer.write(fields, record, log_type, now)?.or(record.time);
             let mut raw = None;
             if let Raw::FromRecord { message } = log_type.raw() {
                 record.write_raw(message, raws);
@@ -173,15 +180,20 @@ impl Parser {
                 Loader::new(record, log_type.typing(), now).logfmt(text)?;
                 emit(record)
             }
-            Format::Morphline(morphline) => {
-                load_for(morphline, record, text, input)?;
-                let first_in_file = self.first_in_file || input == InputFormat::Json;
+            Format::Program(program) => {
+                load_for(program, record, text, input)?;
+                record.read_at = now;
+                let (is_record, position) = (input == InputFormat::Json, self.position);
+                let Origin { host, file, added, .. } = &self.origin;
                 let misses = self.misses.as_mut();
-                morphline.run(Context {
+                program.run(Context {
                     record,
                     scratch,
                     now,
-                    first_in_file,
+                    zone: log_type.typing().zone(),
+                    source: SourceText { text, is_record, position, host, file, added },
+                    first_in_file: position == 0 || is_record,
+                    trace: self.trace.as_mut(),
                     emit: &mut emit,
                     misses,
                     failed_step: None,
@@ -231,9 +243,10 @@ pub(super) fn message(text: &str) -> Result<std::borrow::Cow<'_, str>, Reject> {
     first.and_then(json::string).ok_or_else(|| Reject::new(Cause::BadJson, "the record has no `message` string"))
 }
 
-fn load_for(morphline: &Morphline, record: &mut Record, text: &str, input: InputFormat) -> Result<(), Reject> {
-    if input == InputFormat::Text {
-        record.add_text(morphline.input, text);
+fn load_for(program: &Program, record: &mut Record, text: &str, input: InputFormat) -> Result<(), Reject> {
+    // A Logstash pipeline opens a whole record itself, as its arrays and objects differ from a morphline's.
+    if input == InputFormat::Text || program.language == Language::Logstash {
+        record.add_text(program.input, text);
         return Ok(());
     }
     for (key, value) in json::members(json::object(text)?).unwrap_or_default() {

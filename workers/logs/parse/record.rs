@@ -1,14 +1,15 @@
 //! A record: named lists of values, as morphlines and JSON logs have them.
 
-use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
+
+use jiff::Timestamp;
 
 use super::json;
+pub(super) use super::names::{Name, Names};
 use super::reject::{Cause, Reject};
 
 const MAX_VALUES: usize = 100_000;
-const MAX_TEXT_BYTES: usize = 64 << 20;
+pub(super) const MAX_TEXT_BYTES: usize = 64 << 20;
 
 /// The values of all the copies that steps hold of one record.
 pub(super) const MAX_SAVED_VALUES: usize = 10 * MAX_VALUES;
@@ -18,30 +19,6 @@ pub(super) const MESSAGE: &str = "message";
 
 /// Names that events bring are remembered, to save allocations, until they take about this much memory.
 const REMEMBERED_BYTES: usize = 1 << 20;
-const BYTES_PER_NAME: usize = 100;
-
-/// A field's name, as a number that is quick to compare.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Name(pub usize);
-
-#[derive(Clone, Default)]
-pub(super) struct Names {
-    numbers: HashMap<Arc<str>, Name>,
-    pub texts: Vec<Arc<str>>,
-    bytes: usize,
-}
-
-impl Names {
-    pub fn intern(&mut self, text: &str) -> Name {
-        self.numbers.get(text).copied().unwrap_or_else(|| {
-            let (name, text) = (Name(self.texts.len()), Arc::<str>::from(text));
-            self.numbers.insert(Arc::clone(&text), name);
-            self.bytes += BYTES_PER_NAME + text.len();
-            self.texts.push(text);
-            name
-        })
-    }
-}
 
 /// One value: a stretch of its record's text. Parts of a value, such as captures, are values too, and copy nothing.
 #[derive(Clone, Copy)]
@@ -67,6 +44,7 @@ impl Value {
 pub(super) struct Snapshot {
     entries: usize,
     text: usize,
+    time: Option<Timestamp>,
 }
 
 /// What a morphline works on: fields by name, each holding a list of values. An empty list is an absent field.
@@ -74,6 +52,9 @@ pub struct Record {
     text: String,
     pub(super) entries: Vec<(Name, Value)>,
     pub(super) names: Names,
+    /// The time that a step has given it.
+    pub(super) time: Option<Timestamp>,
+    pub(super) read_at: Timestamp,
     compiled_names: Names,
     saved: Vec<(Name, Value)>,
 }
@@ -81,7 +62,7 @@ pub struct Record {
 impl Record {
     /// The values of a field, in order. One that is not a string is given as JSON.
     pub fn get(&self, field: &str) -> impl Iterator<Item = &str> {
-        let name = self.names.numbers.get(field).copied();
+        let name = self.names.get(field);
         name.into_iter().flat_map(|name| self.values(name)).map(|value| self.text(value))
     }
 
@@ -99,7 +80,7 @@ impl Record {
 
     /// Removes all of a field's values.
     pub fn remove(&mut self, field: &str) {
-        if let Some(&name) = self.names.numbers.get(field) {
+        if let Some(name) = self.names.get(field) {
             self.clear(name);
         }
     }
@@ -111,7 +92,15 @@ impl Record {
     }
 
     pub(super) fn new(names: Names) -> Self {
-        Self { text: String::new(), entries: Vec::new(), compiled_names: names.clone(), names, saved: Vec::new() }
+        Self {
+            text: String::new(),
+            entries: Vec::new(),
+            time: None,
+            read_at: Timestamp::UNIX_EPOCH,
+            compiled_names: names.clone(),
+            names,
+            saved: Vec::new(),
+        }
     }
 
     /// Empties the record for another event, and says whether it also forgot the names that earlier ones brought.
@@ -119,6 +108,7 @@ impl Record {
         self.text.clear();
         self.entries.clear();
         self.saved.clear();
+        self.time = None;
         let forget = self.names.bytes > self.compiled_names.bytes + REMEMBERED_BYTES;
         if forget {
             self.names = self.compiled_names.clone();
@@ -126,6 +116,7 @@ impl Record {
         forget
     }
 
+    #[inline]
     pub(super) fn text(&self, value: Value) -> &str {
         &self.text[value.start..value.end]
     }
@@ -169,7 +160,7 @@ impl Record {
 
     /// Stands in for a copy of the record, if there is room. Snapshots are restored in the reverse order of saving.
     pub(super) fn save(&mut self) -> Option<Snapshot> {
-        let saved = Snapshot { entries: self.saved.len(), text: self.text.len() };
+        let saved = Snapshot { entries: self.saved.len(), text: self.text.len(), time: self.time };
         (self.saved.len() + self.entries.len() <= MAX_SAVED_VALUES).then(|| {
             self.saved.extend_from_slice(&self.entries);
             saved
@@ -180,6 +171,7 @@ impl Record {
         self.entries.clear();
         self.entries.extend(self.saved.drain(saved.entries..));
         self.text.truncate(saved.text);
+        self.time = saved.time;
     }
 
     /// Refuses a record that has outgrown its limits, or would with this many more values and bytes.

@@ -45,6 +45,11 @@ impl<'a> Sources<'a> {
 
     /// The text of a file, or of each file under a directory in order of name.
     pub fn read(&mut self, name: &str) -> Result<Vec<String>, SourceError> {
+        Ok(self.read_named(name)?.into_values().collect())
+    }
+
+    /// The same, by their names.
+    pub fn read_named(&mut self, name: &str) -> Result<BTreeMap<String, String>, SourceError> {
         let mut files: BTreeMap<_, _> =
             self.stored_under(name).map(|(name, text)| (name.clone(), clean(text))).collect();
         let outcome = match self.path(name) {
@@ -56,9 +61,8 @@ impl<'a> Sources<'a> {
             _ => Ok(()),
         };
         outcome.inspect_err(|error| _ = self.failure.get_or_insert(error.clone()))?;
-        let texts = files.values().cloned().collect();
-        self.used.extend(files);
-        Ok(texts)
+        self.used.extend(files.clone());
+        Ok(files)
     }
 
     fn path(&self, name: &str) -> Option<PathBuf> {

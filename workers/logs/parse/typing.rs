@@ -70,8 +70,8 @@ impl Typing {
         if !(log_type.rename.is_empty() || log_type.json || log_type.logfmt) {
             return Err(Problem::new("rename", "this is for JSON and logfmt logs; name the field where it is made"));
         }
-        if !log_type.translate.is_empty() && log_type.morphline.is_some() {
-            return Err(Problem::new("translate", "a morphline has a `translate` command of its own"));
+        if !log_type.translate.is_empty() && (log_type.morphline.is_some() || log_type.logstash.is_some()) {
+            return Err(Problem::new("translate", "morphlines and Logstash pipelines have a `translate` of their own"));
         }
         let names = rule.map(|rule| rule.formats.clone()).filter(|names| !names.is_empty());
         let names = names.unwrap_or_else(|| vec!["ISO8601".to_owned()]);
@@ -99,6 +99,11 @@ impl Typing {
             (typing.times.zone, typing.dates.zone) = (host.clone(), host);
         }
         typing
+    }
+
+    /// The zone of times that name none.
+    pub fn zone(&self) -> &TimeZone {
+        &self.times.zone
     }
 
     /// The time that `text` stands for, in any usual spelling.
@@ -184,7 +189,7 @@ fn boolean(text: &str) -> Option<&'static str> {
 }
 
 /// The number that `text` begins with, as Ruby's `to_i` and `to_f` find it.
-fn number_prefix(text: &str, decimal: bool) -> Option<&str> {
+pub(super) fn number_prefix(text: &str, decimal: bool) -> Option<&str> {
     let text = text.trim_ascii_start();
     let skip =
         |at: usize, any_of: &[u8]| at + usize::from(text.as_bytes().get(at).is_some_and(|byte| any_of.contains(byte)));

@@ -113,7 +113,7 @@ impl Pipeline {
         threads: usize,
     ) -> Result<Self, Failure> {
         let converter = |_| Blocking::new(Converter::new(EventParser::new(log_type), destination.form()));
-        let converters = (0..threads).map(converter).collect();
+        let converters = (0..log_type.threads(threads)).map(converter).collect();
         let metrics = TaskMetrics::new(group, term.name(), term.checkpoint());
         let sink = Sink::open(term.handle(), metrics.task(), destination, name, log_type).await?;
         Ok(Self { term, source, converters, sink, metrics, most_reads: 1 })

@@ -5,7 +5,7 @@ use super::*;
 use crate::workers::logs::event::{Origin, read_time};
 use crate::workers::logs::files::Format;
 use crate::workers::logs::log_type::LogType;
-use crate::workers::logs::parse::Commands;
+use crate::workers::logs::parse::Plugins;
 use crate::workers::logs::stream::{
     Delivery, MAX_MESSAGE_BYTES, Message, Position, Received, Size, StreamError, StreamReader, StreamWriter, Streams,
 };
@@ -81,7 +81,7 @@ async fn a_message_past_the_limit_is_kept_whole_as_a_dead_letter() {
 
 #[test]
 fn an_event_that_outgrows_a_message_once_parsed_is_a_dead_letter() {
-    let log_type = Compiled::new(&LogType { grok: vec!["^".into()], ..LogType::default() }, &Commands::default());
+    let log_type = Compiled::new(&LogType { grok: vec!["^".into()], ..LogType::default() }, &Plugins::default());
     let mut raw = RawBatch::new(Origin {
         source: 7,
         read_at: read_time(),
@@ -103,7 +103,7 @@ fn lines_that_multiply_are_converted_a_part_at_a_time() {
     let morphline = format!("morphlines: [{{commands: [{{setValues.a: {}}}, {{readJson {{}}}}]}}]", "a".repeat(50_000));
     let files = [("m.conf".to_owned(), morphline)].into();
     let log_type = LogType { morphline: Some("m.conf".into()), files, ..LogType::default() };
-    let log_type = Compiled::new(&log_type, &Commands::default()).unwrap();
+    let log_type = Compiled::new(&log_type, &Plugins::default()).unwrap();
     let mut raw = RawBatch::new(Origin::default());
     (0..8).for_each(|line| raw.push(line * 1000, "{}".repeat(50).as_bytes(), line == 7));
     let mut converter = Converter::new(EventParser::new(&log_type), Form::Documents);

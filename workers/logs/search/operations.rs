@@ -20,7 +20,7 @@ use crate::workers::logs::backend::blocking;
 use crate::workers::logs::log_type::LogType;
 use crate::workers::logs::parse::EventParser;
 use crate::workers::logs::parse::LogTypes;
-use crate::workers::logs::parse::{Commands, Compiled};
+use crate::workers::logs::parse::{Compiled, Plugins};
 use crate::{ApiError, Node};
 
 const DEFAULT_LIMIT: usize = 20;
@@ -137,8 +137,8 @@ pub(crate) fn log_type(node: &Node, name: &str) -> Result<LogType, ApiError> {
 }
 
 pub(crate) async fn compile(node: &Node, log_type: LogType) -> Result<Compiled, ApiError> {
-    let commands = node.state::<Commands>().unwrap_or_default();
-    let compiled = blocking(move || Compiled::new(&log_type, &commands)).await;
+    let plugins = node.state::<Plugins>().unwrap_or_default();
+    let compiled = blocking(move || Compiled::new(&log_type, &plugins)).await;
     compiled.map_err(|invalid| ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, invalid))
 }
 

@@ -21,16 +21,16 @@ use super::backend::blocking;
 use super::files::{Access, FileSettings, OpenFiles, sweep_daily};
 use super::log_type::LogType;
 use super::parse::LogTypes;
-use super::parse::{Commands, Compiled};
+use super::parse::{Compiled, Plugins};
 use super::pipeline::{Checkpoint, IdleWatch, Pipeline, describe_metrics};
 use crate::{DefinitionId, Error, Failure, Node, Problem, Registry, Term, ValidationContext, Worker};
 
 const GROUPS: [&str; 3] = [Collect::GROUP, Etl::GROUP, Index::GROUP];
 
-pub(super) fn register(registry: &mut Registry, commands: &Commands) {
+pub(super) fn register(registry: &mut Registry, plugins: &Plugins) {
     registry.settings::<FileSettings>().flags::<Flags>();
-    registry.worker(Stage::<Collect>::new(commands)).worker(Stage::<Etl>::new(commands));
-    registry.worker(Stage::<Index>::new(commands));
+    registry.worker(Stage::<Collect>::new(plugins)).worker(Stage::<Etl>::new(plugins));
+    registry.worker(Stage::<Index>::new(plugins));
 }
 
 pub(super) fn start(node: &Node) -> Result<(), Error> {
@@ -64,20 +64,21 @@ fn access(node: &Node) -> Access {
 
 /// The worker type whose tasks have tables of type `T`.
 struct Stage<T> {
-    commands: Commands,
+    plugins: Plugins,
     table: PhantomData<fn(T)>,
 }
 
 impl<T: Table> Stage<T> {
-    fn new(commands: &Commands) -> Self {
-        Self { commands: commands.clone(), table: PhantomData }
+    fn new(plugins: &Plugins) -> Self {
+        Self { plugins: plugins.clone(), table: PhantomData }
     }
 
     async fn run_pipeline(&self, table: T, term: Term<Checkpoint>, idle: Option<&IdleWatch>) -> Result<(), Failure> {
         let name = table.log_type();
         let log_type = LogType::resolve(name, term.definition::<LogTypes>(name)?, Vec::new)?;
-        let commands = self.commands.clone();
-        let compiled = blocking(move || Compiled::new(&log_type, &commands)).await.map_err(Failure::permanent)?;
+        let plugins = self.plugins.clone();
+        let compiled = blocking(move || Compiled::new(&log_type, &plugins)).await.map_err(Failure::permanent)?;
+        compiled.warnings().iter().for_each(|warning| tracing::warn!(log_type = name, "{warning}"));
         let route = table.route()?;
         let source = source::open(&route, (name, &compiled), T::GROUP, &term, idle.is_some()).await?;
         let Route { to, threads, .. } = route;

@@ -1,7 +1,13 @@
-//! How commands run. As in Kite, each calls the rest of the morphline, so that it can do so twice or not at all.
+//! How steps run. A step may call the rest of its program, as in Kite, and so can do that twice or not at all.
+
+use std::collections::HashMap;
 
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde::Serialize;
+use xxhash_rust::xxh3::Xxh3;
 
+use crate::workers::logs::event::AddedFields;
 use crate::workers::logs::parse::Miss;
 use crate::workers::logs::parse::record::{MAX_SAVED_VALUES, Name, Record, Value};
 use crate::workers::logs::parse::regex::Spans;
@@ -12,34 +18,73 @@ const MAX_ATTEMPTS: usize = 1_000_000;
 /// Whether the record passed. `if`, `not` and `tryRules` can recover from a record that did not, but not from an error.
 pub(crate) type Outcome = Result<bool, Reject>;
 
-pub(crate) type Action = Box<dyn Fn(&mut Context, Next) -> Outcome + Send + Sync>;
+type Simple = dyn Fn(&mut Context) -> Outcome + Send + Sync;
+type Control = dyn Fn(&mut Context, Next) -> Outcome + Send + Sync;
 
-/// A compiled command.
+pub(crate) enum Action {
+    /// The record goes on if it passes.
+    Simple(Box<Simple>),
+    /// It calls the rest of the program itself, which takes a frame of the stack.
+    Control(Box<Control>),
+}
+
+/// A compiled command or filter.
 pub(crate) struct Step {
-    /// Its index among the morphline's labels.
+    /// Its index among the program's labels.
     pub number: usize,
     pub action: Action,
 }
 
-/// Buffers that a command may use until it calls the next.
+/// Buffers that a step may use until it calls the next.
 #[derive(Default)]
 pub(crate) struct Scratch {
     pub(in crate::workers::logs::parse) spans: Spans,
     pub text: String,
     pub bytes: Vec<u8>,
     pub(in crate::workers::logs::parse) values: Vec<Value>,
+    /// How many records have passed each step that counts them. These last from one event to the next.
+    pub counts: HashMap<usize, u64>,
 }
 
-/// One event's passage through a morphline.
+/// The text that a program was given, and where it was read.
+#[derive(Clone, Copy)]
+pub(crate) struct SourceText<'a> {
+    pub text: &'a str,
+    /// The text is a whole record, as JSON.
+    pub is_record: bool,
+    /// Tells it from the same text elsewhere in its log.
+    pub position: u64,
+    pub host: &'a str,
+    pub file: &'a str,
+    pub added: &'a AddedFields,
+}
+
+/// An event as one step left it.
+#[derive(Debug, Serialize)]
+pub(crate) struct TracedStep {
+    /// Such as `grok at shop.conf:3`.
+    pub step: String,
+    pub failed: bool,
+    /// None if the step dropped it.
+    pub event: Option<serde_json::Value>,
+    /// Where each of its patterns gave up, if it failed.
+    pub misses: Vec<Miss>,
+}
+
+/// One event's passage through a program.
 pub(crate) struct Context<'a> {
     pub record: &'a mut Record,
     pub scratch: &'a mut Scratch,
     pub now: Timestamp,
+    /// The zone of times that name none.
+    pub zone: &'a TimeZone,
+    pub source: SourceText<'a>,
     pub first_in_file: bool,
     pub emit: &'a mut dyn FnMut(&Record) -> Result<(), Reject>,
     /// When present, collects where each grok pattern gave up.
     pub misses: Option<&'a mut Vec<Miss>>,
-    /// The command that failed.
+    /// When present, collects the event after each of a Logstash pipeline's filters.
+    pub trace: Option<&'a mut Vec<TracedStep>>,
     pub failed_step: Option<usize>,
     /// How many rules have been tried, and records read.
     pub attempts: usize,
@@ -53,6 +98,21 @@ impl Context<'_> {
             return Err(Reject::new(Cause::TooLarge, format!("one event may try {MAX_ATTEMPTS} rules and records")));
         }
         Ok(())
+    }
+
+    /// Bits that look random, but are the same whenever this record comes to this step, as it does again in a replay.
+    pub fn repeatable_random(&self, step: usize, seed: u64) -> u128 {
+        let mut hash = Xxh3::with_seed(seed);
+        [step as u64, self.source.position, self.attempts as u64]
+            .iter()
+            .for_each(|part| hash.update(&part.to_le_bytes()));
+        hash.update(self.source.text.as_bytes());
+        hash.digest128()
+    }
+
+    /// Whether this record is among a share of all records, from 0 to 1.
+    pub fn is_sampled(&self, share: f64, step: usize, seed: u64) -> bool {
+        share >= 1.0 || (self.repeatable_random(step, seed) as f64) < share * u128::MAX as f64
     }
 
     /// Does some work on a copy of the record.
@@ -102,7 +162,7 @@ fn too_many_copies() -> Outcome {
     Err(Reject::new(Cause::TooLarge, format!("a record's copies may hold {MAX_SAVED_VALUES} values")))
 }
 
-/// The rest of a morphline.
+/// The rest of a program.
 #[derive(Clone, Copy)]
 pub(crate) struct Next<'a> {
     steps: &'a [Step],
@@ -125,33 +185,46 @@ impl Next<'_> {
         Next { steps, then: Then::Continue(self) }
     }
 
-    pub fn run(self, run: &mut Context) -> Outcome {
-        run.failed_step = None;
-        match (self.steps, self.then) {
-            ([step, steps @ ..], _) => {
-                let outcome = (step.action)(run, Self { steps, ..self });
-                if !matches!(outcome, Ok(true)) {
-                    run.failed_step.get_or_insert(step.number);
+    pub fn run(mut self, run: &mut Context) -> Outcome {
+        loop {
+            run.failed_step = None;
+            let [step, rest @ ..] = self.steps else {
+                match self.then {
+                    Then::Continue(next) => self = *next,
+                    Then::Accept => return Ok(true),
+                    Then::Emit => return emit(run),
                 }
-                outcome
+                continue;
+            };
+            self.steps = rest;
+            let outcome = match &step.action {
+                Action::Simple(action) => action(run),
+                Action::Control(action) => action(run, self),
+            };
+            if !matches!(outcome, Ok(true)) {
+                run.failed_step.get_or_insert(step.number);
+            } else if matches!(step.action, Action::Simple(_)) {
+                continue;
             }
-            ([], Then::Continue(next)) => next.run(run),
-            ([], Then::Accept) => Ok(true),
-            // A value that does not fit its type is no command's fault.
-            ([], Then::Emit) => (run.emit)(run.record).map(|()| true).inspect_err(|_| run.failed_step = Some(NO_STEP)),
+            return outcome;
         }
     }
 }
 
-/// The number of no command.
-pub(crate) const NO_STEP: usize = usize::MAX;
-
-/// A command that calls the rest of the morphline as it sees fit.
-pub(crate) fn control_step(action: impl Fn(&mut Context, Next) -> Outcome + Send + Sync + 'static) -> Action {
-    Box::new(action)
+fn emit(run: &mut Context) -> Outcome {
+    // A value that does not fit its type is no step's fault.
+    (run.emit)(run.record).map(|()| true).inspect_err(|_| run.failed_step = Some(NO_STEP))
 }
 
-/// A command that looks at the record or changes it, and hands it on if it passes.
+/// The number of no step.
+pub(crate) const NO_STEP: usize = usize::MAX;
+
+/// A step that calls the rest of the program as it sees fit.
+pub(crate) fn control_step(action: impl Fn(&mut Context, Next) -> Outcome + Send + Sync + 'static) -> Action {
+    Action::Control(Box::new(action))
+}
+
+/// A step that looks at the record or changes it, and hands it on if it passes.
 pub(crate) fn step(action: impl Fn(&mut Context) -> Outcome + Send + Sync + 'static) -> Action {
-    control_step(move |run, next| Ok(action(run)? && next.run(run)?))
+    Action::Simple(Box::new(action))
 }

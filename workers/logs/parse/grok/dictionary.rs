@@ -12,6 +12,8 @@ pub(super) const MAX_EXPANSION: usize = 256 << 10;
 #[derive(Clone)]
 pub(crate) struct Dictionary {
     pub(super) dialect: Dialect,
+    /// A reference that names no field is captured under the name of its pattern.
+    pub captures_every_reference: bool,
     patterns: HashMap<Cow<'static, str>, Cow<'static, str>>,
 }
 
@@ -60,12 +62,12 @@ impl Dictionary {
     /// Logstash's own patterns, in Ruby's dialect.
     pub fn logstash() -> Self {
         let patterns = grok::patterns().iter().map(|&(name, pattern)| (name.into(), pattern.into())).collect();
-        Self { dialect: Dialect::Ruby, patterns }
+        Self { dialect: Dialect::Ruby, captures_every_reference: false, patterns }
     }
 
     /// No patterns, in Java's dialect.
     pub fn kite() -> Self {
-        Self { dialect: Dialect::Java, patterns: HashMap::new() }
+        Self { dialect: Dialect::Java, captures_every_reference: false, patterns: HashMap::new() }
     }
 
     /// Adds the `NAME pattern` lines of a dictionary file. Later definitions win.
@@ -147,7 +149,8 @@ impl<'a> Expansion<'a> {
         if self.within.len() == MAX_DEPTH {
             return Err(GrokError::TooDeep);
         }
-        let (open, close) = match (reference.field, self.dictionary.dialect) {
+        let field = reference.field.or(self.dictionary.captures_every_reference.then_some(name));
+        let (open, close) = match (field, self.dictionary.dialect) {
             // Two of Logstash's own patterns have a stray `?` in a field's name.
             (Some(field), _) => (format!("(?<{}>", field.replace('?', "")), ")"),
             (None, Dialect::Ruby) => ("(?:".to_owned(), ")"),

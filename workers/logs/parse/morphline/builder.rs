@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::config_value::ConfigValue;
+use super::custom::CustomCommands;
 use super::params::Params;
-use super::{BODY, InputOptions, MESSAGE, Morphline};
-use crate::workers::logs::log_type::LogType;
-use crate::workers::logs::parse::engine::{Action, Commands, ConfigError, ConfigErrors, Step};
+use super::{BODY, MESSAGE};
+use crate::workers::logs::log_type::{FieldType, LogType};
+use crate::workers::logs::parse::engine::{Action, ConfigError, ConfigErrors, Language, Program, Step};
 use crate::workers::logs::parse::grok::Dictionary;
 use crate::workers::logs::parse::record::{Name, Names};
 use crate::workers::logs::parse::reject::Cause;
@@ -26,17 +27,13 @@ pub(super) struct Builder<'a, 's> {
     pub log_type: &'a LogType,
     /// Whichever of `message` and `_attachment_body` the morphline mentions first.
     pub input: Option<Name>,
-    pub input_options: InputOptions,
-    pub loads_solr: bool,
+    pub program: Program,
     built_in: &'static [Command],
     file: &'a str,
     dictionary: Dictionary,
-    custom: &'a Commands,
+    custom: &'a CustomCommands,
     sources: &'a mut Sources<'s>,
-    names: Names,
-    outputs: Vec<Name>,
-    labels: Vec<(Cause, String)>,
-    errors: Vec<ConfigError>,
+    errors: ConfigErrors,
 }
 
 impl<'a, 's> Builder<'a, 's> {
@@ -45,36 +42,29 @@ impl<'a, 's> Builder<'a, 's> {
         file: &'a str,
         log_type: &'a LogType,
         dictionary: Dictionary,
-        custom: &'a Commands,
+        custom: &'a CustomCommands,
         sources: &'a mut Sources<'s>,
     ) -> Self {
         Self {
             log_type,
             input: None,
-            input_options: InputOptions::default(),
-            loads_solr: false,
+            program: Program::new(Language::Morphline, Names::default()),
             built_in,
             file,
             dictionary,
             custom,
             sources,
-            names: Names::default(),
-            outputs: Vec::new(),
-            labels: Vec::new(),
-            errors: Vec::new(),
+            errors: ConfigErrors::default(),
         }
     }
 
-    pub fn morphline(mut self, setting: &ConfigValue) -> Result<Morphline, ConfigErrors> {
+    pub fn morphline(mut self, setting: &ConfigValue) -> Result<Program, ConfigErrors> {
         let params = self.params("a morphline", setting, "id importCommands commands")?;
-        let steps = self.steps(params.list("commands")?);
-        let input = self.input.unwrap_or_else(|| self.output(MESSAGE));
-        let message = self.names.intern(MESSAGE);
-        let Self { names, input_options, labels, outputs, loads_solr, errors, .. } = self;
-        if !errors.is_empty() {
-            return Err(ConfigErrors(errors));
-        }
-        Ok(Morphline { names, input, message, input_options, steps, labels, outputs, emits_at_end: !loads_solr })
+        self.program.steps = self.steps(params.list("commands")?);
+        self.program.input = self.input.unwrap_or_else(|| self.output(MESSAGE));
+        let Program { outputs, names, .. } = &mut self.program;
+        outputs.retain(|(name, _)| !names.texts[name.0].starts_with("_attachment_"));
+        self.errors.or(self.program)
     }
 
     pub fn steps(&mut self, commands: &[ConfigValue]) -> Vec<Step> {
@@ -103,10 +93,10 @@ impl<'a, 's> Builder<'a, 's> {
 
     /// A field that a command reads.
     pub fn name(&mut self, field: &str) -> Name {
-        let name = self.names.intern(field);
+        let name = self.program.names.intern(field);
         if field == MESSAGE || field == BODY {
             self.input.get_or_insert(name);
-            self.outputs.push(name);
+            self.program.outputs.push((name, FieldType::Text));
         }
         name
     }
@@ -114,7 +104,7 @@ impl<'a, 's> Builder<'a, 's> {
     /// A field that a command fills, and that the index should therefore know.
     pub fn output(&mut self, field: &str) -> Name {
         let name = self.name(field);
-        self.outputs.push(name);
+        self.program.outputs.push((name, FieldType::Keyword));
         name
     }
 
@@ -134,20 +124,11 @@ impl<'a, 's> Builder<'a, 's> {
     }
 
     pub fn report(&mut self, error: ConfigError) {
-        // A command that is substituted in twice is wrong only once.
-        if !self.errors.contains(&error) {
-            self.errors.push(error);
-        }
-    }
-
-    /// The number that the next command gets.
-    pub fn next_number(&self) -> usize {
-        self.labels.len()
+        self.errors.report(error);
     }
 
     pub fn command(&mut self, name: &str, setting: &ConfigValue) -> Result<Step, ConfigError> {
-        let number = self.next_number();
-        if number == MAX_COMMANDS {
+        if self.program.next_number() == MAX_COMMANDS {
             return Err(ConfigError {
                 place: self.file.to_owned(),
                 message: format!("a morphline may have {MAX_COMMANDS} commands"),
@@ -158,8 +139,8 @@ impl<'a, 's> Builder<'a, 's> {
             "convertTimestamp" => Cause::BadTimestamp,
             _ => Cause::CommandFailed,
         };
-        self.labels.push((cause, format!("{name} at {}", setting.place)));
-        Ok(Step { number, action: self.action(name, setting)? })
+        let numbered = self.program.label(cause, format!("{name} at {}", setting.place));
+        Ok(numbered(self.action(name, setting)?))
     }
 
     fn step(&mut self, command: &ConfigValue) -> Result<Step, ConfigError> {

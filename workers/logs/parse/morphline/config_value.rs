@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use crate::workers::logs::parse::engine::ConfigError;
+use crate::workers::logs::parse::engine::{ConfigError, Constant};
 
 pub(super) struct ConfigValue {
     /// `file:line`
@@ -72,11 +72,7 @@ impl ConfigValue {
         }
     }
 
-    /// The text of this value in a record, and whether that is JSON rather than a string.
-    pub fn to_value(&self) -> (String, bool) {
-        match self.to_json() {
-            Value::String(text) => (text, false),
-            other => (other.to_string(), true),
-        }
+    pub fn to_constant(&self) -> Constant {
+        self.to_json().into()
     }
 }

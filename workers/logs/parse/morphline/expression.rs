@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use super::builder::Builder;
 use super::config_value::{ConfigValue, Content};
 use crate::workers::logs::parse::Reject;
+use crate::workers::logs::parse::engine::Constant;
 use crate::workers::logs::parse::record::{Name, Record, Value};
 
 pub(super) enum Expression {
-    /// A list is taken as it is written: each item's text, and whether that is JSON.
-    Constants(Vec<(String, bool)>),
+    /// A list is taken as it is written.
+    Constants(Vec<Constant>),
     Template(Vec<Part>),
 }
 
@@ -23,7 +24,7 @@ pub(super) enum Part {
 impl Expression {
     pub fn new(setting: &ConfigValue, builder: &mut Builder) -> Self {
         let Content::Scalar { text, .. } = &setting.content else {
-            return Self::Constants(setting.list().unwrap_or_default().iter().map(ConfigValue::to_value).collect());
+            return Self::Constants(setting.list().unwrap_or_default().iter().map(ConfigValue::to_constant).collect());
         };
         let (mut parts, mut rest) = (Vec::new(), text.as_str());
         while let Some((before, (field, after))) =
@@ -43,7 +44,7 @@ impl Expression {
         values.clear();
         let parts = match self {
             Self::Constants(constants) => {
-                values.extend(constants.iter().map(|(text, is_json)| record.keep(text, *is_json)));
+                values.extend(constants.iter().map(|constant| constant.keep(record)));
                 return Ok(());
             }
             Self::Template(parts) => parts,

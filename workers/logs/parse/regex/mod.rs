@@ -22,7 +22,7 @@ use class::{Class, WORD};
 use emit::Target;
 pub(super) use pcre::MatchError;
 use pcre::{Budget, Program};
-pub(super) use replace::Replacement;
+pub(super) use replace::{Replacement, ReplacementPart};
 pub(super) use syntax::Dialect;
 use tree::{Anchor, Node};
 

@@ -3,35 +3,35 @@
 use super::{MatchError, Regex, Spans, Subject};
 
 /// What takes the place of a match.
-pub(crate) struct Replacement(Vec<Part>);
+pub(crate) struct Replacement(pub Vec<ReplacementPart>);
 
-enum Part {
+pub(crate) enum ReplacementPart {
     Text(String),
     Group(usize),
 }
 
 impl Replacement {
     pub(in crate::workers::logs::parse) fn literal(text: &str) -> Self {
-        Self(vec![Part::Text(text.to_owned())])
+        Self(vec![ReplacementPart::Text(text.to_owned())])
     }
 
     /// Reads Java's syntax: `$1`, `${name}`, and a backslash before a literal character.
     pub(in crate::workers::logs::parse) fn new(mut text: &str, regex: &Regex) -> Result<Self, &'static str> {
         let mut parts = Vec::new();
         while let Some(special) = text.find(['$', '\\']) {
-            parts.push(Part::Text(text[..special].to_owned()));
+            parts.push(ReplacementPart::Text(text[..special].to_owned()));
             let rest = &text[special + 1..];
             let (part, length) = if text[special..].starts_with('\\') {
                 let length = rest.ceil_char_boundary(1);
-                (Part::Text(rest[..length].to_owned()), length)
+                (ReplacementPart::Text(rest[..length].to_owned()), length)
             } else {
                 let unknown = "a `$` names no group of the pattern; write `\\$` for a dollar sign";
-                group(rest, regex).map(|(group, length)| (Part::Group(group), length)).ok_or(unknown)?
+                group(rest, regex).map(|(group, length)| (ReplacementPart::Group(group), length)).ok_or(unknown)?
             };
             parts.push(part);
             text = &rest[length..];
         }
-        parts.push(Part::Text(text.to_owned()));
+        parts.push(ReplacementPart::Text(text.to_owned()));
         Ok(Self(parts))
     }
 
@@ -42,8 +42,8 @@ impl Replacement {
         spans: &'a Spans,
     ) -> impl Iterator<Item = &'a str> {
         self.0.iter().map(|part| match part {
-            Part::Text(literal) => literal.as_str(),
-            Part::Group(group) => spans.get(*group).map_or("", |span| &text[span]),
+            ReplacementPart::Text(literal) => literal.as_str(),
+            ReplacementPart::Group(group) => spans.get(*group).map_or("", |span| &text[span]),
         })
     }
 }

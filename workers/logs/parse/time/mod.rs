@@ -89,10 +89,15 @@ impl TimeReader {
 }
 
 /// The zone with this IANA name, abbreviation or offset.
-pub(super) fn zone(name: &str) -> Result<TimeZone, TimeError> {
+pub(super) fn known_zone(name: &str) -> Option<TimeZone> {
     // The database has fixed zones such as `Etc/GMT+8`, whose signs are reversed, so offsets go first.
     let fixed = Scanner::new(name).whole_offset().map(TimeZone::fixed);
-    fixed.or_else(|| TimeZone::get(name).ok()).or_else(|| names::region(name)).ok_or_else(|| {
+    fixed.or_else(|| TimeZone::get(name).ok()).or_else(|| names::region(name))
+}
+
+/// The same, or else an error that suggests a zone.
+pub(super) fn zone(name: &str) -> Result<TimeZone, TimeError> {
+    known_zone(name).ok_or_else(|| {
         let known: Vec<_> = jiff::tz::db().available().map(|name| name.to_string()).collect();
         let example = crate::workers::text::nearest(name, known.iter().map(String::as_str)).unwrap_or("Asia/Shanghai");
         TimeError::Zone { name: name.to_owned(), example: example.to_owned() }

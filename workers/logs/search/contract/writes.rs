@@ -3,7 +3,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::workers::logs::log_type::FieldType::*;
-use crate::workers::logs::parse::{Commands, Compiled, EventParser};
+use crate::workers::logs::parse::{Compiled, EventParser, Plugins};
 use crate::workers::logs::search::replay::{Framing, replay};
 
 contract!(
@@ -145,7 +145,7 @@ async fn a_replay_cuts_and_joins_letters_by_the_corrected_log_type(bench: Bench)
     let corrected = r"grok = ['^event %{INT:n:int}']
         drop = '^banner'
         multiline.start = '^\S'";
-    let compiled = Compiled::new(&toml::from_str(corrected).unwrap(), &Commands::default()).unwrap();
+    let compiled = Compiled::new(&toml::from_str(corrected).unwrap(), &Plugins::default()).unwrap();
     // One letter holds many events. Then each line is a letter, for more than a page.
     let mut texts = vec!["banner\nevent 0\n  at a\nnoise\nevent 1".to_owned(), "  at b".to_owned()];
     texts.extend((2..202).flat_map(|n| [format!("event {n}"), "  at c".into(), "  at d".into()]));

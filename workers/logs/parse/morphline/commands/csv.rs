@@ -1,9 +1,9 @@
-//! The `readCSV` command. Its quote character can be absent and its separator any character, so it cuts rows itself.
+//! The `readCSV` command.
 
 use super::lines::{Attachment, next_line};
 use super::{Builder, Built, Params};
 use crate::workers::logs::parse::boundary::Boundary;
-use crate::workers::logs::parse::engine::{Context, control_step};
+use crate::workers::logs::parse::engine::{Context, CsvDialect, control_step};
 use crate::workers::logs::parse::record::{Name, Value};
 use crate::workers::logs::parse::reject::{Cause, Reject};
 
@@ -14,29 +14,27 @@ const MAX_ROW_LINES: usize = 200;
 struct Csv {
     /// A column with no name is skipped.
     columns: Vec<Option<Name>>,
-    separator: char,
-    quote: Option<char>,
-    trim: bool,
+    dialect: CsvDialect,
     add_empty_strings: bool,
 }
 
 pub(super) fn read_csv(params: Params, builder: &mut Builder) -> Built {
     let attachment = Attachment::new(params, builder)?;
+    let separator =
+        params.character("separator", ",")?.ok_or_else(|| params.error("separator", "expected one character"))?;
+    let quote = params.character("quoteChar", "")?;
     let csv = Csv {
         columns: params.texts("columns")?.iter().map(|name| (!name.is_empty()).then(|| builder.output(name))).collect(),
-        separator: params
-            .character("separator", ",")?
-            .ok_or_else(|| params.error("separator", "expected one character"))?,
-        quote: params.character("quoteChar", "")?,
-        trim: params.flag("trim", true)?,
+        dialect: CsvDialect { separator: separator.into(), quote, trim: params.flag("trim", true)? },
         add_empty_strings: params.flag("addEmptyStrings", true)?,
     };
-    if csv.quote == Some(csv.separator) {
+    if quote == Some(separator) {
         return Err(params.error("quoteChar", "it must differ from the separator"));
     }
-    if let Some(quote) = csv.quote.filter(|_| attachment.is_log) {
+    if let Some(quote) = quote.filter(|_| attachment.is_log) {
         let csv = csv.clone();
-        builder.input_options.boundary = Some(Boundary::joining(move |row, line| csv.continues(row, line, quote)));
+        builder.program.input_options.boundary =
+            Some(Boundary::joining(move |row, line| csv.continues(row, line, quote)));
     }
     let comment = params.character("commentPrefix", "")?;
     let longest = params.number("maxCharactersPerRecord", 1_000_000)?;
@@ -74,16 +72,16 @@ impl Csv {
             return false;
         }
         let mut cell = String::new();
-        while let Some((length, last)) = self.cut_cell(row, &mut cell) {
-            if last {
+        while let Some(end) = self.dialect.read_cell(row, &mut cell) {
+            if end.is_last {
                 return false;
             }
-            row = &row[length..];
+            row = &row[end.length..];
         }
         // A quote that ends no cell opens one, so the row was cut short and this line is the next.
         let undoubled = line.replace(&format!("{quote}{quote}"), "");
         let after = undoubled.split_once(quote).map_or("", |(_, after)| after);
-        after.split(self.separator).next().is_none_or(|rest| rest.trim_ascii().is_empty())
+        after.split(&self.dialect.separator).next().is_none_or(|rest| rest.trim_ascii().is_empty())
     }
 
     /// Leaves the cells of the row at `position` among the scratch values, and moves past it.
@@ -91,40 +89,21 @@ impl Csv {
         run.scratch.values.clear();
         loop {
             let (rest, cell) = (&run.record.text(body)[*position..], &mut run.scratch.text);
-            let Some((length, last)) = self.cut_cell(rest, cell) else {
+            let Some(end) = self.dialect.read_cell(rest, cell) else {
                 next_line(run.record.text(body), position);
                 return Err(Reject::new(Cause::BadValue, "a quoted cell is never closed"));
             };
-            *position += length;
+            *position += end.length;
             // A row of too many cells is still read to its end, where the next row begins.
             if run.record.check_room(run.scratch.values.len(), 0).is_ok() {
-                run.scratch.values.push(run.record.keep(if self.trim { cell.trim_ascii() } else { cell }, false));
+                run.scratch
+                    .values
+                    .push(run.record.keep(if self.dialect.trim { cell.trim_ascii() } else { cell }, false));
             }
-            if last {
+            if end.is_last {
                 return Ok(());
             }
         }
-    }
-
-    /// Reads the cell that `text` begins with. Gives the bytes that it took, and whether the row ends there.
-    fn cut_cell(&self, text: &str, cell: &mut String) -> Option<(usize, bool)> {
-        cell.clear();
-        let mut rest = text;
-        let padded = if self.trim { text.trim_start_matches(|c| c == ' ' && c != self.separator) } else { text };
-        if let Some(quote) = self.quote.filter(|quote| padded.starts_with(*quote)) {
-            rest = padded;
-            // A doubled quote closes one stretch and opens another.
-            while let Some(inside) = rest.strip_prefix(quote) {
-                cell.extend((rest.len() < padded.len()).then_some(quote));
-                let stretch;
-                (stretch, rest) = inside.split_once(quote)?;
-                cell.push_str(stretch);
-            }
-        }
-        let end = rest.find([self.separator, '\n']).unwrap_or(rest.len());
-        let last = !rest[end..].starts_with(self.separator);
-        cell.push_str(if last { rest[..end].trim_end_matches('\r') } else { &rest[..end] });
-        Some((text.len() - rest.len() + end + if last { 1 } else { self.separator.len_utf8() }, last))
     }
 
     fn fill(&self, run: &mut Context) -> Result<(), Reject> {

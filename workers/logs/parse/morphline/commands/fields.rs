@@ -78,19 +78,31 @@ pub(super) fn contains(params: Params, builder: &mut Builder) -> Built {
 }
 
 pub(super) fn remove_fields(params: Params, _: &mut Builder) -> Built {
-    let blacklist = if params.has("blacklist") { selectors(params, "blacklist")? } else { vec![Selector::All] };
-    let whitelist = selectors(params, "whitelist")?;
-    Ok(step(move |run| {
-        let (Record { entries, names, .. }, spans) = (&mut *run.record, &mut run.scratch.spans);
-        let mut outcome = Ok(true);
-        entries.retain(|(name, _)| {
-            let name = &names.texts[name.0];
-            let kept =
-                selects(&blacklist, name, spans).and_then(|listed| Ok(!listed || selects(&whitelist, name, spans)?));
-            kept.map_err(|error| outcome = Err(error)).unwrap_or(true)
-        });
-        outcome
-    }))
+    let names = Selection::new(params, "blacklist", "whitelist")?;
+    Ok(remove_or_replace(names, None, None))
+}
+
+/// `removeValues` is `replaceValues` with no replacement.
+pub(super) fn replace_values(params: Params, _: &mut Builder) -> Built {
+    let names = Selection::new(params, "nameBlacklist", "nameWhitelist")?;
+    let values = Selection::new(params, "valueBlacklist", "valueWhitelist")?;
+    let replacement = (params.owner == "replaceValues").then(|| params.text("replacement")).transpose()?;
+    Ok(remove_or_replace(names, Some(values), replacement.map(str::to_owned)))
+}
+
+fn remove_or_replace(names: Selection, values: Option<Selection>, replacement: Option<String>) -> Action {
+    step(move |run| {
+        let (record, spans) = (&mut *run.record, &mut run.scratch.spans);
+        let replacement = replacement.as_ref().map(|text| record.keep(text, false));
+        let mut kept = Vec::with_capacity(record.entries.len());
+        for &(name, value) in &record.entries {
+            let selected = names.selects(&record.names.texts[name.0], spans)?
+                && values.as_ref().map_or(Ok(true), |values| values.selects(record.text(value), spans))?;
+            kept.extend(if selected { replacement } else { Some(value) }.map(|value| (name, value)));
+        }
+        record.entries = kept;
+        Ok(true)
+    })
 }
 
 /// Keeps the fields that the log type declares. With none declared there is no schema to hold to, and all stay.
@@ -116,7 +128,23 @@ pub(super) fn sanitize(params: Params, builder: &mut Builder) -> Built {
     }))
 }
 
-/// Picks fields by name.
+/// Picks what its blacklist names, unless its whitelist names that too.
+struct Selection {
+    blacklist: Vec<Selector>,
+    whitelist: Vec<Selector>,
+}
+
+impl Selection {
+    fn new(params: Params, blacklist: &str, whitelist: &str) -> Result<Self, ConfigError> {
+        let blacklist = if params.has(blacklist) { selectors(params, blacklist)? } else { vec![Selector::All] };
+        Ok(Self { blacklist, whitelist: selectors(params, whitelist)? })
+    }
+
+    fn selects(&self, text: &str, spans: &mut Spans) -> Result<bool, Reject> {
+        Ok(selects(&self.blacklist, text, spans)? && !selects(&self.whitelist, text, spans)?)
+    }
+}
+
 enum Selector {
     All,
     Literal(String),

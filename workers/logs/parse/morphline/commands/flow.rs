@@ -10,8 +10,29 @@ pub(super) fn drop_record(_: Params, _: &mut Builder) -> Built {
     Ok(control_step(|_, _| Ok(true)))
 }
 
+pub(super) fn head(params: Params, builder: &mut Builder) -> Built {
+    let limit = match params.number("limit", -1_i64)? {
+        -1 => return Ok(step(|_| Ok(true))),
+        limit => u64::try_from(limit).map_err(|_| params.error("limit", "it must be -1 or more"))?,
+    };
+    let number = builder.program.next_number();
+    builder.program.is_sequential = true;
+    Ok(control_step(move |run, next| {
+        let count = run.scratch.counts.entry(number).or_default();
+        *count += 1;
+        if *count > limit { Ok(true) } else { next.run(run) }
+    }))
+}
+
+pub(super) fn sample(params: Params, builder: &mut Builder) -> Built {
+    let share = params.text_or("probability", "1")?.parse().ok().filter(|share: &f64| *share >= 0.0);
+    let share = share.ok_or_else(|| params.error("probability", "expected a number from 0 to 1"))?;
+    let (number, seed) = (builder.program.next_number(), params.number("seed", 0_i64)?.cast_unsigned());
+    Ok(control_step(move |run, next| if run.is_sampled(share, number, seed) { next.run(run) } else { Ok(true) }))
+}
+
 pub(super) fn load_solr(_: Params, builder: &mut Builder) -> Built {
-    builder.loads_solr = true;
+    builder.program.emits_at_end = false;
     Ok(step(|run| Next::EMIT.run(run)))
 }
 
@@ -46,7 +67,7 @@ pub(super) fn try_rules(params: Params, builder: &mut Builder) -> Built {
     }
     let (copy, catch) = (params.flag("copyRecords", true)?, params.flag("catchExceptions", false)?);
     let insist = params.flag("throwExceptionIfAllRulesFailed", true)?;
-    let first_after = builder.next_number();
+    let first_after = builder.program.next_number();
     Ok(control_step(move |run, next| {
         // If a rule fitted and a later command failed the record, that command is the one to name.
         let mut later = None;

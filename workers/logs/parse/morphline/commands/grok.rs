@@ -1,23 +1,19 @@
 //! The `grok` command.
 
 use super::{Builder, Built, Params};
-use crate::workers::logs::parse::engine::{Context, Outcome, control_step, step};
+use crate::workers::logs::parse::engine::{Context, Extractor, Outcome, control_step, step};
 use crate::workers::logs::parse::grok::Pattern;
-use crate::workers::logs::parse::record::{Name, Value, check_size};
-use crate::workers::logs::parse::regex::{Mode, Subject};
+use crate::workers::logs::parse::record::Name;
+use crate::workers::logs::parse::regex::Mode;
 
 struct Grok {
     expressions: Vec<Expression>,
     required: Required,
-    find_substrings: bool,
-    add_empty_strings: bool,
 }
 
 struct Expression {
     field: Name,
-    pattern: Pattern,
-    /// The field that each group fills.
-    captures: Vec<(usize, Name)>,
+    extractor: Extractor,
 }
 
 /// How many of a field's values must match.
@@ -31,6 +27,7 @@ enum Required {
 pub(super) fn grok(params: Params, builder: &mut Builder) -> Built {
     let extract = params.choice("extract", &["true", "false", "inplace"])?;
     let find_substrings = params.flag("findSubstrings", false)?;
+    let keep_empty = params.flag("addEmptyStrings", false)?;
     let dictionary = builder.dictionary(params)?;
     let mut expressions = Vec::new();
     for (field, source) in params.pairs("expressions")? {
@@ -40,7 +37,8 @@ pub(super) fn grok(params: Params, builder: &mut Builder) -> Built {
             Ok(pattern) => {
                 let captures = pattern.captures().filter(|_| extract != "false");
                 let captures = captures.map(|capture| (capture.group, builder.output(capture.field))).collect();
-                expressions.push(Expression { field, pattern, captures });
+                let extractor = Extractor { pattern, captures, keep_empty, every_match: find_substrings };
+                expressions.push(Expression { field, extractor });
             }
             Err(error) => builder.report(source.error(format!("grok: {error}"))),
         }
@@ -50,8 +48,7 @@ pub(super) fn grok(params: Params, builder: &mut Builder) -> Built {
         "all" => Required::All,
         _ => Required::AtLeastOnce,
     };
-    let grok =
-        Grok { expressions, required, find_substrings, add_empty_strings: params.flag("addEmptyStrings", false)? };
+    let grok = Grok { expressions, required };
     Ok(match extract {
         "true" => control_step(move |run, next| run.on_copy(|run| Ok(grok.apply(run)? && next.run(run)?))),
         _ => step(move |run| grok.apply(run)),
@@ -68,7 +65,7 @@ impl Grok {
                 let (name, value) = run.record.entries[index];
                 if name == expression.field {
                     values += 1;
-                    matches += usize::from(self.extract(expression, value, run)?);
+                    matches += usize::from(expression.extractor.extract(value, run)?);
                 }
             }
             let enough = match self.required {
@@ -82,25 +79,5 @@ impl Grok {
             }
         }
         Ok(true)
-    }
-
-    fn extract(&self, expression: &Expression, value: Value, run: &mut Context) -> Outcome {
-        let Expression { pattern, captures, .. } = expression;
-        let (text, entries) = run.record.text_and_entries(value);
-        let (subject, spans) = (Subject::new(text), &mut run.scratch.spans);
-        let matched = pattern.regex.find(subject, spans)?;
-        if let Some(misses) = run.misses.as_mut().filter(|_| !matched) {
-            misses.push(pattern.diagnose(text));
-        }
-        let mut found = matched;
-        while found {
-            for &(group, name) in captures {
-                let span = spans.get(group).filter(|span| self.add_empty_strings || !span.is_empty());
-                entries.extend(span.map(|span| (name, value.part(span))));
-            }
-            check_size(entries.len(), 0)?;
-            found = self.find_substrings && !captures.is_empty() && pattern.regex.find_next(subject, spans)?;
-        }
-        run.record.check_room(0, 0).map(|()| matched)
     }
 }

@@ -34,7 +34,7 @@ impl Attachment {
         let charset =
             params.optional("charset")?.map(charset).transpose().map_err(|error| params.error("charset", error))?;
         if is_log {
-            builder.input_options.charset = charset;
+            builder.program.input_options.charset = charset;
         }
         let fields =
             [BODY, "_attachment_mimetype", "_attachment_charset", "_attachment_name"].map(|field| builder.name(field));
@@ -108,8 +108,16 @@ pub(super) fn next_line(text: &str, position: &mut usize) -> Option<Range<usize>
 }
 
 pub(super) fn read_clob(params: Params, builder: &mut Builder) -> Built {
+    read_whole(params, builder, MESSAGE)
+}
+
+pub(super) fn read_blob(params: Params, builder: &mut Builder) -> Built {
+    read_whole(params, builder, BODY)
+}
+
+fn read_whole(params: Params, builder: &mut Builder, default_field: &'static str) -> Built {
     let attachment = Attachment::new(params, builder)?;
-    let field = builder.output(params.text_or("outputField", MESSAGE)?);
+    let field = builder.output(params.text_or("outputField", default_field)?);
     Ok(control_step(move |run, next| {
         attachment.read(run, next, |run, body, records| records.send_text(run, field, body))
     }))
@@ -138,7 +146,7 @@ pub(super) fn read_multi_line(params: Params, builder: &mut Builder) -> Built {
     let with_next = params.choice("what", &["previous", "next"])? == "next";
     let rule = Continuation { regex: Arc::new(regex), negate: params.flag("negate", false)?, with_next };
     if attachment.is_log {
-        builder.input_options.boundary = Some(Boundary::continuing(rule.clone()));
+        builder.program.input_options.boundary = Some(Boundary::continuing(rule.clone()));
     }
     Ok(control_step(move |run, next| {
         attachment.read(run, next, |run, body, records| {

@@ -12,7 +12,7 @@ mod uri;
 
 use super::builder::{ANY, Builder, Command};
 use super::params::Params;
-use crate::workers::logs::parse::engine::{Action, ConfigError};
+use crate::workers::logs::parse::engine::{Action, ConfigError, span};
 
 type Built = Result<Action, ConfigError>;
 
@@ -27,6 +27,7 @@ pub(super) const BUILT_IN: &[Command] = &[
         "field inputFormats inputTimezone inputLocale outputFormat outputTimezone outputLocale",
         stamps::convert_timestamp,
     ),
+    ("decodeBase64", "field", text::decode_base64),
     ("dropRecord", "", flow::drop_record),
     ("equals", ANY, fields::equals),
     ("extractJsonPaths", "paths flatten", json::extract_paths),
@@ -48,6 +49,7 @@ pub(super) const BUILT_IN: &[Command] = &[
         "expressions extract numRequiredMatches findSubstrings addEmptyStrings dictionaryResources dictionaryFiles dictionaryString",
         grok::grok,
     ),
+    ("head", "limit", flow::head),
     ("if", "conditions then else", flow::if_then_else),
     ("loadSolr", "solrLocator boosts", flow::load_solr),
     ("logDebug", "format args", flow::log),
@@ -57,6 +59,7 @@ pub(super) const BUILT_IN: &[Command] = &[
     ("logWarn", "format args", flow::log),
     ("not", ANY, flow::not),
     ("pipe", "id importCommands commands", flow::pipe),
+    ("readBlob", "outputField supportedMimeTypes", lines::read_blob),
     (
         "readCSV",
         "columns separator quoteChar commentPrefix charset ignoreFirstLine trim addEmptyStrings maxCharactersPerRecord \
@@ -68,6 +71,17 @@ pub(super) const BUILT_IN: &[Command] = &[
     ("readLine", "charset ignoreFirstLine commentPrefix supportedMimeTypes", lines::read_line),
     ("readMultiLine", "regex what negate charset supportedMimeTypes", lines::read_multi_line),
     ("removeFields", "blacklist whitelist", fields::remove_fields),
+    (
+        "removeValues",
+        "nameBlacklist nameWhitelist valueBlacklist valueWhitelist nameCacheCapacity valueCacheCapacity",
+        fields::replace_values,
+    ),
+    (
+        "replaceValues",
+        "replacement nameBlacklist nameWhitelist valueBlacklist valueWhitelist nameCacheCapacity valueCacheCapacity",
+        fields::replace_values,
+    ),
+    ("sample", "probability seed", flow::sample),
     ("sanitizeUnknownSolrFields", "solrLocator renameToPrefix", fields::sanitize),
     ("setValues", ANY, fields::set_values),
     (
@@ -82,13 +96,8 @@ pub(super) const BUILT_IN: &[Command] = &[
          dictionaryString",
         text::split_key_value,
     ),
+    ("toByteArray", "field charset", text::to_byte_array),
     ("toString", "field trim", text::to_string),
     ("translate", "field dictionary fallback", text::translate),
     ("tryRules", "rules copyRecords catchExceptions throwExceptionIfAllRulesFailed", flow::try_rules),
 ];
-
-/// The bytes of `part` within `whole`, of which it is a slice.
-fn span(whole: &str, part: &str) -> std::ops::Range<usize> {
-    let start = part.as_ptr().addr() - whole.as_ptr().addr();
-    start..start + part.len()
-}

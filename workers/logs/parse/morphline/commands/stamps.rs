@@ -4,7 +4,7 @@ use std::net::ToSocketAddrs;
 use std::sync::LazyLock;
 
 use super::{Builder, Built, ConfigError, Params};
-use crate::workers::logs::parse::engine::{Context, step};
+use crate::workers::logs::parse::engine::{Context, keep_time, step};
 use crate::workers::logs::parse::json::lossy;
 use crate::workers::logs::parse::record::Value;
 use crate::workers::logs::parse::time::{self, LANGUAGES, TimeFormat, TimeReader};
@@ -37,6 +37,9 @@ pub(super) fn convert_timestamp(params: Params, builder: &mut Builder) -> Built 
     let reader = TimeReader { formats, zone: zone("inputTimezone")? };
     let (output, output_zone) =
         (format("outputFormat", params.text_or("outputFormat", DEFAULT_OUTPUT)?)?, zone("outputTimezone")?);
+    // The usual output is written without going through its pattern.
+    let is_default = params.text_or("outputFormat", DEFAULT_OUTPUT)? == DEFAULT_OUTPUT
+        && params.text_or("outputTimezone", "UTC")? == "UTC";
     check_locale(
         params,
         "inputLocale",
@@ -47,6 +50,9 @@ pub(super) fn convert_timestamp(params: Params, builder: &mut Builder) -> Built 
     Ok(step(move |run| {
         run.map_values(field, |run, value| {
             Ok(reader.read(run.record.text(value), run.now).map(|time| {
+                if is_default && time.subsec_nanosecond() % 1_000_000 == 0 {
+                    return keep_time(run.record, time, &mut run.scratch.bytes);
+                }
                 run.scratch.bytes.clear();
                 output.write(&mut run.scratch.bytes, time, &output_zone);
                 run.record.keep(&lossy(&run.scratch.bytes), false)

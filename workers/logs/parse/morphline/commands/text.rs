@@ -3,43 +3,24 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+
 use super::{Builder, Built, ConfigError, Params, span};
-use crate::workers::logs::parse::Reject;
-use crate::workers::logs::parse::engine::step;
+use crate::workers::logs::parse::charset::charset;
+use crate::workers::logs::parse::engine::{cut, literal_pattern, replace, step};
 use crate::workers::logs::parse::grok::Pattern;
 use crate::workers::logs::parse::record::{Name, check_size};
-use crate::workers::logs::parse::regex::{Mode, Regex, Replacement, Spans, Subject};
+use crate::workers::logs::parse::regex::{Mode, Regex, Replacement, Subject};
+use crate::workers::logs::parse::reject::{Cause, Reject};
 
 /// The parameter `key` as a pattern: grok if the command's `isRegex` is set, and otherwise plain text.
 fn search(params: Params, key: &str, text: &str, builder: &mut Builder) -> Result<Regex, ConfigError> {
     if text.is_empty() {
         return Err(params.error(key, "it must not be empty"));
     }
-    let quoted = || text.chars().map(|character| format!(r"\x{{{:x}}}", u32::from(character))).collect();
-    let source = if params.flag("isRegex", false)? { text.to_owned() } else { quoted() };
+    let source = if params.flag("isRegex", false)? { text.to_owned() } else { literal_pattern(text) };
     let pattern = Pattern::new(&source, &builder.dictionary(params)?, Mode::Replace);
     pattern.map(|pattern| pattern.regex).map_err(|error| params.error(key, error))
-}
-
-/// Cuts `text` at a separator, into at most `limit` pieces.
-fn cut(
-    separator: &Regex,
-    text: &str,
-    limit: usize,
-    spans: &mut Spans,
-    mut piece: impl FnMut(Range<usize>) -> Result<(), Reject>,
-) -> Result<(), Reject> {
-    let (subject, mut start, mut pieces) = (Subject::new(text), 0, 1);
-    let mut found = separator.find(subject, spans)?;
-    while let Some(gap) = spans.get(0).filter(|_| found && pieces < limit) {
-        // An empty separator cuts only between characters.
-        if !gap.is_empty() || (start < gap.start && gap.end < text.len()) {
-            piece(start..gap.start)?;
-            (start, pieces) = (gap.end, pieces + 1);
-        }
-        found = separator.find_next(subject, spans)?;
-    }
-    piece(start..text.len())
 }
 
 fn trimmed(text: &str, piece: Range<usize>, trim: bool) -> Range<usize> {
@@ -108,21 +89,7 @@ pub(super) fn find_replace(params: Params, builder: &mut Builder) -> Built {
     let first_only = params.flag("replaceFirst", false)?;
     Ok(step(move |run| {
         run.map_values(field, |run, value| {
-            let (text, spans, out) = (run.record.text(value), &mut run.scratch.spans, &mut run.scratch.text);
-            let (subject, mut copied) = (Subject::new(text), 0);
-            let mut found = regex.find(subject, spans)?;
-            out.clear();
-            while let Some(whole) = spans.get(0).filter(|_| found) {
-                out.push_str(&text[copied..whole.start]);
-                for piece in replacement.pieces(text, spans) {
-                    out.push_str(piece);
-                    run.record.check_room(0, out.len())?;
-                }
-                copied = whole.end;
-                found = !first_only && regex.find_next(subject, spans)?;
-            }
-            out.push_str(&text[copied..]);
-            Ok(Some(run.record.keep(out, false)))
+            replace(&regex, &replacement, first_only, value, run.record, run.scratch).map(Some)
         })
     }))
 }
@@ -130,12 +97,12 @@ pub(super) fn find_replace(params: Params, builder: &mut Builder) -> Built {
 pub(super) fn translate(params: Params, builder: &mut Builder) -> Built {
     let field = builder.name(params.text("field")?);
     let dictionary: HashMap<_, _> =
-        params.pairs("dictionary")?.into_iter().map(|(key, value)| (key, value.to_value())).collect();
-    let fallback = params.setting.get("fallback").map(|value| value.to_value());
+        params.pairs("dictionary")?.into_iter().map(|(key, value)| (key, value.to_constant())).collect();
+    let fallback = params.setting.get("fallback").map(|value| value.to_constant());
     Ok(step(move |run| {
         run.map_values(field, |run, value| {
             let translation = dictionary.get(run.record.text(value)).or(fallback.as_ref());
-            Ok(translation.map(|(text, is_json)| run.record.keep(text, *is_json)))
+            Ok(translation.map(|constant| constant.keep(run.record)))
         })
     }))
 }
@@ -146,6 +113,31 @@ pub(super) fn to_string(params: Params, builder: &mut Builder) -> Built {
         run.map_values(field, |run, value| {
             let text = run.record.text(value);
             Ok(Some(value.part(trimmed(text, 0..text.len(), trim))))
+        })
+    }))
+}
+
+/// A record holds text, and a reader takes text as it is, so there is nothing to encode.
+pub(super) fn to_byte_array(params: Params, builder: &mut Builder) -> Built {
+    params.optional("charset")?.map(charset).transpose().map_err(|error| params.error("charset", error))?;
+    to_string(params, builder)
+}
+
+pub(super) fn decode_base64(params: Params, builder: &mut Builder) -> Built {
+    let field = builder.name(params.text("field")?);
+    Ok(step(move |run| {
+        run.map_values(field, |run, value| {
+            // As in Kite, either alphabet will do, and line breaks and padding do not matter.
+            let digits = run.record.text(value).bytes().filter(|byte| !byte.is_ascii_whitespace() && *byte != b'=');
+            let standard = |digit| match digit {
+                b'-' => b'+',
+                b'_' => b'/',
+                digit => digit,
+            };
+            let bytes = BASE64_STANDARD_NO_PAD.decode(digits.map(standard).collect::<Vec<_>>());
+            let text = bytes.ok().and_then(|bytes| String::from_utf8(bytes).ok());
+            let text = text.ok_or_else(|| Reject::new(Cause::BadValue, "expected UTF-8 text in Base64"))?;
+            Ok(Some(run.record.keep(&text, false)))
         })
     }))
 }
