@@ -36,7 +36,7 @@ class Cluster:
     def get(self, path: str) -> Any:
         return call(f"{self.nodes[0].url}/api/{path}", token=TOKEN)
 
-    def define(self, name: str, **keys: str) -> None:
+    def define(self, name: str, **keys: object) -> None:
         call(f"{self.nodes[0].url}/api/jobs/{name}", "PUT", {"app": "python", "handler": "nothing"} | keys, TOKEN)
 
     def trigger(self, job: str, number: int) -> int:
@@ -85,7 +85,7 @@ def offer(cluster: Cluster, app: str, jobs: int, rate: int, seconds: int) -> Non
     """Triggers at fixed times, however the last ones fared, and counts each delay from its time."""
     names = [f"{app}-{number}" for number in range(jobs)]
     for name in names:
-        cluster.define(name, app=app)
+        cluster.define(name, app=app, concurrency=8)
     began, writes, cpu = time.time() + 0.5, cluster.transactions(), cluster.cpu()
     pyxxl_cpu = cluster.pyxxl.cpu()
 

@@ -123,12 +123,12 @@ class Lab:
         self.processes.append(Process(command, self.directory / f"{len(self.processes)}.out", source, **variables))
         return self.processes[-1]
 
-    def node(self, definitions: str, *flags: str, settings: str = "") -> Server:
+    def node(self, definitions: str, *flags: str, settings: str = "", program: Path = HOTSEAT) -> Server:
         """A node with a new data directory."""
         home, port = Path(tempfile.mkdtemp(dir=self.directory)), free_port()
         (home / "tasks.toml").write_text(definitions)
         (home / "settings.toml").write_text(settings)
-        command: list[object] = [HOTSEAT, "run", "--apply", home / "tasks.toml", "--config", home / "settings.toml"]
+        command: list[object] = [program, "run", "--apply", home / "tasks.toml", "--config", home / "settings.toml"]
         command += ["--data-dir", home / "data", "--listen", f"127.0.0.1:{port}", *flags]
         return Server(self.start(command), f"http://127.0.0.1:{port}")
 

@@ -4,7 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use axum::Router;
 use futures_util::future::join_all;
-use tokio::{task::JoinHandle, time::timeout};
+use tokio::{
+    task::JoinHandle,
+    time::{Instant, timeout, timeout_at},
+};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{catch_clash, startup_definitions};
@@ -92,12 +95,12 @@ impl RunningNode {
     pub(crate) async fn stop(mut self) -> Result<(), Error> {
         let node = &self.node;
         node.stop();
-        let grace = *node.settings().node.worker.stop_grace;
-        if timeout(grace + STOP_STEP, join_all(&mut self.reconcilers)).await.is_err() {
+        let grace_ends = Instant::now() + node.settings().stop_grace();
+        if timeout_at(grace_ends + STOP_STEP, join_all(&mut self.reconcilers)).await.is_err() {
             tracing::warn!("some workers did not leave in time; their seats go with the sessions");
         }
         let extensions = self.registry.extensions.iter().map(|extension| extension.stop(node));
-        if timeout(STOP_STEP, join_all(extensions)).await.is_err() {
+        if timeout_at(grace_ends.max(Instant::now()) + STOP_STEP, join_all(extensions)).await.is_err() {
             tracing::warn!("an extension did not stop in time");
         }
         if let Some((heartbeat, beating)) = self.heartbeat.take() {

@@ -40,7 +40,7 @@ impl DefinitionType {
             localize: K::localize,
             parses: |table| K::Definition::deserialize(table).is_ok(),
             check: Box::new(move |table, context| kind.check(&schema::parse(table)?, context)),
-            uses: Box::new(|_| Vec::new()),
+            uses: Box::new(|table| schema::parse(table).map(|definition| K::uses(&definition)).unwrap_or_default()),
         }
     }
 
@@ -120,7 +120,9 @@ impl DefinitionType {
     /// A stored task's configuration, without the framework's keys, and the definitions that it uses.
     pub(crate) fn config_and_uses(&self, stored: &[u8]) -> Option<(Value, Vec<DefinitionId>)> {
         let mut table = self.read(stored).ok()?;
-        Placement::take(&mut table, self.splits).ok()?;
+        if self.group().is_some() {
+            Placement::take(&mut table, self.splits).ok()?;
+        }
         let uses = self.uses_of(&table)?;
         Some((table, uses))
     }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::ValidationContext;
+use super::{DefinitionId, ValidationContext};
 use crate::config::Problem;
 
 /// A kind of definition other than a task, such as a log type.
@@ -29,5 +29,10 @@ pub trait Kind: Send + Sync + 'static {
     /// Refuses a definition that deserializes but cannot work, before it is stored.
     fn check(&self, _definition: &Self::Definition, _context: &ValidationContext<'_>) -> Result<(), Problem> {
         Ok(())
+    }
+
+    /// The other definitions that this one names. Removing one of them is refused.
+    fn uses(_definition: &Self::Definition) -> Vec<DefinitionId> {
+        Vec::new()
     }
 }

@@ -90,7 +90,7 @@ impl Catalog {
         }
     }
 
-    /// Removes a definition and its history. A definition that a task uses is not removed.
+    /// Removes a definition and its history. A definition that another uses is not removed.
     pub(crate) async fn remove(&self, id: &DefinitionId) -> Result<(), CatalogError> {
         self.read(id).await?;
         if let Some(user) = self.first_user(id) {
@@ -222,15 +222,13 @@ impl Catalog {
         if id.group().is_some() {
             return None;
         }
-        self.definition_types().iter().filter(|definition_type| definition_type.group().is_some()).find_map(
-            |definition_type| {
-                let uses_it = |entry: &Entry| {
-                    definition_type.config_and_uses(&entry.data).is_some_and(|(_, uses)| uses.contains(id))
-                };
-                let tasks = self.mirror(&definition_type.directory)?.entries();
-                tasks.iter().find(|(_, entry)| uses_it(entry)).map(|(name, _)| definition_type.id(name))
-            },
-        )
+        self.definition_types().iter().find_map(|definition_type| {
+            let uses_it =
+                |entry: &Entry| definition_type.config_and_uses(&entry.data).is_some_and(|(_, uses)| uses.contains(id));
+            let entries = self.mirror(&definition_type.directory)?.entries();
+            let users = entries.iter().filter(|(_, entry)| uses_it(entry));
+            users.map(|(name, _)| definition_type.id(name)).find(|user| user != id)
+        })
     }
 }
 

@@ -37,6 +37,12 @@ impl FromStr for Period {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        // Elsewhere `M` is a month, and a job that ran every minute instead would do harm.
+        if !text.trim().starts_with(['P', 'p'])
+            && text.split(|letter: char| !letter.is_alphabetic()).any(|unit| unit == "M")
+        {
+            return Err(format!("`{text}` is ambiguous: write `m` for minutes, or a number of days for months"));
+        }
         Span::from_str(&text.trim().to_lowercase())
             .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
             .ok()
@@ -92,6 +98,14 @@ mod tests {
             assert_eq!(period.as_millis(), millis);
             assert_eq!(period.to_string().parse(), Ok(period));
         }
+    }
+
+    #[test]
+    fn a_capital_m_is_refused_since_it_could_be_minutes_or_months() {
+        for text in ["1M", "6 M", "1h30M"] {
+            assert!(text.parse::<Period>().unwrap_err().contains("ambiguous"));
+        }
+        assert_eq!(["5MIN", "300000MS", "PT5M"].map(str::parse), [const { Ok(Period::from_secs(300)) }; 3]);
     }
 
     #[test]

@@ -45,7 +45,8 @@ pub trait Extension: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Called in an orderly stop, after the workers have stopped and before the sessions end. It gets five seconds.
+    /// Called in an orderly stop, after the workers have stopped and before the sessions end. It gets what is
+    /// left of [`Settings::stop_grace`], and five seconds more.
     async fn stop(&self, _node: &Node) {}
 
     /// Called in the parent process under `hotseat supervise`, before the first child starts.

@@ -13,7 +13,7 @@ use axum::{
 use serde::Deserialize;
 
 use super::{
-    operations::{self, LogPage, RunFilter, Trigger, Triggered},
+    operations::{self, FlowStep, LogPage, Retried, RunFilter, Trigger, Triggered},
     run::Run,
 };
 use crate::{ApiError, Node};
@@ -26,7 +26,10 @@ pub(super) fn routes() -> Router<Node> {
         .route("/job-status", get(async |State(node)| operations::jobs(&node).await.map(Json)))
         .route("/jobs/{name}/trigger", post(trigger))
         .route("/jobs/{name}/kill", post(kill_job))
+        .route("/jobs/{name}/retry", post(retry_job))
         .route("/runs", get(list_runs))
+        .route("/runs/{id}/flow", get(flow))
+        .route("/runs/{id}/retry", post(retry_run))
         .route("/runs/{id}", get(get_run))
         .route("/runs/{id}/log", get(log))
         .route("/runs/{id}/kill", post(kill_run))
@@ -55,6 +58,10 @@ async fn kill_job(State(node): State<Node>, Path(name): Path<String>) -> Reply<(
     operations::kill(&node, &name, None).await.map(Json)
 }
 
+async fn retry_job(State(node): State<Node>, Path(name): Path<String>) -> Reply<Retried> {
+    operations::retry_job(&node, &name).await.map(Json)
+}
+
 async fn list_runs(State(node): State<Node>, filter: Parameters<RunFilter>) -> Reply<Vec<Run>> {
     operations::runs(&node, &parameters(filter)?).await.map(Json)
 }
@@ -78,6 +85,22 @@ async fn log(State(node): State<Node>, Path(id): Path<String>, options: Paramete
 async fn kill_run(State(node): State<Node>, Path(id): Path<String>, options: Parameters<RunOptions>) -> Reply<()> {
     let run = find(&node, &id, &parameters(options)?).await?;
     operations::kill(&node, &run.job, Some(run.id)).await.map(Json)
+}
+
+async fn flow(
+    State(node): State<Node>,
+    Path(id): Path<String>,
+    options: Parameters<RunOptions>,
+) -> Reply<Vec<FlowStep>> {
+    operations::flow(&node, &find(&node, &id, &parameters(options)?).await?).await.map(Json)
+}
+
+async fn retry_run(
+    State(node): State<Node>,
+    Path(id): Path<String>,
+    options: Parameters<RunOptions>,
+) -> Reply<Retried> {
+    operations::retry_run(&node, &find(&node, &id, &parameters(options)?).await?).await.map(Json)
 }
 
 async fn find(node: &Node, id: &str, options: &RunOptions) -> Result<Run, ApiError> {

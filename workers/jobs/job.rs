@@ -1,20 +1,20 @@
 //! A job's definition.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
-use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::{
+    graph::Graph,
     schedule::Schedule,
     settings::{ExecutorSettings, seconds},
+    upgrade::{QUEUES_AND_FLOWS, require_protocol},
+    validation::{check_label, check_param, require},
 };
-use crate::{Kind, Period, Problem, ValidationContext, workers::text::nearest};
+use crate::{Cluster, DefinitionId, Kind, Period, Problem, ValidationContext, workers::text::nearest};
 
-const LONGEST_LABEL: usize = 255;
-const LARGEST_PARAM: usize = 8 << 10;
+const MOST_AT_ONCE: usize = 10_000;
 const MOST_RETRIES: u32 = 100;
 const MOST_CHILDREN: usize = 32;
 const LONGEST_RETRY_DELAY: Duration = Duration::from_hours(1);
@@ -47,6 +47,8 @@ pub(crate) struct Job {
     /// What to do when the last run is still going.
     #[serde(default)]
     pub(super) overlap: Overlap,
+    /// How many runs each hotseat executor works on at once. The default is 1.
+    pub(super) concurrency: Option<usize>,
     /// How long a run may take. The default is no limit.
     pub(super) timeout: Option<Period>,
     /// How many more runs may follow one that fails, times out or is lost.
@@ -64,6 +66,9 @@ pub(crate) struct Job {
     /// Jobs to trigger when this one has succeeded.
     #[serde(default)]
     pub(super) on_success: Vec<String>,
+    /// Jobs that must all succeed before this one runs. Together they make a flow.
+    #[serde(default)]
+    pub(super) after: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -72,10 +77,16 @@ pub(super) enum Routing {
     /// The first, by address.
     #[default]
     First,
+    /// The last, by address.
+    Last,
     /// Each in turn.
     RoundRobin,
     /// Any.
     Random,
+    /// The one that has had the fewest runs of this job.
+    LeastFrequentlyUsed,
+    /// The one that has gone longest without a run of this job.
+    LeastRecentlyUsed,
     /// The same one for as long as it is there, with different jobs spread over all.
     ConsistentHash,
     /// The first that answers.
@@ -89,7 +100,7 @@ pub(super) enum Routing {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) enum Overlap {
-    /// Send the new run at once. An executor runs those that it gets one after another.
+    /// Send the new run as soon as an executor has room for it.
     #[default]
     Queue,
     /// Hold the new run until the last has ended, on whichever executor.
@@ -123,7 +134,24 @@ impl Job {
         require(self.misfire_after.as_secs() >= 1, "misfireAfter", "must be at least 1s")?;
         let rule = format!("must name at most {MOST_CHILDREN} jobs");
         require(self.on_success.len() <= MOST_CHILDREN, "onSuccess", &rule)?;
-        Schedule::of(self)
+        require(self.after.len() <= MOST_CHILDREN, "after", &rule)?;
+        let is_in_range = (1..=MOST_AT_ONCE).contains(&self.concurrency());
+        require(is_in_range, "concurrency", &format!("must be from 1 to {MOST_AT_ONCE}"))?;
+        let overlaps = self.concurrency() == 1 || self.overlap == Overlap::Queue;
+        require(overlaps, "concurrency", "applies only with overlap = \"queue\"; the others allow one run at a time")?;
+        Schedule::new(self.cron.as_deref(), self.zone.as_deref(), self.every)
+    }
+
+    pub(super) fn concurrency(&self) -> usize {
+        self.concurrency.unwrap_or(1)
+    }
+
+    /// A key whose value the first release cannot read. Its admin would fail every run of the job.
+    fn newer_key(&self) -> Option<&'static str> {
+        let routing = matches!(self.routing, Routing::Last | Routing::LeastFrequentlyUsed | Routing::LeastRecentlyUsed);
+        let keys =
+            [("routing", routing), ("concurrency", self.concurrency.is_some()), ("after", !self.after.is_empty())];
+        keys.into_iter().find_map(|(key, is_used)| is_used.then_some(key))
     }
 
     /// The wait that follows a failed attempt, which counts from 1.
@@ -140,51 +168,47 @@ impl Kind for JobKind {
     type Definition = Job;
 
     fn check(&self, job: &Job, context: &ValidationContext<'_>) -> Result<(), Problem> {
-        if job.validate()?.is_some_and(|schedule| schedule.first_after(Timestamp::now()).is_none()) {
-            context.warn("its cron expression matches no time in the future, so it will never fire");
+        job.validate()?.iter().flat_map(Schedule::warnings).for_each(|warning| context.warn(warning));
+        if let Some((key, cluster)) = job.newer_key().zip(context.state::<Cluster>()) {
+            require_protocol(&cluster, QUEUES_AND_FLOWS).map_err(|error| Problem::new(key, error))?;
         }
         if context.settings().is_some_and(|settings| settings.get::<ExecutorSettings>().is_none()) {
             context.warn("this node has no executors.token; jobs run only while some node has one");
         }
-        check_children(job, context)
+        check_neighbours(job, context)
+    }
+
+    fn uses(job: &Job) -> Vec<DefinitionId> {
+        job.after.iter().chain(&job.on_success).map(|name| DefinitionId::of::<Self>(name)).collect()
     }
 }
 
-/// Refuses a chain of `onSuccess` that names no job, or that would run for ever.
-fn check_children(job: &Job, context: &ValidationContext<'_>) -> Result<(), Problem> {
-    let (mut ahead, mut seen) = (job.on_success.clone(), BTreeSet::new());
-    while let Some(name) = ahead.pop() {
-        require(name != context.name(), "onSuccess", "leads back to this job, which would then run for ever")?;
-        if !seen.insert(name.clone()) {
-            continue;
-        }
-        match context.definition::<JobKind>(&name)? {
-            Some(child) => ahead.extend(child.on_success),
-            // Without a node, the job may well be in the store.
-            None if context.catalog().is_none() || !job.on_success.contains(&name) => {}
-            None => {
-                let names = context.names::<JobKind>();
-                let near = nearest(&name, names.iter().map(String::as_str));
-                let advice = near.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
-                return Err(Problem::new("onSuccess", format!("there is no job `{name}`{advice}")));
-            }
+pub(super) fn graph_of<'a>(jobs: impl IntoIterator<Item = (&'a String, &'a Job)>) -> Graph {
+    let mut graph = Graph::default();
+    jobs.into_iter().for_each(|(name, job)| graph.add(name, &job.after, &job.on_success));
+    graph
+}
+
+fn check_neighbours(job: &Job, context: &ValidationContext<'_>) -> Result<(), Problem> {
+    let was_in_a_flow = context.previous::<Job>().is_some_and(|previous| !previous.after.is_empty());
+    if job.after.is_empty() && job.on_success.is_empty() && !was_in_a_flow {
+        return Ok(());
+    }
+    let names = context.names::<JobKind>();
+    let jobs = names.iter().filter_map(|name| Some((name, context.definition::<JobKind>(name).ok()??)));
+    let jobs: Vec<_> = jobs.collect();
+    let graph = graph_of(jobs.iter().map(|(name, job)| (*name, job)));
+    graph.check_cycles(context.name())?;
+    // Without a node, a job that the file lacks may well be in the store.
+    if context.catalog().is_none() && jobs.iter().any(|(_, job)| job.after.iter().any(|name| !names.contains(name))) {
+        return Ok(());
+    }
+    for (key, named) in [("after", &job.after), ("onSuccess", &job.on_success)] {
+        if let Some(name) = named.iter().find(|name| !names.contains(name) && context.catalog().is_some()) {
+            let near = nearest(name, names.iter().map(String::as_str));
+            let advice = near.map(|name| format!("; did you mean `{name}`?")).unwrap_or_default();
+            return Err(Problem::new(key, format!("there is no job `{name}`{advice}")));
         }
     }
-    Ok(())
-}
-
-pub(super) fn require(holds: bool, key: &str, rule: &str) -> Result<(), Problem> {
-    if holds { Ok(()) } else { Err(Problem::new(key, rule)) }
-}
-
-/// Checks a short name that comes from outside, such as an application's.
-pub(super) fn check_label(key: &str, label: &str) -> Result<(), Problem> {
-    let is_plain = !label.trim().is_empty() && label.len() <= LONGEST_LABEL && !label.contains(char::is_control);
-    require(is_plain, key, &format!("must be one line of 1 to {LONGEST_LABEL} bytes"))
-}
-
-pub(super) fn check_param(param: &str) -> Result<(), Problem> {
-    let stored_size = Value::from(param).to_string().len() - r#""""#.len();
-    let rule = format!("{stored_size} bytes is larger than the limit of {LARGEST_PARAM}; pass a reference instead");
-    require(stored_size <= LARGEST_PARAM, "param", &rule)
+    graph.check_flow(context.name())
 }

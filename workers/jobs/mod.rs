@@ -1,9 +1,10 @@
 //! Triggered and scheduled jobs. An elected admin sends their runs to executors, in XXL-JOB's JSON protocol.
 //!
-//! A node is an executor too, of the commands in its settings and of the handlers added here:
+//! A node is an executor too, of the commands in its settings and of the handlers added here. This program enqueues a
+//! typed job, and runs it:
 //!
 //! ```no_run
-#![doc = include_str!("../../examples/job_handler.rs")]
+#![doc = include_str!("../../examples/mailer.rs")]
 //! ```
 
 mod admin;
@@ -12,6 +13,7 @@ mod cli;
 mod console;
 mod doctor;
 mod executor;
+mod graph;
 mod ids;
 mod inbox;
 mod job;
@@ -23,21 +25,30 @@ mod registration;
 mod run;
 mod schedule;
 mod settings;
+mod typed;
+mod upgrade;
+mod validation;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
 
-pub use self::executor::{HandlerError, RunContext};
 use self::{
     admin::Admin,
-    executor::{Executor, Handler},
+    executor::{Executor, Handler, SharedWithHandlers},
     ids::Ids,
     inbox::Inbox,
     job::JobKind,
+    job_metrics::JobMetrics,
     protocol::ExecutorClient,
     settings::{ExecutorSettings, JobSettings},
+    typed::{TypedJob, TypedJobs, or_null},
+};
+pub use self::{
+    executor::{HandlerError, RunContext},
+    operations::Triggered,
+    typed::{Enqueue, JobArgs, JobQueue, NodeJobs, days, hours, minutes},
 };
 use crate::{Error, Extension, Finding, Node, Registry, Settings};
 
@@ -45,11 +56,15 @@ use crate::{Error, Extension, Finding, Node, Registry, Settings};
 #[must_use]
 pub struct Jobs {
     handlers: Vec<(String, Handler)>,
+    typed: Vec<TypedJob>,
+    states: Vec<ProvideState>,
 }
+
+type ProvideState = Box<dyn Fn(&Node) + Send + Sync>;
 
 /// The jobs family, with no handlers but the commands in a node's settings.
 pub fn jobs() -> Jobs {
-    Jobs { handlers: Vec::new() }
+    Jobs { handlers: Vec::new(), typed: Vec::new(), states: Vec::new() }
 }
 
 impl Jobs {
@@ -61,6 +76,27 @@ impl Jobs {
         F: Future<Output = Result<(), HandlerError>> + Send + 'static,
     {
         self.handlers.push((name.to_owned(), Arc::new(move |run| handler(run).boxed())));
+        self
+    }
+
+    /// Adds the handler of the job that `A` belongs to. The job is created when the node starts, unless it exists.
+    ///
+    /// This node then refuses a trigger whose parameter is not an `A`.
+    pub fn typed<A: JobArgs, F>(mut self, handler: impl Fn(RunContext, A) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), HandlerError>> + Send + 'static,
+    {
+        self.typed.push(TypedJob::of::<A>());
+        self.handler(A::JOB, move |run| {
+            let work = serde_json::from_str(or_null(run.param())).map(|args| handler(run, args));
+            async move { work.map_err(|error| format!("the handler cannot read its parameter: {error}"))?.await }
+        })
+    }
+
+    /// Adds a value that handlers share, such as a connection pool. They get it from [`RunContext::state`].
+    pub fn state<T: Send + Sync + 'static>(mut self, value: T) -> Self {
+        let value = Arc::new(value);
+        self.states.push(Box::new(move |node| node.provide(SharedWithHandlers(value.clone()))));
         self
     }
 }
@@ -75,7 +111,10 @@ impl Extension for Jobs {
     }
 
     async fn start(&self, node: &Node) -> Result<(), Error> {
-        job_metrics::declare();
+        node.provide(JobMetrics::new());
+        node.provide(node.cluster());
+        node.provide(TypedJobs::new(&self.typed));
+        self.states.iter().for_each(|provide| provide(node));
         node.provide(Ids::default());
         node.provide(Inbox::open(node));
         match node.settings().get::<ExecutorSettings>() {
@@ -93,6 +132,12 @@ impl Extension for Jobs {
 
     async fn join(&self, node: &Node) -> Result<(), Error> {
         admin::ensure_task(node).await?;
+        for job in &self.typed {
+            // During a rolling upgrade it may have to wait. Each enqueue tries again, and reports the cause.
+            if let Err(error) = job.ensure(node).await {
+                tracing::warn!(%error, "a typed job has no definition yet");
+            }
+        }
         if let Some(executor) = node.state::<Executor>() {
             executor.join(node);
         }
@@ -101,7 +146,7 @@ impl Extension for Jobs {
 
     async fn stop(&self, node: &Node) {
         if let Some(executor) = node.state::<Executor>() {
-            executor.leave(node).await;
+            executor.leave().await;
         }
     }
 

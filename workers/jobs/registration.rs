@@ -1,27 +1,34 @@
 //! Executors' registrations. Whichever node is called writes them, and the admin removes those that have expired.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    job::check_label,
     layout::{self, EXECUTORS, to_json},
     protocol::{AddressError, ExecutorClient},
+    validation::check_label,
 };
 use crate::{
-    Problem,
-    store::{Mirror, Op, Refusal, Store, StoreError},
+    NodeInfo, Problem,
+    store::{Op, Refusal, Store, StoreError},
 };
 
 const MOST_EXECUTORS: usize = 10_000;
-const EXPIRIES_LISTED: u32 = 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Registration {
     pub(super) app: String,
     pub(super) address: String,
+    /// The [process](crate::Node::owner), if the executor is a node of this cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) owner: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Availability {
+    Available,
+    Draining,
+    Unavailable,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -59,23 +66,23 @@ impl Registration {
         apply(store, Op::delete(self.path()), Refusal::Missing).await.map(drop)
     }
 
+    /// A node is available for as long as it is in the cluster, and any other executor until `expires_at`.
+    pub(super) fn availability(&self, nodes: &[NodeInfo], expires_at: Timestamp, now: Timestamp) -> Availability {
+        // A node of the first release registers without its owner tag.
+        let node = nodes.iter().find(|node| match &self.owner {
+            Some(owner) => node.owner == *owner,
+            None => self.address.strip_prefix(&node.url) == Some("/executor/"),
+        });
+        match (node, &self.owner) {
+            (Some(node), _) if node.draining => Availability::Draining,
+            (Some(_), Some(_)) => Availability::Available,
+            (_, None) if expires_at > now => Availability::Available,
+            _ => Availability::Unavailable,
+        }
+    }
+
     fn path(&self) -> String {
         layout::executor(&self.app, &self.address)
-    }
-}
-
-/// Removes the registrations of executors that have long been silent. Until then they are listed as unavailable.
-pub(super) async fn sweep(store: Store, registrations: Mirror, expiry: Duration) {
-    loop {
-        tokio::time::sleep(expiry).await;
-        for (name, entry) in registrations.entries() {
-            if entry.written_at + expiry * EXPIRIES_LISTED < Timestamp::now()
-                && let Err(error) =
-                    store.transact(&[Op::delete(format!("{EXECUTORS}/{name}")).at_version(entry.version)]).await
-            {
-                tracing::debug!(%error, "an old registration stays for now");
-            }
-        }
     }
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Period;
 
-/// Of a message; and of a parameter, once its run has ended.
+/// Of a message; and of a parameter, once its run has ended and cannot be retried.
 pub(super) const BYTES_KEPT: usize = 2_000;
 
 /// One attempt at a job, on one executor. It is sent at most once: a retry is another run.
@@ -27,7 +27,7 @@ pub(crate) struct Run {
     pub(super) created_at: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) scheduled_for: Option<Timestamp>,
-    /// When a retry may be sent.
+    /// When a delayed run or a retry may be sent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) not_before: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,9 +38,18 @@ pub(crate) struct Run {
     pub(super) executor: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) shard: Option<Shard>,
+    /// The [process](crate::Node::owner) that has the run, if its executor is a node of this cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) owner: Option<String>,
+    /// The application that any other executor had registered under. XXL-JOB 3.5 wants it with each call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) app: Option<String>,
     /// The trigger's idempotency key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) key: Option<String>,
+    /// When the key may be used again. Without this, that is when the run leaves the history.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) key_until: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) message: Option<String>,
     /// Why the run is being killed.
@@ -55,6 +64,44 @@ pub(crate) struct Run {
     /// Whether another shard has failed for good, so that the job's `onSuccess` is not triggered.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) shard_failed: bool,
+    /// Whether it ended badly with no retry to follow, and can still be retried on request. It keeps its whole parameter.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) retryable: bool,
+    /// The first run of its flow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) flow: Option<RunRef>,
+    /// The runs that it follows, through its job's `after` or another's `onSuccess`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) after: Vec<Dependency>,
+    /// The runs of its flow that wait for it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) next: Vec<RunRef>,
+    /// The runs that its job's `onSuccess` made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) triggered: Vec<RunRef>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct RunRef {
+    pub(super) job: String,
+    pub(super) run: u64,
+}
+
+/// An earlier run, which stands for its shards and retries too.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Dependency {
+    pub(super) job: String,
+    pub(super) run: u64,
+    pub(super) outcome: Outcome,
+}
+
+/// What has come of a run with all its shards and retries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Outcome {
+    Pending,
+    Succeeded,
+    Failed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -114,6 +161,14 @@ impl Run {
             followers: Vec::new(),
             admitted: false,
             shard_failed: false,
+            owner: None,
+            app: None,
+            key_until: None,
+            retryable: false,
+            flow: None,
+            after: Vec::new(),
+            next: Vec::new(),
+            triggered: Vec::new(),
         }
     }
 
@@ -121,7 +176,27 @@ impl Run {
     pub(super) fn follower(&self, id: u64, now: Timestamp) -> Self {
         let Self { origin, attempt, scheduled_for, shard, shard_failed, .. } = *self;
         let fresh = Self::new(id, &self.job, self.cause, &self.param, now);
-        Self { origin, attempt, scheduled_for, shard, shard_failed, admitted: true, ..fresh }
+        let (key, flow, after, next) = (self.key.clone(), self.flow.clone(), self.after.clone(), self.next.clone());
+        Self { origin, attempt, scheduled_for, shard, shard_failed, key, flow, after, next, admitted: true, ..fresh }
+    }
+
+    pub(super) fn reference(&self) -> RunRef {
+        RunRef { job: self.job.clone(), run: self.id }
+    }
+
+    /// The jobs before it in its flow that have had this outcome.
+    pub(super) fn earlier_jobs(&self, outcome: Outcome) -> Vec<&str> {
+        self.after.iter().filter(|earlier| earlier.outcome == outcome).map(|earlier| earlier.job.as_str()).collect()
+    }
+
+    /// Whether it must wait for other runs of its flow.
+    pub(super) fn awaits_others(&self) -> bool {
+        self.after.iter().any(|earlier| earlier.outcome != Outcome::Succeeded)
+    }
+
+    /// Whether its retries are spent, and nobody has asked for another.
+    pub(super) fn has_given_up(&self) -> bool {
+        self.retryable && self.state.is_failure()
     }
 
     /// When it should be sent.
@@ -138,12 +213,38 @@ impl Run {
     pub(super) fn describe_cause(&self) -> String {
         let shard = self.shard.map(|Shard { index, total }| format!(", shard {index} of {total}"));
         let attempt = (self.attempt > 1).then(|| format!(", attempt {}", self.attempt));
-        format!("{}{}{}", self.cause, shard.unwrap_or_default(), attempt.unwrap_or_default())
+        let cause = match &self.after[..] {
+            [] => self.cause.to_string(),
+            after => {
+                format!("after {}", after.iter().map(|earlier| earlier.job.as_str()).collect::<Vec<_>>().join(", "))
+            }
+        };
+        format!("{cause}{}{}", shard.unwrap_or_default(), attempt.unwrap_or_default())
+    }
+
+    /// Its state for a reader, who wants to know what a queued run waits for.
+    pub(super) fn describe_state(&self) -> String {
+        let is_early = self.not_before > Some(Timestamp::now());
+        match self.state {
+            State::Queued if self.awaits_others() => "waiting",
+            State::Queued if is_early && self.attempt > 1 => "awaiting retry",
+            State::Queued if is_early => "delayed",
+            State::Skipped if self.awaits_others() => "not run",
+            State::TimedOut => "timed out",
+            state => return state.to_string(),
+        }
+        .to_owned()
     }
 
     /// What there is to say about its state.
     pub(super) fn note(&self) -> Option<String> {
-        self.killing.as_ref().map(|reason| format!("being {reason}")).or_else(|| self.message.clone())
+        match &self.killing {
+            Some(reason) => Some(format!("being {reason}")),
+            None if self.state == State::Queued && self.awaits_others() => {
+                Some(format!("waiting for {}", self.earlier_jobs(Outcome::Pending).join(", ")))
+            }
+            None => self.message.clone(),
+        }
     }
 
     /// From its sending to its end, in whole milliseconds.

@@ -12,10 +12,10 @@ use reqwest::header::HeaderValue;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::job::{check_label, require};
+use super::validation::{check_label, require};
 use crate::{Period, Problem, Secret, Section, Settings};
 
-/// With a job's open runs, a listing of its znodes stays under ZooKeeper's 1 MB.
+/// Each is a znode, which ZooKeeper keeps in memory.
 const LONGEST_HISTORY: usize = 30_000;
 
 #[derive(Deserialize, JsonSchema)]
@@ -48,7 +48,7 @@ fn three() -> u32 {
     3
 }
 
-fn own_app() -> String {
+pub(super) fn own_app() -> String {
     "hotseat".to_owned()
 }
 

@@ -86,6 +86,11 @@ impl Settings {
         }
     }
 
+    /// `worker.stopGrace`: how long work may go on once the node has begun an orderly stop.
+    pub fn stop_grace(&self) -> std::time::Duration {
+        *self.node.worker.stop_grace
+    }
+
     /// Whether the store is a file in the data directory rather than ZooKeeper.
     pub fn is_embedded(&self) -> bool {
         self.node.zookeeper.is_none()

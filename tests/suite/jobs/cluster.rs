@@ -10,12 +10,12 @@ use zookeeper_client::{Acls, CreateMode};
 use super::*;
 use crate::support::{Fault, Proxy, Tree, example, shared_zookeeper, until};
 
-fn member(scratch: &Scratch, name: &str, zookeeper: &str) -> NodeBuilder {
+pub(super) fn member(scratch: &Scratch, name: &str, zookeeper: &str) -> NodeBuilder {
     admin(scratch, name).args(&["-z", zookeeper]).settings("zookeeper.sessionTimeout = '4s'")
 }
 
 /// The active admin's node, and the other.
-async fn pair(start: impl Fn(&str) -> NodeBuilder) -> (Node, Node) {
+pub(super) async fn pair(start: impl Fn(&str) -> NodeBuilder) -> (Node, Node) {
     let (a, b) = tokio::join!(start("a").start(), start("b").start());
     let has_standby = |task: &Value| task["state"] == "running" && task["workers"].as_array().unwrap().len() == 4;
     if a.task_where("jobs/admin", "both contend", has_standby).await["active"]["node"] == "a" { (a, b) } else { (b, a) }
@@ -68,8 +68,8 @@ async fn killing_the_admin_under_500_triggers_loses_none_and_runs_none_twice() {
     assert_eq!(started.iter().collect::<BTreeSet<_>>().len(), started.len(), "a run began twice");
     let (succeeded, unknown): (Vec<_>, Vec<_>) = runs.iter().partition(|run| run["state"] == "succeeded");
     assert!(succeeded.iter().all(|run| started.contains(&run["id"].as_u64().unwrap())));
-    // At worst, the admin died as it was sending each job's whole window.
-    assert!(unknown.len() <= 5 * 24 && unknown.iter().all(|run| run["message"].is_string()), "{unknown:#?}");
+    // pyxxl cannot be asked about the one run of each job that the admin may have been sending as it died.
+    assert!(unknown.len() <= 5 && unknown.iter().all(|run| run["message"].is_string()), "{unknown:#?}");
 }
 
 #[tokio::test]

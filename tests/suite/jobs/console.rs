@@ -8,7 +8,8 @@ use crate::support::{TOKEN, example};
 #[tokio::test]
 async fn the_pages_trigger_a_job_show_its_log_as_text_and_kill_it() {
     let scratch = Scratch::new();
-    let node = admin(&scratch, "a").program(example("job_handler")).settings("executors.commands.echo = ['echo']");
+    let commands = r#"executors.commands = { echo = ['echo'], fail = ['false'], long = ['seq', '-f', "\u001b[31mline %g\u001b[0m"] }"#;
+    let node = admin(&scratch, "a").program(example("job_handler")).settings(commands);
     let node = node.start().await;
     let http = Client::builder().no_proxy().tls_certs_only([]).redirect(redirect::Policy::none()).build().unwrap();
     let post = |path: &str| http.post(format!("{}{path}", node.url)).header(header::ORIGIN, &node.url);
@@ -39,4 +40,28 @@ async fn the_pages_trigger_a_job_show_its_log_as_text_and_kill_it() {
     shows("/jobs/count", &format!("{run}/kill")).await;
     press(&format!("{run}/kill"), "").await;
     shows(&run, ">killed<").await;
+
+    press("/jobs/echo/pause", "").await;
+    shows("/jobs/echo", ">paused<").await;
+
+    node.put("jobs/long", json!({ "app": "hotseat", "handler": "long" })).await;
+    let run = press("/jobs/long/trigger", "50000").await;
+    let end = shows(&run, "line 50000\n</pre>").await;
+    assert!(end.contains("To the start") && !end.contains('\u{1b}') && !end.contains("line 1\n"));
+    assert!(shows(&format!("{run}?from=1"), ">line 1\n").await.contains("Follow the end"));
+
+    node.put("jobs/fail", json!({ "app": "hotseat", "handler": "fail", "retries": 2, "retryDelay": "1h" })).await;
+    node.put("jobs/report", json!({ "app": "hotseat", "handler": "echo", "after": ["fail"] })).await;
+    let run = press("/jobs/fail/trigger", "").await;
+    let page = shows(&run, "Final outcome").await;
+    assert!(
+        ["1 of 3", "awaiting retry", "report: waiting; after fail"].iter().all(|text| page.contains(text)),
+        "{page}"
+    );
+    shows("/jobs", ">awaiting retry<").await;
+    shows("/jobs/report", "<dt>After</dt><dd><a href=\"/jobs/fail\">").await;
+
+    shows(&press("/jobs/count/trigger", "").await, "counted 1").await;
+    assert_eq!(node.call(Method::DELETE, "/api/jobs/count", None).await.0 / 100, 2);
+    shows("/jobs", "was removed, and still has 1 open run").await;
 }

@@ -4,9 +4,12 @@ use super::*;
 use crate::support::{example, until};
 
 /// A node with one job, `job`, whose handler is a shell script. The parameter is the script's `$1`.
-async fn scripted(scratch: &Scratch, script: &str, mut job: Value) -> Node {
+pub(super) async fn scripted(scratch: &Scratch, script: &str, mut job: Value) -> Node {
     let words = json!(["sh", scratch.write("script", format!("cd {:?}\n{script}", scratch.path()))]);
-    let node = admin(scratch, "a").settings(&format!("executors.commands.myScript = {words}")).start().await;
+    let node = admin(scratch, "a")
+        .settings(&format!("executors.commands.myScript = {words}\nworker.stopGrace = '3s'"))
+        .start()
+        .await;
     (job["app"], job["handler"]) = (json!("hotseat"), json!("myScript"));
     node.put("jobs/job", job).await;
     node
@@ -44,6 +47,8 @@ async fn waiting_follows_retries_and_success_triggers_the_children() {
     assert_eq!((failed.matches("exit status: 3").count(), failed.matches("attempt 2").count()), (3, 1), "{failed}");
     until("the runs are counted", async || node.metric("hotseat_job_runs_total", &[]).await == 5.0).await;
     assert_eq!(node.metric("hotseat_job_failures_total", &[]).await, 3.0);
+    assert_eq!(node.metric("hotseat_job_given_up_total", &[r#"job="parent""#]).await, 1.0);
+    assert_eq!(children[0]["after"][0]["job"], "parent");
     until("delays are measured", async || node.metric("hotseat_job_dispatch_delay_seconds_count", &[]).await == 5.0)
         .await;
 }
@@ -96,6 +101,35 @@ async fn a_run_that_an_orderly_stop_cuts_short_is_recorded_and_retried() {
     let run = run_in(&node, run, "failed").await;
     assert_eq!(run["message"], "its node stopped");
     run_in(&node, run["followers"][0].as_u64().unwrap(), "succeeded").await;
+}
+
+#[tokio::test]
+async fn a_run_that_waits_is_killed_alone_and_the_wait_is_no_part_of_the_time_taken() {
+    let scratch = Scratch::new();
+    let node = scripted(&scratch, "until test -e go; do sleep 0.05; done", json!({})).await;
+    let runs = [trigger(&node, "job").await, trigger(&node, "job").await, trigger(&node, "job").await];
+    let states = |runs: &[Value]| runs.iter().map(|run| run["state"].clone()).collect::<Vec<_>>();
+    runs_where(&node, "job", "one runs", |runs| states(runs) == ["running", "queued", "queued"]).await;
+    node.cli(&["job", "kill", &runs[1].to_string()]).await.ok();
+    runs_where(&node, "job", "one has ended", |runs| states(runs) == ["running", "killed", "queued"]).await;
+    scratch.write("go", "");
+    let (first, last) = (run_in(&node, runs[0], "succeeded").await, run_in(&node, runs[2], "succeeded").await);
+    let time = |time: &Value| time.as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    assert!(time(&last["sentAt"]) >= time(&first["endedAt"]));
+}
+
+#[tokio::test]
+async fn a_commands_processes_die_with_their_node_and_the_run_says_so() {
+    let scratch = Scratch::new();
+    let mut node = scripted(&scratch, "trap '' TERM; sleep 600 & echo $! >new; mv new pid; wait", json!({})).await;
+    let run = trigger(&node, "job").await;
+    until("it has begun", async || scratch.join("pid").exists()).await;
+    run_in(&node, run, "running").await;
+    node.process.signal(rustix::process::Signal::KILL);
+    let pid = fs::read_to_string(scratch.join("pid")).unwrap();
+    until("its child has gone", async || !is_alive(&pid)).await;
+    node.restart().await;
+    assert!(run_in(&node, run, "lost").await["message"].as_str().unwrap().contains("this run died with it"));
 }
 
 #[tokio::test]

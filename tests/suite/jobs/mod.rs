@@ -3,9 +3,12 @@
 mod cluster;
 mod console;
 mod definitions;
+mod flows;
 mod handlers;
+mod outages;
 mod protocol;
 mod pyxxl;
+mod queue;
 
 use std::{
     fs,

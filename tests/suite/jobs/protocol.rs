@@ -1,10 +1,13 @@
 //! Who may call whom, and with what.
 
-use axum::http::StatusCode;
+use axum::{
+    Json,
+    http::{HeaderMap, StatusCode, Uri},
+};
 use rustix::process::Signal;
 
 use super::*;
-use crate::support::{TOKEN, example, hotseat};
+use crate::support::{TOKEN, example, hotseat, until};
 
 #[tokio::test]
 async fn the_two_tokens_open_only_their_own_routes() {
@@ -85,25 +88,51 @@ async fn a_run_that_meets_a_stopping_node_waits_for_another() {
     let scratch = Scratch::new();
     let start = |name| admin(&scratch, name).program(example("job_handler")).start();
     let (node, leaving) = tokio::join!(start("a"), start("b"));
-    node.put("jobs/count", json!({ "app": "app", "handler": "count", "param": "100000" })).await;
+    for job in ["long", "count"] {
+        node.put(&format!("jobs/{job}"), json!({ "app": "app", "handler": "count", "param": "100000" })).await;
+    }
     register(&node, "app", &format!("{}/executor/", leaving.url)).await;
-    run_in(&node, trigger(&node, "count").await, "running").await;
+    run_in(&node, trigger(&node, "long").await, "running").await;
 
-    // That run keeps it answering for two seconds.
+    // That run keeps it answering for its grace.
     leaving.process.signal(Signal::TERM);
-    let is_queued = |run: &Value| run["state"] == "queued";
-    let bounced = eventually(
-        "a run is turned down",
-        async || {
-            let path = format!("/api/runs/{}", trigger(&node, "count").await);
-            let has_answer = |run: &Value| run["state"] != "sending" && (!is_queued(run) || run["message"].is_string());
-            eventually("it is answered", async || node.get(&path).await, has_answer).await
-        },
-        |run| run["state"] != "running",
-    )
-    .await;
+    until("it is stopping", async || xxl(&leaving, "/executor/beat", EXECUTOR_TOKEN, json!("")).await["code"] == 500)
+        .await;
+    let run = trigger(&node, "count").await;
+    let has_bounced = |runs: &[Value]| runs.iter().any(|run| run["state"] == "queued" && run["message"].is_string());
+    runs_where(&node, "count", "it is turned down", has_bounced).await;
     register(&node, "app", &format!("{}/executor/", node.url)).await;
-    run_in(&node, bounced["id"].as_u64().unwrap(), "running").await;
+    run_in(&node, run, "running").await;
+}
+
+#[tokio::test]
+async fn an_executor_of_version_3_5_is_called_as_it_expects_and_its_log_has_line_breaks() {
+    let scratch = Scratch::new();
+    let node = admin(&scratch, "a").start().await;
+    let answer = async |uri: Uri, headers: HeaderMap, Json(body): Json<Value>| {
+        Json(match uri.path() {
+            _ if headers.get("XXL-JOB-APPNAME").is_none_or(|app| app != "shop") => {
+                json!({ "code": 500, "msg": "invalid request, accessToken or appname invalid." })
+            }
+            "/trigger" | "/idleBeat" => json!({ "code": 200 }),
+            "/log" if body["logDateTime"].as_i64() > Some(0) && body["jobId"].as_i64() > Some(0) => {
+                json!({ "code": 200, "data": { "fromLineNum": 1, "toLineNum": 1, "logContent": "one<br>two<br>\n" } })
+            }
+            other => json!({ "code": 500, "msg": format!("invalid request, uri-mapping({other}) not found.") }),
+        })
+    };
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    register(&node, "shop", &format!("http://{}/", listener.local_addr().unwrap())).await;
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+    node.put("jobs/job", json!({ "app": "shop", "handler": "handler" })).await;
+    for _ in 0..2 {
+        let run = trigger(&node, "job").await;
+        run_in(&node, run, "running").await;
+        assert_eq!(node.cli(&["job", "log", "job"]).await.ok(), "one\ntwo\n");
+        let results = json!({ "callbackList": [{ "logId": run, "logDateTime": 0, "handleCode": 200 }] });
+        assert_eq!(xxl(&node, "/xxl-job-admin/api/callback", EXECUTOR_TOKEN, results).await["code"], 200);
+        run_in(&node, run, "succeeded").await;
+    }
 }
 
 #[tokio::test]
@@ -146,7 +175,7 @@ async fn a_node_refuses_source_code_and_a_run_that_it_already_has() {
     assert_eq!(reply["content"], reply["data"], "versions before and after 3.3 read different keys");
     let old =
         xxl(&node, "/xxl-job-admin/api/callback", EXECUTOR_TOKEN, json!([{ "logId": 1, "executeResult": {} }])).await;
-    assert!(old["msg"].as_str().unwrap().contains("2.3 to 3.4"), "{old}");
+    assert!(old["msg"].as_str().unwrap().contains("2.3 to 3.5"), "{old}");
 }
 
 #[tokio::test]

@@ -28,9 +28,11 @@ async fn pyxxl_registers_runs_calls_back_serves_its_log_and_is_killed() {
     node.cli(&["job", "trigger", "absent", "--wait"]).await.refused(1, &["handler absent not found"]);
 
     let held = [trigger(&node, "hold").await, trigger(&node, "hold").await];
-    run_in(&node, held[1], "running").await;
-    node.cli(&["job", "kill", &held[0].to_string()]).await.ok();
-    for run in held {
+    until("the first has begun", async || pyxxl.started().contains(&held[0])).await;
+    run_in(&node, held[1], "queued").await;
+    for run in [held[1], held[0]] {
+        run_in(&node, held[0], "running").await;
+        node.cli(&["job", "kill", &run.to_string()]).await.ok();
         run_in(&node, run, "killed").await;
     }
     assert!(node.cli(&["job", "log", &held[0].to_string()]).await.ok().contains("CancelledError"));

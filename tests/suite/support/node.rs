@@ -102,6 +102,10 @@ impl NodeBuilder {
         Self { program, ..self }
     }
 
+    pub fn port(self, port: u16) -> Self {
+        Self { port, ..self }
+    }
+
     pub fn supervised(self) -> Self {
         Self { verb: "supervise", ..self }
     }

@@ -1,4 +1,4 @@
-//! The calls that the scheduler asks for, and the responses that they bring back.
+//! The calls to executors that the scheduler asks for, and their responses.
 
 use std::sync::Arc;
 
@@ -6,9 +6,9 @@ use jiff::Timestamp;
 
 use crate::{
     TermHandle,
-    workers::jobs::{
-        job_metrics,
-        protocol::{CallError, ExecutorClient, RunRequest},
+    workers::jobs::protocol::{
+        CallError, ExecutorClient, RunRequest, Target,
+        native::{Delivery, KillRuns, Receipt, StartAnswer, StartRuns},
     },
 };
 
@@ -21,24 +21,18 @@ pub(super) struct Call {
 
 #[derive(Debug)]
 pub(super) enum ExecutorRequest {
-    /// In order, each with the time that it was due.
-    Send {
-        address: String,
-        runs: Vec<(RunRequest, Timestamp)>,
-    },
+    /// One run, in XXL-JOB's protocol.
+    Send { target: Target, run: RunRequest, sent_at: Timestamp },
+    /// Runs for a node of this cluster.
+    Start { target: Target, runs: StartRuns },
     /// Finds the first that answers, or the first that is idle.
-    Probe {
-        addresses: Vec<String>,
-        must_be_idle: bool,
-    },
-    Kill {
-        address: String,
-    },
-    /// Asks whether an executor still has any of these runs.
-    Check {
-        address: String,
-        runs: Vec<u64>,
-    },
+    Probe { targets: Vec<Target>, must_be_idle: bool },
+    /// Of these runs on a node of this cluster; or, with none, of all the job's runs on any other executor.
+    Kill { target: Target, runs: Vec<Delivery> },
+    /// Asks an executor, in XXL-JOB's protocol, whether it still has any of these runs.
+    Check { target: Target, runs: Vec<u64> },
+    /// Asks a node of this cluster whether it is alive, and repeats the runs that may not have reached it.
+    Confirm { target: Target, runs: StartRuns },
 }
 
 #[derive(Debug)]
@@ -49,15 +43,13 @@ pub(super) struct ExecutorResponse {
 
 #[derive(Debug)]
 pub(super) enum Event {
+    /// An error of `Unreachable` proves that the run has not started there, and never will.
     Sent {
-        run: u64,
+        address: String,
+        delivery: Delivery,
         answer: Result<(), CallError>,
     },
-    /// It was marked, but the call ended before its turn.
-    Withheld {
-        run: u64,
-    },
-    /// The last event of a `Send`.
+    /// The last event of a `Send` or a `Start`.
     SendEnded,
     Probed {
         found: Option<String>,
@@ -66,12 +58,18 @@ pub(super) enum Event {
     },
     Killed {
         address: String,
+        runs: Vec<Delivery>,
         answer: Result<(), CallError>,
     },
     Checked {
         address: String,
         runs: Vec<u64>,
         is_idle: Result<bool, CallError>,
+    },
+    Confirmed {
+        address: String,
+        owner: String,
+        is_alive: Result<bool, CallError>,
     },
 }
 
@@ -81,55 +79,84 @@ impl Call {
         let events = match request {
             // The worker is about to be dropped, and its calls with it.
             _ if !term.is_held() => return std::future::pending().await,
-            ExecutorRequest::Send { address, runs } => send(&client, &term, &address, runs).await,
-            ExecutorRequest::Probe { addresses, must_be_idle } => {
-                let probe = probe(&client, addresses, must_be_idle.then_some(number));
-                Vec::from_iter(term.until_stopped(probe).await)
+            ExecutorRequest::Send { target, run, sent_at } => {
+                let (delivery, answer) = (Delivery { run: run.log_id, sent_at }, client.run(&target, &run).await);
+                vec![Event::Sent { address: target.address, delivery, answer }, Event::SendEnded]
             }
-            ExecutorRequest::Kill { address } => {
-                vec![Event::Killed { answer: client.kill(&address, number).await, address }]
+            ExecutorRequest::Start { target, runs } => {
+                started(&target.address, &runs, client.start_runs(&target, &runs).await)
             }
-            ExecutorRequest::Check { address, runs } => {
-                let is_idle = term.until_stopped(client.is_idle(&address, number)).await;
-                Vec::from_iter(is_idle.map(|is_idle| Event::Checked { address, runs, is_idle }))
+            ExecutorRequest::Probe { targets, must_be_idle } => {
+                Vec::from_iter(term.until_stopped(probe(&client, targets, must_be_idle.then_some(number))).await)
+            }
+            ExecutorRequest::Kill { target, runs } => {
+                let answer = match runs[..] {
+                    [] => client.kill(&target, number).await,
+                    _ => client.kill_runs(&target, &KillRuns { runs: runs.clone() }).await,
+                };
+                vec![Event::Killed { address: target.address, runs, answer }]
+            }
+            ExecutorRequest::Check { target, runs } => {
+                let is_idle = term.until_stopped(client.is_idle(&target, number)).await;
+                Vec::from_iter(is_idle.map(|is_idle| Event::Checked { address: target.address, runs, is_idle }))
+            }
+            ExecutorRequest::Confirm { target, runs } => {
+                let answer = term.until_stopped(client.start_runs(&target, &runs)).await;
+                answer.map(|answer| confirmed(&target.address, &runs, answer)).unwrap_or_default()
             }
         };
         events.into_iter().map(|event| ExecutorResponse { job: job.clone(), event }).collect()
     }
 }
 
-async fn send(
-    client: &ExecutorClient,
-    term: &TermHandle,
-    address: &str,
-    runs: Vec<(RunRequest, Timestamp)>,
-) -> Vec<Event> {
-    let (mut events, mut answers) = (Vec::new(), true);
-    for (request, due) in runs {
-        let run = request.log_id;
-        if !answers || term.is_stopping() || !term.is_held() {
-            events.push(Event::Withheld { run });
-            continue;
-        }
-        let answer = client.run(address, &request).await.inspect(|()| job_metrics::accepted(due));
-        answers = matches!(answer, Ok(()) | Err(CallError::Refused(_)));
-        events.push(Event::Sent { run, answer });
-    }
+pub(super) fn started(address: &str, runs: &StartRuns, answer: Result<StartAnswer, CallError>) -> Vec<Event> {
+    let for_all = |error: CallError| sent(address, runs, std::iter::repeat(Err(error)));
+    let mut events = match answer {
+        Ok(StartAnswer::Receipts(receipts)) => sent(address, runs, receipts.into_iter().map(answer_of)),
+        Ok(StartAnswer::OtherProcess) => for_all(CallError::Unreachable("its node has restarted".to_owned())),
+        // The call as a whole was turned down, as for a wrong token. That is no fault of the runs.
+        Err(CallError::Refused(cause)) => for_all(CallError::Unreachable(cause)),
+        Err(error) => for_all(error),
+    };
     events.push(Event::SendEnded);
     events
 }
 
-async fn probe(client: &ExecutorClient, addresses: Vec<String>, idle_of: Option<i32>) -> Event {
+/// The failure of a repeat says nothing of the first delivery, so only receipts count.
+pub(super) fn confirmed(address: &str, runs: &StartRuns, answer: Result<StartAnswer, CallError>) -> Vec<Event> {
+    let (mut events, is_alive) = match answer {
+        Ok(StartAnswer::Receipts(receipts)) => (sent(address, runs, receipts.into_iter().map(answer_of)), Ok(true)),
+        Ok(StartAnswer::OtherProcess) => (Vec::new(), Ok(false)),
+        Err(error) => (Vec::new(), Err(error)),
+    };
+    events.insert(0, Event::Confirmed { address: address.to_owned(), owner: runs.owner.clone(), is_alive });
+    events
+}
+
+fn sent(address: &str, runs: &StartRuns, answers: impl Iterator<Item = Result<(), CallError>>) -> Vec<Event> {
+    let answered = runs.runs.iter().zip(answers);
+    answered.map(|(run, answer)| Event::Sent { address: address.to_owned(), delivery: run.delivery, answer }).collect()
+}
+
+fn answer_of(receipt: Receipt) -> Result<(), CallError> {
+    match receipt {
+        Receipt::Started => Ok(()),
+        Receipt::Declined(cause) => Err(CallError::Unreachable(cause)),
+        Receipt::Refused(cause) => Err(CallError::Refused(cause)),
+    }
+}
+
+async fn probe(client: &ExecutorClient, targets: Vec<Target>, idle_of: Option<i32>) -> Event {
     let (mut silent, mut some_were_busy) = (Vec::new(), false);
-    for address in addresses {
+    for target in targets {
         let will_do = match idle_of {
-            Some(job) => client.is_idle(&address, job).await,
-            None => client.beat(&address).await.map(|()| true),
+            Some(job) => client.is_idle(&target, job).await,
+            None => client.beat(&target).await.map(|()| true),
         };
         match will_do {
-            Ok(true) => return Event::Probed { found: Some(address), silent, some_were_busy },
+            Ok(true) => return Event::Probed { found: Some(target.address), silent, some_were_busy },
             Ok(false) => some_were_busy = true,
-            Err(error) => silent.push((address, error)),
+            Err(error) => silent.push((target.address, error)),
         }
     }
     Event::Probed { found: None, silent, some_were_busy }

@@ -7,32 +7,62 @@ use std::{
 
 use jiff::Timestamp;
 
-use crate::workers::jobs::registration::Registration;
+use crate::{
+    NodeInfo,
+    workers::jobs::registration::{Availability, Registration},
+};
 
 #[derive(Default)]
 pub(super) struct Executors {
-    /// When each address of each application last registered.
-    apps: HashMap<String, BTreeMap<String, Timestamp>>,
+    /// By application and address, each with the time of its last renewal.
+    apps: HashMap<String, BTreeMap<String, (Registration, Timestamp)>>,
     seen: HashMap<String, Timestamp>,
+    nodes: Vec<NodeInfo>,
     /// Those that a call failed to reach, with the registration that they had then. The next one clears them.
     unreachable: HashMap<String, Timestamp>,
 }
 
 impl Executors {
-    pub(super) fn replace(&mut self, registrations: impl IntoIterator<Item = (Registration, Timestamp)>) {
+    pub(super) fn replace(
+        &mut self,
+        registrations: impl IntoIterator<Item = (Registration, Timestamp)>,
+        nodes: Vec<NodeInfo>,
+    ) {
         self.apps.clear();
         self.seen.clear();
-        for (Registration { app, address }, seen) in registrations {
+        for (registration, seen) in registrations {
+            let (app, address) = (registration.app.clone(), registration.address.clone());
             self.seen.entry(address.clone()).and_modify(|latest| *latest = seen.max(*latest)).or_insert(seen);
-            self.apps.entry(app).or_default().insert(address, seen);
+            self.apps.entry(app).or_default().insert(address, (registration, seen));
         }
-        self.unreachable.retain(|address, seen| self.seen.get(address) == Some(seen));
+        // A node that declined runs may have stopped draining.
+        self.unreachable.retain(|address, seen| self.seen.get(address) == Some(seen) && self.nodes == nodes);
+        self.nodes = nodes;
     }
 
     /// Sorted by address.
     pub(super) fn available(&self, app: &str, now: Timestamp, expiry: Duration) -> Vec<String> {
-        let registered = self.apps.get(app).into_iter().flatten();
-        registered.filter(|(_, seen)| **seen + expiry > now).map(|(address, _)| address.clone()).collect()
+        let registered = self.apps.get(app).into_iter().flat_map(BTreeMap::values);
+        registered
+            .filter(|(executor, seen)| {
+                executor.availability(&self.nodes, *seen + expiry, now) == Availability::Available
+            })
+            .map(|(executor, _)| executor.address.clone())
+            .collect()
+    }
+
+    /// The process at `address`, if it is a node of this cluster.
+    pub(super) fn owner(&self, app: &str, address: &str) -> Option<&str> {
+        self.apps.get(app)?.get(address)?.0.owner.as_deref()
+    }
+
+    /// Whether nodes of this cluster serve the application, even if none does at the moment.
+    pub(super) fn is_served_by_nodes(&self, app: &str) -> bool {
+        self.apps.get(app).is_some_and(|executors| executors.values().any(|(executor, _)| executor.owner.is_some()))
+    }
+
+    pub(super) fn is_in_cluster(&self, owner: &str) -> bool {
+        self.nodes.iter().any(|node| node.owner == owner)
     }
 
     pub(super) fn last_seen(&self, address: &str) -> Option<Timestamp> {

@@ -4,13 +4,14 @@ use std::collections::{HashSet, VecDeque};
 
 use futures_util::{FutureExt, future::try_join_all};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use super::scheduler::Scheduler;
 use crate::{
     store::{Entry, Store, StoreError, Watch},
     workers::jobs::{
         inbox::Message,
-        layout::{INBOX, READS_AT_ONCE},
+        layout::{INBOX, READS_AT_ONCE, to_json},
     },
 };
 
@@ -29,13 +30,28 @@ pub(super) struct InboxReader {
     listed: HashSet<String>,
     /// Paths.
     unread: VecDeque<String>,
-    entries: VecDeque<(String, Vec<Message>)>,
+    entries: VecDeque<InboxEntry>,
+    /// How many messages of a newer release were left in the inbox.
+    pub(super) unknown: usize,
     progress: Progress,
+}
+
+struct InboxEntry {
+    path: String,
+    messages: Vec<Message>,
+    unknown: Vec<Box<RawValue>>,
 }
 
 impl InboxReader {
     pub(super) fn new(progress: Progress) -> Self {
-        Self { watch: None, listed: HashSet::new(), unread: VecDeque::new(), entries: VecDeque::new(), progress }
+        Self {
+            watch: None,
+            listed: HashSet::new(),
+            unread: VecDeque::new(),
+            entries: VecDeque::new(),
+            unknown: 0,
+            progress,
+        }
     }
 
     pub(super) async fn read(&mut self, store: &Store) -> Result<(), StoreError> {
@@ -56,8 +72,10 @@ impl InboxReader {
             // Names follow the nodes' clocks. A kill must follow its trigger whatever they say.
             entries.sort_by_key(|(path, entry)| (*path != self.progress.entry, entry.created));
             self.entries.extend(entries.into_iter().map(|(path, entry)| {
-                let messages = entry.json().inspect_err(|error| tracing::warn!(path, %error, "dropping a bad znode"));
-                (path, messages.unwrap_or_default())
+                let read = Message::read_all(&entry.data)
+                    .inspect_err(|error| tracing::warn!(path, %error, "dropping a bad znode"));
+                let (messages, unknown) = read.unwrap_or_default();
+                InboxEntry { path, messages, unknown }
             }));
         }
         Ok(())
@@ -73,7 +91,7 @@ impl InboxReader {
 
     /// Hands over as much as fits the scheduler's next transaction.
     pub(super) fn feed(&mut self, scheduler: &mut Scheduler) {
-        while let Some((path, messages)) = self.entries.front() {
+        while let Some(InboxEntry { path, messages, unknown }) = self.entries.front() {
             let done = if self.progress.entry == *path { self.progress.messages } else { 0 };
             for (place, message) in messages.iter().enumerate().skip(done) {
                 if !(scheduler.has_room() && scheduler.apply_message(message)) {
@@ -81,7 +99,8 @@ impl InboxReader {
                     return;
                 }
             }
-            scheduler.consume(path);
+            self.unknown += unknown.len();
+            scheduler.consume(path, (!unknown.is_empty()).then(|| to_json(unknown)));
             if self.progress.entry == *path {
                 self.progress = Progress::default();
             }

@@ -1,18 +1,19 @@
 //! The elected task that fires schedules, sends runs to executors and keeps their history.
 //!
 //! It works in admin. The [scheduler](Scheduler) decides, one fenced transaction stores what it decided, and only then are
-//! executors called. So a run that may have been sent is always marked in the store, and no later admin sends it again.
+//! executors called. So a run that may have been sent is always marked in the store, and no later admin starts it twice.
 
 mod calls;
 mod executors;
 mod inbox_reader;
 mod routes;
 mod scheduler;
+mod sweep;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -25,19 +26,18 @@ pub(super) use self::routes::routes;
 use self::{
     calls::ExecutorResponse,
     inbox_reader::{InboxReader, Progress},
-    scheduler::{Changes, Limits, Scheduler},
+    scheduler::{Changes, Limits, MOST_OPEN_OF_A_JOB, Scheduler},
 };
 use super::{
     inbox::fresh_ids,
     job::JobKind,
-    job_metrics,
-    layout::{self, EXECUTORS, INBOX, RUNS},
+    job_metrics::JobMetrics,
+    layout::{self, EXECUTORS, FULL, INBOX, RUNS},
     protocol::ExecutorClient,
-    registration,
     settings::{ExecutorSettings, JobSettings},
 };
 use crate::{
-    Backoff, CatalogError, CommitError, Error, Failure, Node, Report, Settings, Term, Worker, check_name,
+    Cluster, CommitError, Error, Failure, Node, Report, Settings, Term, Worker, check_name,
     store::{Mirror, Store, StoreError},
 };
 
@@ -47,6 +47,8 @@ pub(super) const TASK: &str = "admin";
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 /// Definitions and registrations are read whole, so a burst of changes is taken at this pace.
 const REREAD_EVERY: Duration = Duration::from_millis(50);
+/// The wall clock has been set if it gains or loses this much against the monotonic one in a round.
+const CLOCK_STEP: SignedDuration = SignedDuration::from_secs(1);
 const JOBS_LOADED_AT_ONCE: usize = 32;
 
 pub(super) struct Admin;
@@ -72,7 +74,8 @@ impl Worker for Admin {
         };
         let mut sweeper = JoinSet::new();
         let admin = AdminLoop::begin(term, &node, settings, client).await?;
-        sweeper.spawn(registration::sweep(node.store().clone(), admin.registrations.clone(), settings.expiry()));
+        sweeper.spawn(sweep::keys(node.store().clone()));
+        sweeper.spawn(sweep::registrations(node.store().clone(), admin.registrations.clone(), settings.expiry()));
         admin.run(&node).await
     }
 
@@ -83,18 +86,10 @@ impl Worker for Admin {
 
 /// A cluster gets an admin with the first node that could be one.
 pub(super) async fn ensure_task(node: &Node) -> Result<(), Error> {
-    if !node.runs(Admin::GROUP) {
-        return Ok(());
+    if node.runs(Admin::GROUP) {
+        node.catalog().ensure_task(Admin::GROUP, TASK, json!({})).await?;
     }
-    let mut backoff = Backoff::default();
-    loop {
-        match node.catalog().ensure_task(Admin::GROUP, TASK, json!({})).await {
-            Err(CatalogError::Store(
-                StoreError::Unreachable(_) | StoreError::OutcomeUnknown(_) | StoreError::SessionEnded,
-            )) => backoff.wait().await,
-            ensured => return Ok(ensured?),
-        }
-    }
+    Ok(())
 }
 
 struct AdminLoop {
@@ -102,9 +97,13 @@ struct AdminLoop {
     client: Arc<ExecutorClient>,
     scheduler: Scheduler,
     inbox: InboxReader,
+    metrics: Arc<JobMetrics>,
     definitions: Mirror,
     registrations: Mirror,
+    cluster: Cluster,
     reread_at: Instant,
+    /// The two clocks, as they were last read.
+    clocks: (Timestamp, Instant),
     calls: JoinSet<Vec<ExecutorResponse>>,
     responses: VecDeque<ExecutorResponse>,
 }
@@ -117,19 +116,38 @@ impl AdminLoop {
         client: Arc<ExecutorClient>,
     ) -> Result<Self, Failure> {
         let history = JobSettings::of(node.settings()).history;
-        let limits = Limits { heartbeat: *settings.heartbeat, expiry: settings.expiry(), history };
+        let limits = Limits {
+            heartbeat: *settings.heartbeat,
+            expiry: settings.expiry(),
+            history,
+            open_runs_of_a_job: MOST_OPEN_OF_A_JOB,
+        };
         let mut scheduler = Scheduler::new(fresh_ids(node).await?, limits, Timestamp::now());
         let (mut definitions, mut registrations) = (node.catalog().follow::<JobKind>(), node.store().mirror(EXECUTORS));
         load(node.store(), &mut scheduler).await?;
         tokio::join!(definitions.loaded(), registrations.loaded());
         let inbox = InboxReader::new(term.checkpoint().clone());
         let (reread_at, calls, responses) = (Instant::now(), JoinSet::new(), VecDeque::new());
-        Ok(Self { term, client, scheduler, inbox, definitions, registrations, reread_at, calls, responses })
+        let (cluster, clocks) = (node.cluster(), (Timestamp::now(), Instant::now()));
+        Ok(Self {
+            metrics: node.state().unwrap_or_default(),
+            cluster,
+            clocks,
+            term,
+            client,
+            scheduler,
+            inbox,
+            definitions,
+            registrations,
+            reread_at,
+            calls,
+            responses,
+        })
     }
 
     async fn run(mut self, node: &Node) -> Result<(), Failure> {
         self.read_definitions(node);
-        self.scheduler.register(&self.registrations.entries());
+        self.read_executors();
         while !self.term.is_stopping() {
             self.inbox.read(node.store()).await?;
             fresh_ids(node).await?;
@@ -137,18 +155,22 @@ impl AdminLoop {
             if !self.inbox.is_drained() && self.definitions.changed().now_or_never().is_some() {
                 self.read_definitions(node);
             }
-            self.handle_response()?;
+            // Nor may a run that is triggered after a drain go to the node that is draining.
+            if !self.inbox.is_drained() && self.cluster.changed().now_or_never().is_some() {
+                self.read_executors();
+            }
+            self.handle_responses()?;
             self.inbox.feed(&mut self.scheduler);
             self.scheduler.step(self.inbox.is_drained());
             self.apply_changes().await?;
-            self.rest(node).await?;
+            self.wait_for_work(node).await?;
         }
         // Learning how the last calls went spares the successor runs of unknown outcome.
         while let Some(responses) = self.calls.join_next().await {
             self.responses.extend(responses?);
         }
         while !self.responses.is_empty() {
-            self.handle_response()?;
+            self.handle_responses()?;
             self.apply_changes().await?;
         }
         Ok(())
@@ -156,14 +178,31 @@ impl AdminLoop {
 
     fn read_definitions(&mut self, node: &Node) {
         let read = |name: &str| node.catalog().get::<JobKind>(name);
-        self.scheduler.define(&self.definitions.entries(), read);
+        let entries = self.definitions.entries();
+        self.scheduler.define(&entries, read);
+        self.metrics.declare_jobs(entries.keys());
     }
 
-    fn handle_response(&mut self) -> Result<(), Failure> {
+    fn read_executors(&mut self) {
+        self.scheduler.register(&self.registrations.entries(), self.cluster.nodes());
+    }
+
+    fn read_clock(&mut self) {
+        let (now, instant) = (Timestamp::now(), Instant::now());
+        let step = now.duration_since(self.clocks.0 + (instant - self.clocks.1));
+        if step.abs() > CLOCK_STEP {
+            tracing::warn!("the clock was set by {step:#}");
+            self.scheduler.on_clock_step(now, step);
+        }
+        self.clocks = (now, instant);
+        self.scheduler.set_time(now);
+    }
+
+    fn handle_responses(&mut self) -> Result<(), Failure> {
         while let Some(responses) = self.calls.try_join_next() {
             self.responses.extend(responses?);
         }
-        self.scheduler.set_time(Timestamp::now());
+        self.read_clock();
         while self.scheduler.has_room()
             && let Some(responses) = self.responses.pop_front()
         {
@@ -176,14 +215,19 @@ impl AdminLoop {
         let mut changes = self.scheduler.take_changes();
         let mut report = Report::default();
         (report.lag, report.notes) = (Some(self.scheduler.open_runs() as u64), self.scheduler.problems().to_vec());
+        if self.inbox.unknown > 0 {
+            let count = self.inbox.unknown;
+            report.notes.push(format!("{count} requests from a newer hotseat wait in the inbox; upgrade this node"));
+        }
         self.term.report(report);
         self.commit(&mut changes).await?;
         for call in changes.calls {
             self.calls.spawn(call.make(self.client.clone(), self.term.handle()));
         }
-        job_metrics::triggered(changes.triggers);
-        changes.ended.iter().for_each(job_metrics::ended);
-        changes.misfires.iter().for_each(|(job, firings)| job_metrics::misfired(job, *firings));
+        changes.triggers.iter().for_each(|job| self.metrics.triggered(job));
+        changes.accepted.into_iter().for_each(JobMetrics::accepted);
+        changes.ended.iter().for_each(|run| self.metrics.ended(run));
+        changes.misfires.iter().for_each(|(job, firings)| self.metrics.misfired(job, *firings));
         Ok(())
     }
 
@@ -199,8 +243,7 @@ impl AdminLoop {
         Ok(())
     }
 
-    /// Waits until there is something to do.
-    async fn rest(&mut self, node: &Node) -> Result<(), Failure> {
+    async fn wait_for_work(&mut self, node: &Node) -> Result<(), Failure> {
         let is_behind = !self.responses.is_empty() || !self.inbox.is_drained();
         let pause =
             if is_behind { Duration::ZERO } else { self.scheduler.idle_for(Timestamp::now()).min(LONGEST_SLEEP) };
@@ -212,25 +255,26 @@ impl AdminLoop {
             mirror.changed().await;
         };
         tokio::select! {
-            () = self.term.stopped() => {}
-            () = paced(&mut self.definitions) => {
-                self.read_definitions(node);
-                self.reread_at = Instant::now() + REREAD_EVERY;
-            }
-            () = paced(&mut self.registrations) => {
-                self.scheduler.register(&self.registrations.entries());
-                self.reread_at = Instant::now() + REREAD_EVERY;
-            }
-            Some(responses) = self.calls.join_next() => self.responses.extend(responses?),
-            () = self.inbox.arrival() => {}
-            () = sleep(pause) => {}
-        }
+                    () = self.term.stopped() => {}
+                    () = paced(&mut self.definitions) => {
+                        self.read_definitions(node);
+                        self.reread_at = Instant::now() + REREAD_EVERY;
+                    }
+                    () = paced(&mut self.registrations) => {
+                        self.read_executors();
+                        self.reread_at = Instant::now() + REREAD_EVERY;
+                    }
+                    () = self.cluster.changed() => self.read_executors(),
+        Some(responses) = self.calls.join_next() => self.responses.extend(responses?),
+                    () = self.inbox.arrival() => {}
+                    () = sleep(pause) => {}
+                }
         Ok(())
     }
 }
 
 async fn load(store: &Store, scheduler: &mut Scheduler) -> Result<(), StoreError> {
-    store.ensure(RUNS).await?;
+    tokio::try_join!(store.ensure(RUNS), store.ensure(FULL))?;
     store.sync().await?;
     let jobs = store.list(RUNS).await?.into_iter().filter(|(name, _)| check_name(name).is_ok());
     let read = |(name, cursor): (String, _)| async move {

@@ -11,7 +11,9 @@ use crate::{
     Node,
     workers::jobs::{
         inbox::{Inbox, Message},
-        protocol::{Answer, Authorized, Callback, ExecutorClient, LARGEST_CALLBACK, Refused, RegistryRequest},
+        protocol::{
+            Answer, Authorized, Callback, Callbacks, ExecutorClient, LARGEST_CALLBACK, Refused, RegistryRequest,
+        },
         registration::Registration,
     },
 };
@@ -45,12 +47,10 @@ async fn deregister(
 }
 
 /// Answers only once the results are stored, so that the executor keeps them otherwise.
-async fn call_back(
-    State(node): State<Node>,
-    Authorized(results): Authorized<Vec<Callback>>,
-) -> Result<Answer, Refused> {
+async fn call_back(State(node): State<Node>, Authorized(results): Authorized<Callbacks>) -> Result<Answer, Refused> {
     let message =
         |result: Callback| Message::Callback { run: result.log_id, state: result.state(), message: result.message() };
+    let (Callbacks::List(results) | Callbacks::Wrapped { results }) = results;
     let posts = stream::iter(results).map(|result| Inbox::post(&node, message(result)));
     posts.buffered(CALLBACKS_AT_ONCE).try_collect().await.map(Answer).map_err(Refused::because)
 }
@@ -59,5 +59,9 @@ fn registration(request: RegistryRequest) -> Result<Registration, Refused> {
     if !request.registry_group.eq_ignore_ascii_case("EXECUTOR") {
         return Err(Refused::because("registryGroup must be EXECUTOR"));
     }
-    Ok(Registration { app: request.registry_key.trim().to_owned(), address: request.registry_value.trim().to_owned() })
+    Ok(Registration {
+        app: request.registry_key.trim().to_owned(),
+        address: request.registry_value.trim().to_owned(),
+        owner: None,
+    })
 }

@@ -4,21 +4,23 @@ mod follow;
 mod tables;
 
 use clap::{Parser, Subcommand};
+use jiff::Timestamp;
 
 use super::{
-    operations::{ExecutorStatus, JobStatus, RunFilter, Trigger, Triggered},
-    run::{Run, State},
+    operations::{ExecutorStatus, FlowStep, JobStatus, Retried, RunFilter, Trigger, Triggered},
+    run::{Run, RunRef, State},
 };
 use crate::{
-    Error, Registry,
+    Error, Period, Registry,
     cli::{Cli, Client, Connection, print, print_json},
+    console::count,
 };
 
 pub(super) fn register(registry: &mut Registry) {
     registry.command(job).command(executors);
 }
 
-/// List, trigger and kill jobs, and show their runs and logs
+/// List, trigger, retry and kill jobs, and show their runs, flows and logs
 #[derive(Parser)]
 #[command(name = "job", after_help = "Example:\n  hotseat job trigger report --wait")]
 struct JobCommand {
@@ -48,7 +50,16 @@ enum Verb {
         /// An idempotency key: a second trigger with the same one gives the first one's run
         #[arg(long)]
         key: Option<String>,
-        /// Wait for the run, its shards and its retries; exit with 0 only if they succeed
+        /// How long the key lasts, such as 7d [default: while its run is in the history]
+        #[arg(long, value_name = "PERIOD", requires = "key")]
+        key_for: Option<Period>,
+        /// Run it no sooner than this from now, such as 10m
+        #[arg(long, value_name = "PERIOD")]
+        delay: Option<Period>,
+        /// Run it no sooner than this, such as 2030-01-01T09:00:00+08:00
+        #[arg(long, value_name = "TIME", conflicts_with = "delay")]
+        at: Option<Timestamp>,
+        /// Wait for the run, its shards, its retries and its flow; exit with 0 only if they succeed
         #[arg(long)]
         wait: bool,
     },
@@ -60,6 +71,12 @@ enum Verb {
         /// Only those in this state
         #[arg(long, ignore_case = true)]
         state: Option<State>,
+        /// Only those that have yet to end
+        #[arg(long)]
+        open: bool,
+        /// Only those whose retries are spent, and that have not been retried since
+        #[arg(long)]
+        given_up: bool,
         /// Only those older than this run, for the next page
         #[arg(long, value_name = "RUN")]
         before: Option<u64>,
@@ -80,7 +97,27 @@ enum Verb {
         #[arg(long, short)]
         follow: bool,
     },
-    /// Kill a run with its shards and retries, or every open run of a job. An executor kills all of a job's runs at once
+    /// Show each job of the flow that a run is part of
+    #[command(after_help = "Example:\n  hotseat job flow 220752000000001 --wait")]
+    Flow {
+        /// Any run of the flow, or a job's name for its last run
+        #[arg(value_name = "RUN|JOB")]
+        target: String,
+        /// First wait for it to end; exit with 0 only if every job succeeds
+        #[arg(long)]
+        wait: bool,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Retry a run that has given up and resume its flow, or do so for all of a job's
+    #[command(after_help = "Example:\n  hotseat job retry report")]
+    Retry {
+        /// A run's id, or a job's name
+        #[arg(value_name = "RUN|JOB")]
+        target: String,
+    },
+    /// Kill a run with its shards and retries, a flow by its first run, or every open run of a job
     #[command(after_help = "Example:\n  hotseat job kill report")]
     Kill {
         /// A run's id, or a job's name
@@ -99,17 +136,19 @@ async fn job(JobCommand { verb, connection }: JobCommand, _: Cli) -> Result<(), 
             jobs if jobs.is_empty() => print("There are no jobs. Define [jobs.NAME] in a file, and apply it.\n"),
             jobs => print(tables::jobs(&jobs)),
         },
-        Verb::Trigger { name, param, key, wait } => {
-            let trigger = client.post(&["jobs", &name, "trigger"]).json(&Trigger { param, key });
+        Verb::Trigger { name, param, key, key_for, delay, at, wait } => {
+            let trigger = Trigger { param: param.map(Into::into), key, key_for, delay, at };
+            let trigger = client.post(&["jobs", &name, "trigger"]).json(&trigger);
             let Triggered { run, repeated } = trigger.send().await?;
             print(format_args!("{run}\n"))?;
             if repeated {
                 eprintln!("this key was used before, so no new run was made");
             }
-            if wait { follow::outcome(&client, &name, run).await } else { Ok(()) }
+            if wait { follow::outcome(&client, RunRef { job: name, run }).await } else { Ok(()) }
         }
-        Verb::Runs { name, state, before, limit, json } => {
-            let filter = RunFilter { job: name, state, before, limit: limit.or((!json).then_some(RUNS_SHOWN)) };
+        Verb::Runs { name, state, open, given_up, before, limit, json } => {
+            let filter =
+                RunFilter { job: name, state, open, given_up, before, limit: limit.or((!json).then_some(RUNS_SHOWN)) };
             match client.get(&["runs"]).query(&filter).send::<Vec<Run>>().await? {
                 runs if json => print_json(&runs),
                 runs if runs.is_empty() => print("There are no such runs.\n"),
@@ -117,6 +156,21 @@ async fn job(JobCommand { verb, connection }: JobCommand, _: Cli) -> Result<(), 
             }
         }
         Verb::Log { target, follow } => follow::log(&client, &run_to_show(&client, target).await?, follow).await,
+        Verb::Flow { target, wait, json } => {
+            let run = run_to_show(&client, target).await?;
+            let first = run.flow.clone().unwrap_or(RunRef { job: run.job.clone(), run: run.origin });
+            let outcome = if wait { follow::outcome(&client, first).await } else { Ok(()) };
+            let request = client.get(&["runs", &run.id.to_string(), "flow"]).query(&[("job", &run.job)]);
+            let steps: Vec<FlowStep> = request.send().await?;
+            if json { print_json(&steps) } else { print(tables::flow(&steps)) }.and(outcome)
+        }
+        Verb::Retry { target } => {
+            let kind = if is_run_id(&target) { "runs" } else { "jobs" };
+            match client.post(&[kind, &target, "retry"]).send::<Retried>().await?.runs {
+                0 => print(format_args!("No run of {target} has given up.\n")),
+                runs => print(format_args!("Retrying {}.\n", count(runs as u64, "run"))),
+            }
+        }
         Verb::Kill { target } => {
             let kind = if is_run_id(&target) { "runs" } else { "jobs" };
             client.post(&[kind, &target, "kill"]).send::<()>().await?;

@@ -8,7 +8,7 @@ use crate::{
     cli::Table,
     workers::{
         jobs::{
-            operations::{ExecutorStatus, JobStatus},
+            operations::{ExecutorStatus, FlowStep, JobStatus},
             run::Run,
         },
         text::shorten,
@@ -17,16 +17,21 @@ use crate::{
 
 const LONGEST_MESSAGE: usize = 160;
 
-pub(super) fn jobs(jobs: &[JobStatus]) -> Table<6> {
-    let mut table = Table::new(["JOB", "APP", "HANDLER", "SCHEDULE", "NEXT FIRING", "LAST RUN"]);
+pub(super) fn jobs(jobs: &[JobStatus]) -> Table<7> {
+    let mut table = Table::new(["JOB", "APP", "HANDLER", "SCHEDULE", "NEXT FIRING", "OPEN", "LAST RUN"]);
     for job in jobs {
-        let last_run = job.last_run.as_ref().map(|run| format!("{} at {}", run.state, time(run.changed_at())));
+        let last_run = job
+            .current_run
+            .as_ref()
+            .or(job.last_run.as_ref())
+            .map(|run| format!("{} at {}", run.describe_state(), time(run.changed_at())));
         table.row([
             job.name.clone(),
             job.app.clone(),
             job.handler.clone(),
             or_dash(job.schedule.as_ref()),
             if job.paused { "paused".to_owned() } else { or_dash(job.next_firing.map(time)) },
+            job.open_runs.to_string(),
             or_dash(job.error.clone().or(last_run)),
         ]);
     }
@@ -50,11 +55,26 @@ pub(super) fn runs(runs: &[Run]) -> Table<8> {
     table
 }
 
+pub(super) fn flow(steps: &[FlowStep]) -> Table<6> {
+    let mut table = Table::new(["JOB", "RUN", "STATE", "CAUSE", "TOOK", "MESSAGE"]);
+    for step in steps {
+        let run = step.current();
+        table.row([
+            step.job.clone(),
+            or_dash(run.map(|run| run.id)),
+            run.map_or_else(|| "no longer kept".to_owned(), Run::describe_state),
+            or_dash(run.map(Run::describe_cause)),
+            or_dash(run.and_then(Run::took)),
+            or_dash(run.and_then(Run::note).map(|note| shorten(&note, LONGEST_MESSAGE))),
+        ]);
+    }
+    table
+}
+
 pub(super) fn executors(executors: &[ExecutorStatus]) -> Table<4> {
     let mut table = Table::new(["APP", "ADDRESS", "STATE", "LAST SEEN"]);
-    for ExecutorStatus { app, address, last_seen, available } in executors {
-        let state = if *available { "available" } else { "unavailable" };
-        table.row([app.clone(), address.clone(), state.to_owned(), time(*last_seen)]);
+    for executor @ ExecutorStatus { app, address, last_seen, .. } in executors {
+        table.row([app.clone(), address.clone(), executor.state().to_owned(), time(*last_seen)]);
     }
     table
 }

@@ -6,16 +6,16 @@ use futures_util::FutureExt;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{io::AsyncReadExt, net::unix::pipe, process::Command, time::timeout};
 
-use super::{Handler, HandlerError, RunContext};
+use super::{Handler, HandlerError, RunContext, watchdog::Watchdog};
 
 /// What the command left running may keep its output open for ever.
 const LAST_OUTPUT_WITHIN: Duration = Duration::from_millis(500);
 
-pub(super) fn handler(words: Vec<String>) -> Handler {
-    Arc::new(move |run| execute(words.clone(), run).boxed())
+pub(super) fn handler(words: Vec<String>, watchdog: Arc<Watchdog>) -> Handler {
+    Arc::new(move |run| execute(words.clone(), watchdog.clone(), run).boxed())
 }
 
-async fn execute(words: Vec<String>, run: RunContext) -> Result<(), HandlerError> {
+async fn execute(words: Vec<String>, watchdog: Arc<Watchdog>, run: RunContext) -> Result<(), HandlerError> {
     let (program, arguments) = words.split_first().ok_or("the command is empty")?;
     let (output, input) = io::pipe()?;
     let mut command = Command::new(program);
@@ -25,14 +25,16 @@ async fn execute(words: Vec<String>, run: RunContext) -> Result<(), HandlerError
         command.env_remove(name);
     }
     let (index, total) = run.shard();
-    command.env("JOB_RUN_ID", run.id().to_string());
+    command.env("JOB_NAME", run.job()).env("JOB_RUN_ID", run.id().to_string());
+    command.env("JOB_ATTEMPT", run.attempt().to_string()).env("JOB_KEY", run.key().unwrap_or_default());
+    command.env("JOB_SCHEDULED_FOR", run.scheduled_for().map(|time| time.to_string()).unwrap_or_default());
     command.env("JOB_SHARD_INDEX", index.to_string()).env("JOB_SHARD_TOTAL", total.to_string());
     command.stdin(Stdio::null()).stdout(input.try_clone()?).stderr(input).process_group(0);
     let mut child = command.spawn().map_err(|error| format!("cannot run `{program}`: {error}"))?;
     // It holds the pipe open.
     drop(command);
 
-    let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
+    let mut group = Group::new(child.id().ok_or("the command has no process id")?, watchdog);
     let mut copying = std::pin::pin!(copy(pipe::Receiver::from_owned_fd(output.into())?, &run).fuse());
     let (mut is_copied, mut is_asked_to_stop) = (false, false);
     let status = loop {
@@ -45,9 +47,7 @@ async fn execute(words: Vec<String>, run: RunContext) -> Result<(), HandlerError
             }
         }
     };
-    if !is_asked_to_stop {
-        group.0 = None;
-    }
+    group.is_done = !is_asked_to_stop;
     if !is_copied && let Ok(copied) = timeout(LAST_OUTPUT_WITHIN, copying).await {
         copied?;
     }
@@ -64,18 +64,31 @@ async fn copy(mut output: pipe::Receiver, run: &RunContext) -> io::Result<()> {
     }
 }
 
-/// A command and whatever it started, which are killed if the handler is cancelled.
-struct Group(Option<Pid>);
+/// A command and whatever it started, which are killed if the handler is dropped or the node dies.
+struct Group {
+    id: u32,
+    watchdog: Arc<Watchdog>,
+    /// Whether the command ended by itself, so that what it left running is meant to stay.
+    is_done: bool,
+}
 
 impl Group {
+    fn new(id: u32, watchdog: Arc<Watchdog>) -> Self {
+        watchdog.add(id);
+        Self { id, watchdog, is_done: false }
+    }
+
     fn signal(&self, signal: Signal) {
         // It fails only if all of them have gone.
-        let _ = self.0.map(|group| kill_process_group(group, signal));
+        let _ = Pid::from_raw(self.id.cast_signed()).map(|group| kill_process_group(group, signal));
     }
 }
 
 impl Drop for Group {
     fn drop(&mut self) {
-        self.signal(Signal::KILL);
+        if !self.is_done {
+            self.signal(Signal::KILL);
+        }
+        self.watchdog.remove(self.id);
     }
 }

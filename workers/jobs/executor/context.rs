@@ -1,51 +1,83 @@
 //! What a handler is given.
 
-use std::{fmt, sync::Arc};
+use std::{any::type_name, fmt, sync::Arc};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::run_logs::Log;
-use crate::workers::jobs::protocol::RunRequest;
+use crate::{Node, workers::jobs::protocol::native::RunDetails};
 
 /// Why a handler failed. `?` makes one from any error, and `.into()` from a string.
 pub type HandlerError = Box<dyn std::error::Error + Send + Sync>;
 
+/// One value for every node of a program, as a test may run several.
+pub(crate) struct SharedWithHandlers<T>(pub(crate) Arc<T>);
+
 /// One run, as its handler sees it. Clones share the log and the cancellation.
 #[derive(Clone)]
-pub struct RunContext {
-    id: u64,
-    param: Arc<str>,
-    shard: (u32, u32),
-    log: Arc<Mutex<Log>>,
+pub struct RunContext(Arc<Shared>);
+
+struct Shared {
+    node: Node,
+    job: String,
+    details: RunDetails,
+    log: Mutex<Log>,
     cancel: CancellationToken,
 }
 
 impl RunContext {
-    pub(super) fn new(request: &RunRequest, log: Log, cancel: CancellationToken) -> Self {
-        Self {
-            id: request.log_id,
-            param: request.executor_params.as_deref().unwrap_or_default().into(),
-            shard: (request.broadcast_index, request.broadcast_total.max(1)),
-            log: Arc::new(Mutex::new(log)),
-            cancel,
-        }
+    pub(super) fn new(node: &Node, job: &str, details: RunDetails, log: Log, cancel: CancellationToken) -> Self {
+        Self(Arc::new(Shared { node: node.clone(), job: job.to_owned(), details, log: Mutex::new(log), cancel }))
     }
 
     /// The run's id. A retry has another.
     pub fn id(&self) -> u64 {
-        self.id
+        self.0.details.delivery.run
+    }
+
+    /// The job's name.
+    pub fn job(&self) -> &str {
+        &self.0.job
     }
 
     /// The trigger's parameter, or else the job's.
     pub fn param(&self) -> &str {
-        &self.param
+        &self.0.details.param
+    }
+
+    /// Counts from 1, and from 1 again after a retry on request.
+    pub fn attempt(&self) -> u32 {
+        self.0.details.attempt
+    }
+
+    /// The key that the run was enqueued with. Its retries have the same one.
+    pub fn key(&self) -> Option<&str> {
+        self.0.details.key.as_deref()
+    }
+
+    /// The time of the firing, or the time that the run was delayed until. In a flow, it is that of the first job.
+    pub fn scheduled_for(&self) -> Option<Timestamp> {
+        self.0.details.scheduled_for
     }
 
     /// This run's index, from 0, and the number of shards. It is `(0, 1)` unless the job is broadcast.
     pub fn shard(&self) -> (u32, u32) {
-        self.shard
+        self.0.details.shard
+    }
+
+    /// The node that it runs on, through which it can enqueue further jobs.
+    pub fn node(&self) -> &Node {
+        &self.0.node
+    }
+
+    /// The value of type `T` that was given to [`Jobs::state`](crate::workers::jobs::Jobs::state) or [`Node::provide`].
+    pub fn state<T: Send + Sync + 'static>(&self) -> Result<Arc<T>, HandlerError> {
+        let shared = self.node().state::<SharedWithHandlers<T>>().map(|shared| shared.0.clone());
+        shared
+            .or_else(|| self.node().state())
+            .ok_or_else(|| format!("this node has no state of type {}", type_name::<T>()).into())
     }
 
     /// Adds a line to the run's log, after the time. A log keeps its first 16 MiB.
@@ -53,21 +85,21 @@ impl RunContext {
         self.write(format!("{:.3} {line}\n", Timestamp::now()).as_bytes());
     }
 
-    /// Resolves when the run is killed, times out, or its node stops. Two seconds later the handler is dropped.
+    /// Resolves when the run is killed, times out, or outlasts `worker.stopGrace` in a stop of its node. Two seconds later the handler is dropped.
     pub async fn cancelled(&self) {
-        self.cancel.cancelled().await;
+        self.0.cancel.cancelled().await;
     }
 
     /// Whether the run is [cancelled](Self::cancelled), for work that does not await.
     pub fn is_cancelled(&self) -> bool {
-        self.cancel.is_cancelled()
+        self.0.cancel.is_cancelled()
     }
 
     pub(super) fn write(&self, bytes: &[u8]) {
-        self.log.lock().append(bytes);
+        self.0.log.lock().append(bytes);
     }
 
     pub(super) fn cancel(&self) {
-        self.cancel.cancel();
+        self.0.cancel.cancel();
     }
 }

@@ -2,9 +2,11 @@
 
 mod command;
 mod context;
+mod deliveries;
 mod queue;
 mod routes;
 mod run_logs;
+mod watchdog;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -15,15 +17,13 @@ use tokio::{
 };
 
 pub use self::context::{HandlerError, RunContext};
-pub(super) use self::routes::routes;
-use self::{queue::Queues, run_logs::RunLogs};
+pub(super) use self::{context::SharedWithHandlers, routes::routes};
+use self::{queue::Queues, run_logs::RunLogs, watchdog::Watchdog};
 use super::{protocol::ExecutorClient, registration::Registration, settings::ExecutorSettings};
 use crate::{Backoff, Error, Node};
 
 pub(super) type Handler = Arc<dyn Fn(RunContext) -> BoxFuture<'static, Result<(), HandlerError>> + Send + Sync>;
 
-/// How long runs may go on in an orderly stop. Cancelling and reporting them must fit its five seconds too.
-const FINISH_WITHIN: Duration = Duration::from_secs(2);
 const PRUNE_EVERY: Duration = Duration::from_hours(1);
 
 pub(super) struct Executor {
@@ -39,7 +39,11 @@ pub(super) struct Executor {
 impl Executor {
     /// A node with nothing to run is no executor.
     pub(super) fn start(node: &Node, settings: &ExecutorSettings, own: &[(String, Handler)]) -> Result<(), Error> {
-        let commands = settings.commands.iter().map(|(name, words)| (name.clone(), command::handler(words.clone())));
+        let watchdog = Arc::new(Watchdog::default());
+        let commands = settings
+            .commands
+            .iter()
+            .map(|(name, words)| (name.clone(), command::handler(words.clone(), watchdog.clone())));
         let mut handlers = BTreeMap::new();
         for (name, handler) in own.iter().cloned().chain(commands) {
             if handlers.insert(name.to_lowercase(), handler).is_some() {
@@ -51,12 +55,14 @@ impl Executor {
         }
         let count = std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2));
         let threads = Builder::new_multi_thread().thread_name("handlers").worker_threads(count).enable_all().build()?;
+        let logs = RunLogs::new(node.settings().data_dir().join("job-logs"), *settings.keep_logs);
+        let (address, owner) = (format!("{}/executor/", node.url()), Some(node.owner().to_owned()));
         node.provide(Self {
             handlers,
-            registration: Registration { app: settings.app.clone(), address: format!("{}/executor/", node.url()) },
+            registration: Registration { app: settings.app.clone(), address, owner },
             heartbeat: *settings.heartbeat,
-            logs: RunLogs::new(node.settings().data_dir().join("job-logs"), *settings.keep_logs),
-            queues: Arc::new(Queues::new(threads.handle().clone())),
+            queues: Arc::new(Queues::new(threads.handle().clone(), logs.clone())),
+            logs,
             threads: Some(threads),
         });
         Ok(())
@@ -79,13 +85,14 @@ impl Executor {
                 () = self.keep_registered(&own) => {}
                 () = own.stopping() => {}
             }
-            self.deregister(&own).await;
+            // The registration stays, so that runs wait for this node or its successor.
+            let _ = timeout(own.settings().stop_grace(), self.queues.drained()).await;
+            self.queues.cancel_all();
         });
     }
 
-    pub(super) async fn leave(&self, node: &Node) {
-        let _ = timeout(FINISH_WITHIN, async { tokio::join!(self.deregister(node), self.queues.drained()) }).await;
-        self.queues.cancel_all();
+    /// Waits until the runs that were going when the node began to stop have ended, and their results are stored.
+    pub(super) async fn leave(&self) {
         self.queues.drained().await;
     }
 
@@ -99,12 +106,6 @@ impl Executor {
                 backoff.reset();
                 sleep(self.heartbeat).await;
             }
-        }
-    }
-
-    async fn deregister(&self, node: &Node) {
-        if let Err(error) = self.registration.remove(node.store()).await {
-            tracing::warn!(%error, "this node stays registered as an executor until that expires");
         }
     }
 }

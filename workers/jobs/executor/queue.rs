@@ -1,4 +1,6 @@
-//! Running each job's runs one after another, and reporting their results.
+//! Running handlers, and reporting their results.
+//!
+//! This cluster's admin sends only what may start at once. Runs that come in XXL-JOB's protocol take turns by job.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -6,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use backon::Retryable;
 use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::{
@@ -14,13 +17,18 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Handler, RunContext, run_logs::Log};
+use tracing::Instrument;
+
+use super::{Handler, RunContext, deliveries::Deliveries, run_logs::RunLogs};
 use crate::{
     Backoff, Node, Period, with_causes,
     workers::{
         jobs::{
             inbox::{Inbox, Message},
-            protocol::{BlockStrategy, RunRequest, STOPPING},
+            protocol::{
+                BlockStrategy, STOPPING,
+                native::{Delivery, Receipt, RunDetails},
+            },
             run::{BYTES_KEPT, State},
         },
         text::shorten,
@@ -43,7 +51,21 @@ pub(super) enum QueueError {
     Closed,
 }
 
+/// A run as it arrives.
+pub(super) struct NewRun<'a> {
+    pub(super) job: &'a str,
+    pub(super) job_id: i32,
+    pub(super) handler: Handler,
+    pub(super) timeout: Option<Period>,
+    pub(super) details: RunDetails,
+    /// What to do about the job's earlier runs. With none, it starts beside them.
+    pub(super) block_strategy: Option<BlockStrategy>,
+}
+
 pub(super) struct Queues {
+    /// Locked before `jobs`.
+    deliveries: Mutex<Deliveries>,
+    logs: RunLogs,
     /// Each job's runs, until their results are stored.
     jobs: Mutex<HashMap<i32, Queue>>,
     threads: Handle,
@@ -59,43 +81,64 @@ struct Queue {
 }
 
 impl Queues {
-    pub(super) fn new(threads: Handle) -> Self {
-        Self { jobs: Mutex::default(), threads, tasks: TaskTracker::new(), stopped: CancellationToken::new() }
+    pub(super) fn new(threads: Handle, logs: RunLogs) -> Self {
+        let (tasks, stopped) = (TaskTracker::new(), CancellationToken::new());
+        Self { deliveries: Mutex::default(), logs, jobs: Mutex::default(), threads, tasks, stopped }
     }
 
-    pub(super) fn push(
+    /// Starts a run, unless this delivery of it has been answered before.
+    pub(super) fn start_once(
         self: &Arc<Self>,
         node: &Node,
-        request: &RunRequest,
-        handler: Handler,
-        log: Log,
-    ) -> Result<(), QueueError> {
-        let mut jobs = self.jobs.lock();
-        if self.tasks.is_closed() {
+        delivery: Delivery,
+        run: Result<NewRun<'_>, String>,
+    ) -> Receipt {
+        self.deliveries.lock().answer_once(delivery, || match run.map(|run| self.push(node, run)) {
+            Ok(Ok(())) => Receipt::Started,
+            Ok(Err(error)) => Receipt::Declined(error.to_string()),
+            Err(cause) => Receipt::Refused(cause),
+        })
+    }
+
+    pub(super) fn kill_delivery(&self, delivery: Delivery) {
+        self.deliveries.lock().answer_once(delivery, || Receipt::Declined("it was killed".to_owned()));
+        self.jobs.lock().values().filter_map(|queue| queue.runs.get(&delivery.run)).for_each(RunContext::cancel);
+    }
+
+    pub(super) fn is_open(&self, node: &Node) -> bool {
+        !self.tasks.is_closed() && !node.is_draining()
+    }
+
+    pub(super) fn push(self: &Arc<Self>, node: &Node, run: NewRun<'_>) -> Result<(), QueueError> {
+        let NewRun { job, job_id, handler, timeout, details, block_strategy } = run;
+        let (delivery, mut jobs) = (details.delivery, self.jobs.lock());
+        if !self.is_open(node) {
             return Err(QueueError::Closed);
         }
         if self.tasks.len() >= MOST_RUNS {
             return Err(QueueError::Full);
         }
-        let queue = jobs.entry(request.job_id).or_default();
-        match request.executor_block_strategy {
-            _ if queue.runs.contains_key(&request.log_id) => return Err(QueueError::Repeated),
+        let queue = jobs.entry(job_id).or_default();
+        match block_strategy {
+            _ if queue.runs.contains_key(&delivery.run) => return Err(QueueError::Repeated),
             Some(BlockStrategy::DiscardLater) if queue.is_busy() => return Err(QueueError::Busy),
             Some(BlockStrategy::CoverEarly) => queue.runs.values().for_each(RunContext::cancel),
             _ => {}
         }
-        let (run, ended) = (RunContext::new(request, log, self.stopped.child_token()), CancellationToken::new());
+        let log = self.logs.log(delivery.run, delivery.sent_at.as_millisecond());
+        let (run, ended) =
+            (RunContext::new(node, job, details, log, self.stopped.child_token()), CancellationToken::new());
         queue.runs.insert(run.id(), run.clone());
-        let turn = queue.last.replace(ended.clone());
-        let limit = Some(Period::from_secs(request.executor_timeout.into())).filter(|limit| !limit.is_zero());
-        let (queues, own, job) = (self.clone(), node.clone(), request.job_id);
+        let turn = queue.last.replace(ended.clone()).filter(|_| block_strategy.is_some());
+        let queues = self.clone();
         node.spawn(self.tasks.track_future(async move {
             OptionFuture::from(turn.map(CancellationToken::cancelled_owned)).await;
-            let (state, message) = queues.perform(handler, &run, limit).await;
+            let (state, message) = queues.perform(handler, &run, timeout).await;
             let message = message.inspect(|message| run.log(message)).map(|message| shorten(&message, BYTES_KEPT));
             ended.cancel();
-            report(&own, Message::Callback { run: run.id(), state, message }).await;
-            queues.forget(job, run.id());
+            report(run.node(), Message::Callback { run: run.id(), state, message }).await;
+            queues.forget(job_id, run.id());
+            queues.deliveries.lock().settle(delivery);
         }));
         Ok(())
     }
@@ -135,8 +178,9 @@ impl Queues {
         if run.is_cancelled() {
             return interrupted();
         }
-        let given = run.clone();
-        let mut work = self.threads.spawn(async move { handler(given).await });
+        let (given, span) =
+            (run.clone(), tracing::info_span!("job", job = run.job(), run = run.id(), attempt = run.attempt()));
+        let mut work = self.threads.spawn(async move { handler(given).await }.instrument(span));
         let outcome = tokio::select! {
             biased;
             () = run.cancelled() => interrupted(),
@@ -172,9 +216,8 @@ impl Queue {
 
 /// The admin ignores a repeat.
 async fn report(node: &Node, result: Message) {
-    let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
-    while let Err(error) = Inbox::post(node, result.clone()).await {
-        tracing::debug!(%error, "a run's result is not stored yet");
-        backoff.wait().await;
-    }
+    let backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
+    let post = (|| Inbox::post(node, result.clone())).retry(backoff);
+    // The backoff has no end, so neither has this before it succeeds.
+    let _ = post.notify(|error, _| tracing::debug!(%error, "a run's result is not stored yet")).await;
 }

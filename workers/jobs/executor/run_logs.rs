@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, BufRead, BufReader, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -37,10 +37,13 @@ impl RunLogs {
 
     /// One page. A line that is still being written is held back.
     pub(super) fn read(&self, request: &LogRequest, has_ended: bool) -> io::Result<LogReply> {
-        let first = request.from_line_num.max(1);
-        let (mut text, mut last) = (Vec::new(), first - 1);
-        match File::open(self.path(request.log_id, request.log_date_tim)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        let sent_at = request.log_date_tim.max(request.log_date_time);
+        let path = self.path(request.log_id, sent_at);
+        let first =
+            if request.last_page && path.exists() { last_page_start(&path)? } else { request.from_line_num.max(1) };
+        let (mut text, mut last, mut is_expired) = (Vec::new(), first - 1, false);
+        match File::open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => is_expired = day_of(sent_at) < self.oldest_kept(),
             file => {
                 let (mut reader, mut line, mut skipped) = (BufReader::new(file?), Vec::new(), 0);
                 while skipped < last && reader.skip_until(b'\n')? > 0 {
@@ -59,11 +62,11 @@ impl RunLogs {
             }
         }
         let (is_end, log_content) = (has_ended && text.len() < PAGE, Some(String::from_utf8_lossy(&text).into_owned()));
-        Ok(LogReply { from_line_num: first, to_line_num: last, log_content, is_end })
+        Ok(LogReply { from_line_num: first, to_line_num: last, log_content, is_end, is_expired })
     }
 
     pub(super) fn prune(&self) -> io::Result<()> {
-        let oldest_kept = day(Timestamp::now() - self.keep);
+        let oldest_kept = self.oldest_kept();
         let days = match fs::read_dir(&self.directory) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             days => days?,
@@ -78,12 +81,29 @@ impl RunLogs {
     }
 
     fn path(&self, id: u64, sent_at: i64) -> PathBuf {
-        self.directory.join(format!("{}/{id}.log", day(Timestamp::from_millisecond(sent_at).unwrap_or_default())))
+        self.directory.join(format!("{}/{id}.log", day_of(sent_at)))
+    }
+
+    fn oldest_kept(&self) -> Date {
+        day_of((Timestamp::now() - self.keep).as_millisecond())
     }
 }
 
-fn day(time: Timestamp) -> Date {
-    Offset::UTC.to_datetime(time).date()
+/// The number of the first line from which the rest of the file fits a page, or else of the last line.
+fn last_page_start(path: &Path) -> io::Result<u64> {
+    let file = File::open(path)?;
+    let (mut left, mut reader, mut line) = (file.metadata()?.len(), BufReader::new(file), 1);
+    while left > PAGE as u64 {
+        match reader.skip_until(b'\n')? as u64 {
+            length if length == 0 || length >= left => break,
+            length => (left, line) = (left - length, line + 1),
+        }
+    }
+    Ok(line)
+}
+
+fn day_of(millisecond: i64) -> Date {
+    Offset::UTC.to_datetime(Timestamp::from_millisecond(millisecond).unwrap_or_default()).date()
 }
 
 impl Log {
@@ -120,7 +140,7 @@ mod tests {
     use super::*;
 
     fn page(logs: &RunLogs, from_line_num: u64, has_ended: bool) -> (String, u64) {
-        let page = logs.read(&LogRequest { log_id: 7, log_date_tim: 0, from_line_num }, has_ended).unwrap();
+        let page = logs.read(&LogRequest { log_id: 7, from_line_num, ..LogRequest::default() }, has_ended).unwrap();
         (page.log_content.unwrap(), page.to_line_num)
     }
 
@@ -145,6 +165,7 @@ mod tests {
         assert_eq!(page(&logs, 2, true).0, "[the log has reached its limit of 16 MiB]\n");
         logs.log(8, now).append(b"new\n");
         logs.prune().unwrap();
+        assert!(logs.read(&LogRequest { log_id: 7, ..LogRequest::default() }, true).unwrap().is_expired);
         assert!(!logs.path(7, 0).exists() && logs.path(8, now).exists());
     }
 }

@@ -19,10 +19,16 @@ use crate::{
 const USUAL_LIMIT: usize = 1_000;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct RunFilter {
     pub(crate) job: Option<String>,
     pub(crate) state: Option<State>,
+    /// Only runs that have yet to end.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) open: bool,
+    /// Only runs whose retries are spent, and that nobody has retried since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) given_up: bool,
     /// Only runs with a lower id: the last id of one page gives the next.
     pub(crate) before: Option<u64>,
     pub(crate) limit: Option<usize>,
@@ -33,7 +39,10 @@ pub(crate) async fn runs(node: &Node, filter: &RunFilter) -> Result<Vec<Run>, Ap
     let (store, limit) = (node.store(), filter.limit.unwrap_or(USUAL_LIMIT));
     let is_on_page = |id: u64| filter.before.is_none_or(|before| id < before);
     let is_wanted = |run: &Run| {
-        filter.state.is_none_or(|state| run.state == state) && filter.job.as_ref().is_none_or(|job| run.job == *job)
+        filter.state.is_none_or(|state| run.state == state)
+            && filter.job.as_ref().is_none_or(|job| run.job == *job)
+            && (!filter.open || run.state.is_open())
+            && (!filter.given_up || run.has_given_up())
     };
     if let Some(job) = &filter.job {
         require_known(node, job).await?;
@@ -50,7 +59,11 @@ pub(crate) async fn runs(node: &Node, filter: &RunFilter) -> Result<Vec<Run>, Ap
     let mut paths: Vec<_> = paths.filter(|(id, _)| is_on_page(*id)).collect();
     paths.sort_unstable_by_key(|(id, _)| Reverse(*id));
 
-    let at_once = if filter.state.is_some() { READS_AT_ONCE } else { limit.clamp(1, READS_AT_ONCE) };
+    let at_once = if filter.state.is_some() || filter.open || filter.given_up {
+        READS_AT_ONCE
+    } else {
+        limit.clamp(1, READS_AT_ONCE)
+    };
     let mut reads = pin!(stream::iter(paths).map(async |(_, path)| read(store, &path).await).buffered(at_once));
     let mut matches = 0;
     while matches < limit
@@ -97,18 +110,17 @@ pub(super) async fn latest(store: &Store, job: &str) -> Result<Option<Run>, Stor
     }
 }
 
-/// The run itself if it is open, or else one of the shards and retries that follow from it.
-pub(super) async fn first_open(store: &Store, run: Run) -> Result<Option<u64>, StoreError> {
-    let mut ahead = vec![run];
-    while let Some(run) = ahead.pop() {
-        if run.state.is_open() {
-            return Ok(Some(run.id));
-        }
-        for id in run.followers {
-            ahead.extend(read(store, &layout::run(&run.job, id)).await?);
-        }
+/// A run with the shards and retries that follow from it, oldest first.
+pub(crate) async fn with_followers(store: &Store, job: &str, id: u64) -> Result<Vec<Run>, StoreError> {
+    let (mut ahead, mut runs) = (vec![id], BTreeMap::new());
+    while !ahead.is_empty() {
+        let reads = stream::iter(ahead).map(async |id| read(store, &layout::run(job, id)).await);
+        let found: Vec<_> = reads.buffered(READS_AT_ONCE).try_collect().await?;
+        let found = found.into_iter().flatten();
+        ahead = found.clone().flat_map(|run| run.followers).filter(|id| !runs.contains_key(id)).collect();
+        runs.extend(found.map(|run| (run.id, run)));
     }
-    Ok(None)
+    Ok(runs.into_values().collect())
 }
 
 async fn find(store: &Store, id: u64, job: Option<&str>) -> Result<Option<Run>, StoreError> {
@@ -129,6 +141,6 @@ async fn ids(store: &Store, job: &str) -> Result<Vec<u64>, StoreError> {
 }
 
 /// The admin reports a znode that is not a run.
-async fn read(store: &Store, path: &str) -> Result<Option<Run>, StoreError> {
+pub(super) async fn read(store: &Store, path: &str) -> Result<Option<Run>, StoreError> {
     Ok(store.get(path).await?.and_then(|entry| entry.json().ok()))
 }

@@ -1,109 +1,130 @@
 //! What the API and the console can do with jobs. Any node can, since all of it goes through the store.
 
+mod flows;
 mod history;
+mod logs;
 mod status;
+
+use std::{collections::BTreeSet, time::Duration};
 
 use axum::http::StatusCode;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 pub(super) use self::{
-    history::{RunFilter, run, runs},
-    status::{ExecutorStatus, JobStatus, executors, jobs, statuses},
+    flows::{FlowStep, Retried, flow, retry_job, retry_run},
+    history::{RunFilter, run, runs, with_followers},
+    logs::{LogPage, last_log_page, log, without_colours},
+    status::{ExecutorStatus, JobStatus, executors, jobs, removed_with_open_runs, statuses},
 };
 use super::{
     admin::{self, Admin},
     inbox::{Inbox, InboxError, Message, fresh_ids},
-    job::{Job, JobKind, check_label, check_param},
-    layout,
-    protocol::{ExecutorClient, LogRequest},
+    job::{Job, JobKind},
+    layout::{self, KeyClaim},
+    protocol::ExecutorClient,
     run::{Cause, Run},
+    typed::TypedJobs,
+    validation::{check_label, check_param, require},
 };
-use crate::{ApiError, DefinitionId, Node, Problem, Worker};
+use crate::{ApiError, DefinitionId, Node, Period, Problem, Worker};
+
+const LONGEST_WAIT: Duration = Duration::from_hours(100 * 365 * 24);
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Trigger {
-    /// In place of the job's own.
-    pub(super) param: Option<String>,
-    /// While its run is in the history, another trigger of the job with the same key makes no other.
+    /// In place of the job's own. Anything but a string is passed on as JSON text.
+    pub(super) param: Option<Value>,
+    /// Another trigger of the job with the same key makes no other run.
     pub(super) key: Option<String>,
+    /// How long the key lasts. Without this, it lasts while its run is in the history.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) key_for: Option<Period>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) delay: Option<Period>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) at: Option<Timestamp>,
 }
 
+/// A run that has been stored.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Triggered {
-    pub(super) run: u64,
-    /// Whether `run` was made by an earlier trigger with the same key.
-    pub(super) repeated: bool,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct LogPage {
-    pub(super) text: String,
-    pub(super) next_line: u64,
-    /// Whether the run has ended and no lines remain.
-    pub(super) ended: bool,
+#[non_exhaustive]
+pub struct Triggered {
+    /// The run's id.
+    pub run: u64,
+    /// Whether an earlier trigger with the same key made it.
+    pub repeated: bool,
 }
 
 /// Resolves once the trigger is stored.
-pub(super) async fn trigger(node: &Node, name: &str, Trigger { param, key }: Trigger) -> Result<Triggered, ApiError> {
-    let job = definition(node, name).await?;
-    let param = param.unwrap_or(job.param);
+pub(super) async fn trigger(node: &Node, name: &str, trigger: Trigger) -> Result<Triggered, ApiError> {
+    let (Trigger { param, key, key_for, delay, at }, job) = (trigger, definition(node, name).await?);
+    let param = match param {
+        None => job.param.clone(),
+        Some(Value::String(text)) => text,
+        Some(json) => json.to_string(),
+    };
     check_param(&param)?;
+    TypedJobs::check(node, &job, &param)?;
     key.as_deref().map_or(Ok(()), |key| check_label("key", key))?;
+    require(key_for.is_none() || key.is_some(), "keyFor", "applies only to a key")?;
+    require(delay.is_none() || at.is_none(), "at", "give either `delay` or `at`")?;
+    for (key, period) in [("delay", delay), ("keyFor", key_for)] {
+        require(period.is_none_or(|period| *period <= LONGEST_WAIT), key, "must be at most 100 years")?;
+    }
     require_an_admin(node).await?;
 
     let (ids, now) = (fresh_ids(node).await?, Timestamp::now());
-    let id = ids.next(now);
-    let run = Run { key: key.clone(), ..Run::new(id, name, Cause::Trigger, &param, now) };
+    let (id, scheduled_for) = (ids.next(now), at.or(delay.map(|delay| now + *delay)));
+    let run = Run {
+        key: key.clone(),
+        key_until: key_for.map(|lifetime| now + *lifetime),
+        not_before: scheduled_for.filter(|time| *time > now),
+        scheduled_for,
+        ..Run::new(id, name, Cause::Trigger, &param, now)
+    };
     match (Inbox::post(node, Message::Trigger(Box::new(run))).await, key) {
         (Ok(()), _) => Ok(Triggered { run: id, repeated: false }),
         (Err(InboxError::KeyTaken), Some(key)) => {
             node.store().sync().await?;
-            let first = node.store().get(&layout::key(name, &key)).await?.and_then(|entry| entry.json().ok());
-            let gone = || ApiError::new(StatusCode::CONFLICT, "the run of this key has just left the history");
+            let first = node
+                .store()
+                .get(&layout::key(name, &key))
+                .await?
+                .and_then(|entry| entry.json().ok())
+                .map(KeyClaim::run);
+            let gone = || ApiError::new(StatusCode::CONFLICT, "this key has just expired; trigger again");
             Ok(Triggered { run: first.ok_or_else(gone)?, repeated: true })
         }
         (Err(error), _) => Err(error.into()),
     }
 }
 
-/// Asks the admin to kill a run with its followers, or every open run of a job. Resolves once the request is stored.
+/// Asks the admin to kill a run with its followers, or every open run of a job. The first run of a flow stands for all of
+/// it. Resolves once the request is stored.
 pub(super) async fn kill(node: &Node, job: &str, id: Option<u64>) -> Result<(), ApiError> {
-    let run = match id {
-        None => history::require_known(node, job).await.map(|()| None)?,
-        Some(id) => {
-            let named @ Run { state, origin, .. } = run(node, id, Some(job)).await?;
-            let ended = || ApiError::new(StatusCode::CONFLICT, format!("run {id} has already ended: {state}"));
-            let open = history::first_open(node.store(), named).await?.ok_or_else(ended)?;
-            Some(if id == origin { origin } else { open })
-        }
+    let Some(id) = id else {
+        history::require_known(node, job).await?;
+        return Ok(Inbox::post(node, Message::Kill { job: job.to_owned(), run: None }).await?);
     };
-    Ok(Inbox::post(node, Message::Kill { job: job.to_owned(), run }).await?)
-}
-
-/// A run's log from its executor, beginning with `from_line`, which counts from 1.
-pub(super) async fn log(node: &Node, run: &Run, from_line: u64) -> Result<LogPage, ApiError> {
-    let (from_line, has_ended) = (from_line.clamp(1, u32::MAX.into()), !run.state.is_open());
-    let (Some(address), Some(sent_at)) = (&run.executor, run.sent_at) else {
-        return Ok(LogPage { text: String::new(), next_line: from_line, ended: has_ended });
+    let named = run(node, id, Some(job)).await?;
+    let runs = match &named.flow {
+        Some(first) if first.run == id => flow(node, &named).await?.into_iter().flat_map(|step| step.runs).collect(),
+        _ => with_followers(node.store(), job, id).await?,
     };
-    let no_token = || ApiError::new(StatusCode::CONFLICT, "this node has no executors.token; ask one that has");
-    let request = LogRequest { log_id: run.id, log_date_tim: sent_at.as_millisecond(), from_line_num: from_line };
-    let reply = node.state::<ExecutorClient>().ok_or_else(no_token)?.log(address, &request).await;
-    let reply = reply.map_err(|error| ApiError::new(StatusCode::BAD_GATEWAY, format!("{address} {error}")))?;
-
-    // Executors disagree on what `toLineNum` is when there are no new lines.
-    let text = reply.log_content.unwrap_or_default();
-    let has_lines = !text.is_empty() && reply.to_line_num >= from_line;
-    // They answer for a missing log with a notice, which has no line end. It may only mean that the run is queued.
-    let has_lines = has_lines && (text.contains('\n') || reply.to_line_num > from_line);
-    Ok(LogPage {
-        next_line: if has_lines { reply.to_line_num.saturating_add(1) } else { from_line },
-        ended: has_ended && !has_lines,
-        text: if has_lines || has_ended { text } else { String::new() },
-    })
+    // An origin stands for whichever of its runs are open by the time that the admin reads this.
+    let open = runs.iter().chain([&named]).filter(|run| run.state.is_open());
+    let targets: BTreeSet<_> =
+        open.map(|run| (if id == named.origin { run.origin } else { run.id }, &run.job)).collect();
+    if targets.is_empty() {
+        return Err(ApiError::new(StatusCode::CONFLICT, format!("run {id} has already ended: {}", named.state)));
+    }
+    for (run, job) in targets {
+        Inbox::post(node, Message::Kill { job: job.clone(), run: Some(run) }).await?;
+    }
+    Ok(())
 }
 
 /// From the node's live copy, unless that has yet to see the job.

@@ -10,8 +10,8 @@ use crate::{
     store::{Store, StoreError},
     workers::jobs::{
         job::{Job, JobKind},
-        layout::{self, Cursor, EXECUTORS, READS_AT_ONCE},
-        registration::Registration,
+        layout::{self, Cursor, EXECUTORS, READS_AT_ONCE, RUNS},
+        registration::{Availability, Registration},
         run::Run,
         settings::ExecutorSettings,
     },
@@ -28,6 +28,12 @@ pub(crate) struct JobStatus {
     pub(crate) paused: bool,
     pub(crate) next_firing: Option<Timestamp>,
     pub(crate) last_run: Option<Run>,
+    /// How many runs have yet to end.
+    #[serde(default)]
+    pub(crate) open_runs: usize,
+    /// The open run that says most about the job: one that is running, or else the next to run.
+    #[serde(default)]
+    pub(crate) current_run: Option<Run>,
     /// What is wrong with a definition that was written to the store by hand.
     pub(crate) error: Option<String>,
 }
@@ -39,11 +45,33 @@ pub(crate) struct ExecutorStatus {
     pub(crate) address: String,
     pub(crate) last_seen: Timestamp,
     pub(crate) available: bool,
+    #[serde(default)]
+    pub(crate) draining: bool,
+}
+
+impl ExecutorStatus {
+    pub(crate) fn state(&self) -> &'static str {
+        match (self.available, self.draining) {
+            (true, _) => "available",
+            (false, true) => "draining",
+            (false, false) => "unavailable",
+        }
+    }
 }
 
 /// By name.
 pub(crate) async fn jobs(node: &Node) -> Result<Vec<JobStatus>, ApiError> {
     statuses(node, node.catalog().all::<JobKind>().into_iter().collect()).await
+}
+
+/// The jobs that have no definition any more, each with how many of its runs have yet to end.
+pub(crate) async fn removed_with_open_runs(node: &Node) -> Result<Vec<(String, usize)>, ApiError> {
+    let (defined, mut removed) = (node.catalog().follow::<JobKind>(), Vec::new());
+    for name in node.store().children(RUNS).await?.into_iter().filter(|name| defined.get(name).is_none()) {
+        let cursor = node.store().get(&layout::job(&name)).await?.and_then(|entry| entry.json::<Cursor>().ok());
+        removed.extend(cursor.filter(|cursor| cursor.open > 0).map(|cursor| (name, cursor.open)));
+    }
+    Ok(removed)
 }
 
 pub(crate) async fn statuses(
@@ -58,20 +86,32 @@ pub(crate) async fn statuses(
 async fn status(store: &Store, name: String, job: Result<Job, Problem>) -> Result<JobStatus, StoreError> {
     let path = layout::job(&name);
     let (last_run, cursor) = tokio::try_join!(history::latest(store, &name), store.get(&path))?;
+    let cursor = cursor.and_then(|entry| entry.json::<Cursor>().ok());
+    let current_run = match cursor.as_ref().and_then(|cursor| cursor.current) {
+        Some(id) => history::read(store, &layout::run(&name, id)).await?.filter(|run| run.state.is_open()),
+        None => None,
+    };
+    let runs = JobStatus {
+        name,
+        last_run,
+        current_run,
+        open_runs: cursor.as_ref().map_or(0, |cursor| cursor.open),
+        ..Default::default()
+    };
     let (schedule, job) = match job.and_then(|job| Ok((job.validate()?, job))) {
         Ok(valid) => valid,
         Err(problem) => {
-            return Ok(JobStatus { name, last_run, error: Some(problem.to_string()), ..Default::default() });
+            return Ok(JobStatus { error: Some(problem.to_string()), ..runs });
         }
     };
     let text = schedule.as_ref().map(ToString::to_string);
-    let next_firing = match cursor.and_then(|entry| entry.json::<Cursor>().ok()) {
+    let next_firing = match cursor {
         _ if job.paused => None,
         Some(cursor) if cursor.schedule == text => cursor.next,
         _ => schedule.and_then(|schedule| schedule.first_after(Timestamp::now())),
     };
     let Job { app, handler, description, paused, .. } = job;
-    Ok(JobStatus { name, app, handler, description, schedule: text, paused, next_firing, last_run, error: None })
+    Ok(JobStatus { app, handler, description, schedule: text, paused, next_firing, ..runs })
 }
 
 /// By application and address.
@@ -82,9 +122,12 @@ pub(crate) async fn executors(node: &Node) -> Result<Vec<ExecutorStatus>, ApiErr
     let mut registered: Vec<(Registration, _)> =
         entries.iter().filter_map(|(_, entry)| Some((entry.json().ok()?, entry.written_at))).collect();
     registered.sort();
-    let status = |(Registration { app, address }, last_seen): (_, Timestamp)| {
-        let available = expiry.is_none_or(|expiry| last_seen + expiry > Timestamp::now());
-        ExecutorStatus { app, address, last_seen, available }
+    let nodes = node.cluster().nodes();
+    let status = |(registration, last_seen): (Registration, Timestamp)| {
+        let expires_at = expiry.map_or(Timestamp::MAX, |expiry| last_seen + expiry);
+        let availability = registration.availability(&nodes, expires_at, Timestamp::now());
+        let (available, draining) = (availability == Availability::Available, availability == Availability::Draining);
+        ExecutorStatus { app: registration.app, address: registration.address, last_seen, available, draining }
     };
     Ok(registered.into_iter().map(status).collect())
 }

@@ -1,11 +1,13 @@
 //! Calls to executors, confined to the networks that the settings allow.
 
 use std::{
+    collections::HashSet,
     io,
     net::{IpAddr, SocketAddr},
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use reqwest::{
     Certificate, Client, Response,
     dns::{Addrs, Name, Resolve, Resolving},
@@ -18,13 +20,17 @@ use serde::{
 };
 use url::{Host, Url};
 
-use super::{JobRequest, LogReply, LogRequest, Reply, RunRequest, STOPPING, SUCCESS, TOKEN_HEADER};
+use super::{
+    APP_HEADER, JobRequest, LogReply, LogRequest, Reply, RunRequest, STOPPING, SUCCESS, TOKEN_HEADER,
+    native::{KillRuns, StartAnswer, StartRuns},
+};
 use crate::{
     Problem, read_text, with_causes,
     workers::jobs::settings::{ExecutorSettings, Networks},
 };
 
 const LARGEST_REPLY: usize = 32 << 20;
+const MOST_REMEMBERED: usize = 10_000;
 const LOG_WITHIN: Duration = Duration::from_secs(30);
 
 /// Shorter than any server keeps an idle connection: one that is closed under a request leaves its outcome unknown.
@@ -52,7 +58,23 @@ pub(crate) enum CallError {
     Refused(String),
 }
 
+impl CallError {
+    /// Whether the host answered that nothing listens on the port.
+    pub(crate) fn is_closed_port(&self) -> bool {
+        matches!(self, Self::Unreachable(cause) if cause.to_lowercase().contains("connection refused"))
+    }
+}
+
+/// An executor, and the application that it registered under.
+#[derive(Clone, Debug)]
+pub(crate) struct Target {
+    pub(crate) address: String,
+    pub(crate) app: String,
+}
+
 pub(crate) struct ExecutorClient {
+    /// The addresses that were last found to have `trigger`, which is what version 3.5 calls `run`.
+    with_trigger: Mutex<HashSet<String>>,
     http: Client,
     allowed: Networks,
     timeout: Duration,
@@ -81,7 +103,12 @@ impl ExecutorClient {
             http = http.tls_certs_only(authorities.ok_or_else(|| bad("holds no PEM certificate".to_owned()))?);
         }
         let http = http.build().map_err(|error| Problem::new("executors", with_causes(&error)))?;
-        Ok(Self { http, allowed: settings.allow.clone(), timeout: *settings.call_timeout })
+        Ok(Self {
+            with_trigger: Mutex::default(),
+            http,
+            allowed: settings.allow.clone(),
+            timeout: *settings.call_timeout,
+        })
     }
 
     /// Whether a call to `address` would be allowed. Each call checks again, since a name can move.
@@ -92,13 +119,13 @@ impl ExecutorClient {
         }
     }
 
-    pub(crate) async fn beat(&self, address: &str) -> Result<(), CallError> {
-        self.command(address, "beat", &"").await
+    pub(crate) async fn beat(&self, target: &Target) -> Result<(), CallError> {
+        self.command(target, "beat", &"").await
     }
 
     /// Whether the executor has no run of the job.
-    pub(crate) async fn is_idle(&self, address: &str, job_id: i32) -> Result<bool, CallError> {
-        match self.command(address, "idleBeat", &JobRequest { job_id }).await {
+    pub(crate) async fn is_idle(&self, target: &Target, job_id: i32) -> Result<bool, CallError> {
+        match self.command(target, "idleBeat", &JobRequest { job_id }).await {
             // The protocol has one code for being busy and for a wrong token.
             Err(CallError::Refused(cause)) if !cause.starts_with("HTTP") && !cause.to_lowercase().contains("token") => {
                 Ok(false)
@@ -107,35 +134,59 @@ impl ExecutorClient {
         }
     }
 
-    pub(crate) async fn run(&self, address: &str, request: &RunRequest) -> Result<(), CallError> {
-        match self.command(address, "run", request).await {
+    /// An executor does not say which version it speaks. One that does not know a route has started nothing, so it is
+    /// safe to try the other.
+    pub(crate) async fn run(&self, target: &Target, request: &RunRequest) -> Result<(), CallError> {
+        let had_trigger = self.with_trigger.lock().contains(&target.address);
+        let (likely, other) = if had_trigger { ("trigger", "run") } else { ("run", "trigger") };
+        match self.command(target, likely, request).await {
             Err(CallError::Refused(cause)) if cause == STOPPING => Err(CallError::Unreachable(cause)),
+            Err(CallError::Refused(cause)) if cause.contains("uri-mapping") || cause.starts_with("HTTP 404") => {
+                self.command(target, other, request).await?;
+                let mut known = self.with_trigger.lock();
+                if had_trigger || known.len() >= MOST_REMEMBERED {
+                    known.remove(&target.address);
+                } else {
+                    known.insert(target.address.clone());
+                }
+                Ok(())
+            }
             answer => answer,
         }
     }
 
-    /// Kills every run of the job on that executor: the protocol has no way to name one.
-    pub(crate) async fn kill(&self, address: &str, job_id: i32) -> Result<(), CallError> {
-        self.command(address, "kill", &JobRequest { job_id }).await
+    /// Kills every run of the job on that executor: XXL-JOB's protocol has no way to name one.
+    pub(crate) async fn kill(&self, target: &Target, job_id: i32) -> Result<(), CallError> {
+        self.command(target, "kill", &JobRequest { job_id }).await
     }
 
-    pub(crate) async fn log(&self, address: &str, lines: &LogRequest) -> Result<LogReply, CallError> {
-        self.call(address, "log", lines, LOG_WITHIN).await.map(Option::unwrap_or_default)
+    pub(crate) async fn start_runs(&self, target: &Target, runs: &StartRuns) -> Result<StartAnswer, CallError> {
+        let answer = self.call(target, "startRuns", runs, self.timeout).await?;
+        answer.ok_or_else(|| CallError::Unanswered("its reply was empty".to_owned()))
     }
 
-    async fn command(&self, address: &str, verb: &str, body: &impl Serialize) -> Result<(), CallError> {
-        self.call::<IgnoredAny>(address, verb, body, self.timeout).await.map(drop)
+    pub(crate) async fn kill_runs(&self, target: &Target, runs: &KillRuns) -> Result<(), CallError> {
+        self.command(target, "killRuns", runs).await
+    }
+
+    pub(crate) async fn log(&self, target: &Target, lines: &LogRequest) -> Result<LogReply, CallError> {
+        self.call(target, "log", lines, LOG_WITHIN).await.map(Option::unwrap_or_default)
+    }
+
+    async fn command(&self, target: &Target, verb: &str, body: &impl Serialize) -> Result<(), CallError> {
+        self.call::<IgnoredAny>(target, verb, body, self.timeout).await.map(drop)
     }
 
     async fn call<T: DeserializeOwned>(
         &self,
-        address: &str,
+        target: &Target,
         verb: &str,
         body: &impl Serialize,
         timeout: Duration,
     ) -> Result<Option<T>, CallError> {
-        let url = self.url(address, verb).map_err(|error| CallError::Unreachable(error.to_string()))?;
-        let response = self.http.post(url).json(body).timeout(timeout).send().await?;
+        let url = self.url(&target.address, verb).map_err(|error| CallError::Unreachable(error.to_string()))?;
+        let response =
+            self.http.post(url).header(APP_HEADER, target.app.as_bytes()).json(body).timeout(timeout).send().await?;
         let status = response.status();
         match serde_json::from_slice::<Reply<T>>(&read_body(response).await?) {
             // An executor refuses with HTTP 200. A gateway's error, JSON or not, says nothing of what the executor did.

@@ -1,18 +1,21 @@
-//! XXL-JOB's JSON protocol, as versions 2.3 to 3.4 speak it. The odd spellings are the protocol's own.
+//! XXL-JOB's JSON protocol, as versions 2.3 to 3.5 speak it. The odd spellings are the protocol's own.
 
 mod client;
+pub(super) mod native;
 mod server;
 
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::{
-    client::{AddressError, CallError, ExecutorClient},
+    client::{AddressError, CallError, ExecutorClient, Target},
     server::{Answer, Authorized, Refused},
 };
 use super::run::{BYTES_KEPT, State};
 use crate::workers::text::shorten;
 
 const TOKEN_HEADER: &str = "xxl-job-access-token";
+
+const APP_HEADER: &str = "xxl-job-appname";
 
 const SUCCESS: i64 = 200;
 const FAILURE: i64 = 500;
@@ -43,6 +46,22 @@ pub(super) struct Callback {
     handle_msg: Option<serde_json::Value>,
 }
 
+/// Version 3.5 puts the list in an object.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a list of results, each with a logId and a handleCode")]
+pub(super) enum Callbacks {
+    List(Vec<Callback>),
+    Wrapped {
+        #[serde(rename = "callbackList")]
+        results: Vec<Callback>,
+    },
+}
+
+/// Java executors write HTML line breaks into logs and messages, for XXL-JOB's own pages.
+pub(super) fn with_line_breaks(text: &str) -> String {
+    ["<br>\n", "<br>", "<br/>"].iter().fold(text.to_owned(), |text, tag| text.replace(tag, "\n"))
+}
+
 impl Callback {
     pub(super) fn state(&self) -> State {
         match self.handle_code {
@@ -56,7 +75,7 @@ impl Callback {
     pub(super) fn message(&self) -> Option<String> {
         let message = self.handle_msg.as_ref()?;
         let text = message.as_str().map_or_else(|| message.to_string(), str::to_owned);
-        (!text.is_empty()).then(|| shorten(&text, BYTES_KEPT))
+        (!text.is_empty()).then(|| shorten(&with_line_breaks(&text), BYTES_KEPT))
     }
 }
 
@@ -99,13 +118,22 @@ pub(super) struct JobRequest {
     pub(super) job_id: i32,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct LogRequest {
+    /// Since version 3.5.
+    #[serde(default)]
+    pub(super) job_id: i32,
     pub(super) log_id: u64,
     #[serde(default)]
     pub(super) log_date_tim: i64,
+    /// The same, as version 3.5 spells it.
+    #[serde(default)]
+    pub(super) log_date_time: i64,
     pub(super) from_line_num: u64,
+    /// Asks a hotseat node for the last page, wherever it begins.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) last_page: bool,
 }
 
 /// Lines count from 1, and both ends are included.
@@ -116,6 +144,9 @@ pub(crate) struct LogReply {
     pub(super) to_line_num: u64,
     pub(super) log_content: Option<String>,
     pub(super) is_end: bool,
+    /// A hotseat node says so when the log is older than those that it keeps.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_expired: bool,
 }
 
 /// Version 3.3 renamed `content` to `data`, so both are written and either is read.

@@ -47,7 +47,7 @@ impl<T: DeserializeOwned> FromRequest<Node> for Authorized<T> {
         })?;
         // `beat` needs no body, and some admins send none.
         let json = serde_json::from_slice(if body.is_empty() { b"null" } else { &body });
-        json.map(Self).map_err(|error| refuse(format!("the body is not the JSON of XXL-JOB 2.3 to 3.4: {error}")))
+        json.map(Self).map_err(|error| refuse(format!("the body is not the JSON of XXL-JOB 2.3 to 3.5: {error}")))
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
+
 use crate::{
     store::Op,
     workers::jobs::{admin::calls::Call, run::Run},
@@ -17,7 +19,10 @@ pub(crate) struct Changes {
     pub(super) writes: BTreeMap<String, Write>,
     size: usize,
     pub(in super::super) calls: Vec<Call>,
-    pub(crate) triggers: u64,
+    /// The job of each trigger that was taken in.
+    pub(crate) triggers: Vec<String>,
+    /// When each run that an executor has accepted was due.
+    pub(crate) accepted: Vec<Timestamp>,
     pub(crate) ended: Vec<Run>,
     pub(crate) misfires: Vec<(String, usize)>,
 }

@@ -1,18 +1,26 @@
-//! Choosing an executor for each run, and what comes of sending it.
+//! Sending runs to executors, and what comes of it.
+//!
+//! An executor is sent only the runs that it can start at once. The rest wait here, where no executor's crash, stop or
+//! drain can cost them anything.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
 use jiff::Timestamp;
-use xxhash_rust::xxh3::xxh3_64;
 
-use super::{SchedulerContext, in_flight::ExecutorQueue, job_state::JobState};
+use super::{SchedulerContext, job_state::JobState, open_runs::next_after, routing::Router};
 use crate::workers::{
     jobs::{
         admin::calls::ExecutorRequest,
         job::{Job, Routing},
         layout::to_json,
-        protocol::{BEAN, BlockStrategy, CallError, RunRequest},
-        run::{BYTES_KEPT, Run, Shard, State},
+        protocol::{
+            BEAN, BlockStrategy, CallError, RunRequest, Target,
+            native::{Delivery, RunDetails, StartRuns},
+        },
+        run::{BYTES_KEPT, Cause, Run, Shard, State},
     },
     text::shorten,
 };
@@ -20,22 +28,31 @@ use crate::workers::{
 const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(500);
 /// All shards are stored in one transaction.
 const LARGEST_BROADCAST: usize = 512 << 10;
-/// What a shard takes in it, beside its parameter.
+/// What a shard takes in it, beside its parameter and its flow.
 const SHARD_SIZE: usize = 1 << 10;
+/// Only the front of a long queue is told why it waits.
+const MOST_TOLD: usize = 1_000;
 
 #[derive(Default)]
 pub(super) struct Dispatcher {
-    turn: usize,
+    router: Router,
     /// What the last probe found.
     probed: Option<String>,
     /// When to probe again, after one that found nothing; and why, unless the executors were only busy.
-    rest: Option<(Timestamp, Option<String>)>,
+    pause: Option<(Timestamp, Option<String>)>,
+    /// Shards whose own executor could not be reached.
+    rerouted: HashSet<u64>,
 }
 
 impl Dispatcher {
-    /// A run has ended, so an executor that was busy may be free.
+    /// An executor that was busy may now be free.
+    pub(super) fn on_ended(&mut self, id: u64) {
+        self.pause.take_if(|(_, obstacle)| obstacle.is_none());
+        self.rerouted.remove(&id);
+    }
+
     pub(super) fn resume(&mut self) {
-        self.rest.take_if(|(_, obstacle)| obstacle.is_none());
+        self.pause = None;
     }
 }
 
@@ -44,50 +61,53 @@ impl JobState {
         if self.calls > 0 {
             return;
         }
-        let (now, probed) = (context.now, self.dispatcher.probed.take());
-        let queued = self.open.values().map(|open| &open.run).filter(|run| run.state == State::Queued && run.admitted);
-        let (ready, later): (Vec<_>, Vec<_>) = queued.partition(|run| run.not_before.is_none_or(|time| time <= now));
-        let (ready, next): (Vec<_>, _) =
-            (ready.iter().map(|run| run.id).collect(), later.iter().map(|run| run.due()).min());
-        self.wake(next.unwrap_or(Timestamp::MAX));
-        if ready.is_empty() {
+        let probed = self.dispatcher.probed.take();
+        if self.open.ready.is_empty() {
             return;
         }
-
-        let available = context.executors.available(&job.app, now, context.limits.expiry);
-        let sound: Vec<_> =
-            available.iter().filter(|address| !context.executors.is_unreachable(address)).cloned().collect();
+        let available = context.executors.available(&job.app, context.now, context.limits.expiry);
         if available.is_empty() {
-            self.wake(now + LOOK_AGAIN_AFTER);
-            return self.await_executor(&ready, &format!("no executor of `{}` is available", job.app), context);
+            self.wake(context.now + LOOK_AGAIN_AFTER);
+            return self.await_executor(job, &format!("no executor of `{}` is available", job.app), context);
         }
+        let reachable = available.iter().filter(|address| !context.executors.is_unreachable(address));
+        let reachable: Vec<_> = reachable.cloned().collect();
         let always_probes = matches!(job.routing, Routing::Failover | Routing::BusyOver);
         let candidates = match probed {
-            Some(found) if always_probes => vec![found],
-            _ if sound.is_empty() => return self.probe(job, &ready, available, context),
-            _ if always_probes => return self.probe(job, &ready, sound, context),
-            _ => sound,
+            Some(found) if always_probes && available.contains(&found) => vec![found],
+            _ if reachable.is_empty() => return self.probe(job, available, context),
+            _ if always_probes => return self.probe(job, reachable, context),
+            _ => reachable,
         };
-        self.send(job, &ready, &available, &candidates, context);
+        self.send(job, &available, &candidates, context);
     }
 
-    /// Every live executor registers within a heartbeat, so a run waits that long for one.
-    fn await_executor(&mut self, ids: &[u64], cause: &str, context: &mut SchedulerContext) {
-        self.block(ids, context.limits.heartbeat, State::Failed, &shorten(cause, BYTES_KEPT), context);
+    /// Runs wait for a node of this cluster however long it takes, except for firings that a later one has overtaken.
+    /// Any other executor registers within a heartbeat if it is alive, so a run waits that long for one.
+    fn await_executor(&mut self, job: &Job, cause: &str, context: &mut SchedulerContext) {
+        let (cause, heartbeat) = (shorten(cause, BYTES_KEPT), context.limits.heartbeat);
+        let ready = self.open.ready.iter().copied();
+        if !context.executors.is_served_by_nodes(&job.app) {
+            return self.block(&ready.collect::<Vec<_>>(), &cause, Some((heartbeat, State::Failed)), context);
+        }
+        let front: Vec<_> = ready.take(MOST_TOLD).collect();
+        let is_firing = |run: &Run| matches!(run.cause, Cause::Schedule | Cause::Misfire) && run.origin == run.id;
+        let is_whole_firing = |id: &u64| self.open.get(*id).is_some_and(|run| is_firing(run) && run.shard.is_none());
+        let mut overtaken: Vec<_> = front.iter().copied().filter(is_whole_firing).collect();
+        overtaken.pop();
+        self.block(&front, &cause, None, context);
+        self.block(&overtaken, &cause, Some((heartbeat, State::Misfired)), context);
     }
 
-    fn unblock(&mut self) {
-        self.open.values_mut().for_each(|open| open.blocked_since = None);
-    }
-
-    fn probe(&mut self, job: &Job, ready: &[u64], addresses: Vec<String>, context: &mut SchedulerContext) {
-        let Some((until, obstacle)) = self.dispatcher.rest.clone().filter(|(until, _)| *until > context.now) else {
+    fn probe(&mut self, job: &Job, addresses: Vec<String>, context: &mut SchedulerContext) {
+        let Some((until, obstacle)) = self.dispatcher.pause.clone().filter(|(until, _)| *until > context.now) else {
+            let targets = addresses.into_iter().map(|address| Target { address, app: job.app.clone() }).collect();
             return self
-                .call(ExecutorRequest::Probe { addresses, must_be_idle: job.routing == Routing::BusyOver }, context);
+                .call(ExecutorRequest::Probe { targets, must_be_idle: job.routing == Routing::BusyOver }, context);
         };
         self.wake(until);
         if let Some(obstacle) = obstacle {
-            self.await_executor(ready, &obstacle, context);
+            self.await_executor(job, &obstacle, context);
         }
     }
 
@@ -102,88 +122,93 @@ impl JobState {
         found.iter().for_each(|address| context.executors.mark_reachable(address));
         let obstacle = silent.first().filter(|_| !some_were_busy).map(|(address, error)| format!("{address} {error}"));
         if some_were_busy {
-            self.unblock();
+            self.blocked_since.clear();
         }
-        self.dispatcher.rest = found.is_none().then_some((context.now + LOOK_AGAIN_AFTER, obstacle));
+        self.dispatcher.pause = found.is_none().then_some((context.now + LOOK_AGAIN_AFTER, obstacle));
         self.dispatcher.probed = found;
     }
 
-    fn send(
-        &mut self,
-        job: &Job,
-        ready: &[u64],
-        available: &[String],
-        candidates: &[String],
-        context: &mut SchedulerContext,
-    ) {
-        self.unblock();
-        let mut batches = BTreeMap::<_, Vec<_>>::new();
-        let mut has_shards = self.open.values().any(|open| open.run.shard.is_some());
-        for &id in ready {
-            let Some(open) = self.open.get(&id).filter(|_| context.changes.has_room()) else { break };
-            let address = match open.run.shard {
+    fn send(&mut self, job: &Job, available: &[String], candidates: &[String], context: &mut SchedulerContext) {
+        self.blocked_since.clear();
+        let (mut batches, mut last, now) = (BTreeMap::<_, Vec<_>>::new(), 0, context.now);
+        while let Some(id) = next_after(&self.open.ready, last).filter(|_| context.has_room()) {
+            last = id;
+            let has_room = |address: &str| {
+                let slots = if context.executors.owner(&job.app, address).is_some() { job.concurrency() } else { 1 };
+                self.queues.get(address).map_or(0, |queue| queue.slots_taken()) < slots
+            };
+            if !candidates.iter().any(|address| has_room(address)) {
+                break;
+            }
+            let address = match self.open.get(id).and_then(|run| run.shard) {
                 // Shards count against the limits too, so it waits whole until earlier ones have ended.
-                None if job.routing == Routing::Broadcast && has_shards && self.is_full(context) => continue,
-                // Its shards are sent in the next round.
+                None if job.routing == Routing::Broadcast && self.open.shards > 0 && self.is_full(context) => continue,
                 None if job.routing == Routing::Broadcast => {
                     self.split(id, available.len(), context);
-                    has_shards = true;
+                    last -= 1;
                     continue;
                 }
-                None => self.choose(job.routing, candidates),
+                None => self.dispatcher.router.choose(&self.name, job.routing, candidates, has_room),
                 Some(Shard { index, .. }) => {
-                    let among = if open.was_undeliverable { candidates } else { available };
-                    among.get(index as usize % among.len())
+                    let among = if self.dispatcher.rerouted.contains(&id) { candidates } else { available };
+                    among.get(index as usize % among.len()).filter(|address| has_room(address))
                 }
             };
-            let Some(address) = address.filter(|address| self.has_room_on(address)) else {
-                if job.routing == Routing::Broadcast { continue } else { break }
-            };
-            let now = context.now;
+            let Some(address) = address else { if job.routing == Routing::Broadcast { continue } else { break } };
+            let owner = context.executors.owner(&job.app, address).map(str::to_owned);
+            self.queue(address, context).enter(id, owner.is_some());
             self.edit(id, context, |run| {
                 (run.state, run.executor, run.sent_at) = (State::Sending, Some(address.clone()), Some(now));
-                run.message = None;
+                (run.app, run.owner, run.message) = (owner.is_none().then(|| job.app.clone()), owner, None);
             });
-            self.queue(address, context).enter(id);
-            let run = &self.open[&id].run;
-            batches.entry(address).or_default().push((request(job, self.cursor.number, run, now), run.due()));
+            batches.entry(address).or_default().push(id);
             if job.routing == Routing::BusyOver {
                 break;
             }
         }
-        for (address, runs) in batches {
-            self.call(ExecutorRequest::Send { address: address.clone(), runs }, context);
+        for (address, ids) in batches {
+            let target = Target { address: address.clone(), app: job.app.clone() };
+            let request = match (context.executors.owner(&job.app, address), self.open.get(ids[0])) {
+                (None, Some(run)) => {
+                    ExecutorRequest::Send { target, run: xxl_request(job, self.cursor.number, run, now), sent_at: now }
+                }
+                (owner, _) => {
+                    ExecutorRequest::Start { target, runs: self.start_request(owner.unwrap_or_default(), &ids) }
+                }
+            };
+            self.call(request, context);
         }
         // Otherwise a probe would follow at once, and find the same full executor.
-        self.dispatcher.rest = (self.calls == 0).then_some((context.now + LOOK_AGAIN_AFTER, None));
+        self.dispatcher.pause = (self.calls == 0).then_some((now + LOOK_AGAIN_AFTER, None));
         if self.calls == 0 {
-            self.wake(context.now + LOOK_AGAIN_AFTER);
+            self.wake(now + LOOK_AGAIN_AFTER);
         }
     }
 
-    fn choose<'a>(&mut self, routing: Routing, candidates: &'a [String]) -> Option<&'a String> {
-        let start = match routing {
-            Routing::First | Routing::Failover | Routing::BusyOver | Routing::Broadcast => return candidates.first(),
-            // Rendezvous hashing: only the jobs of an executor that comes or goes are moved.
-            Routing::ConsistentHash => {
-                return candidates.iter().max_by_key(|address| xxh3_64(format!("{}\n{address}", self.name).as_bytes()));
-            }
-            Routing::RoundRobin => self.dispatcher.turn,
-            Routing::Random => fastrand::usize(..candidates.len()),
+    pub(super) fn start_request(&self, owner: &str, ids: &[u64]) -> StartRuns {
+        let details = |run: &Run| RunDetails {
+            delivery: delivery_of(run),
+            param: run.param.clone(),
+            shard: run.shard.map_or((0, 1), |Shard { index, total }| (index, total)),
+            attempt: run.attempt,
+            key: run.key.clone(),
+            scheduled_for: run.scheduled_for,
         };
-        let mut places = (start..start + candidates.len()).map(|place| place % candidates.len());
-        let place = places.find(|place| self.has_room_on(&candidates[*place]))?;
-        self.dispatcher.turn = place + 1;
-        candidates.get(place)
-    }
-
-    fn has_room_on(&self, address: &str) -> bool {
-        self.queues.get(address).is_none_or(ExecutorQueue::has_room)
+        let job = self.definition.job();
+        StartRuns {
+            owner: owner.to_owned(),
+            job: self.name.clone(),
+            job_id: self.cursor.number,
+            handler: job.map(|job| job.handler.clone()).unwrap_or_default(),
+            timeout: job.and_then(|job| job.timeout),
+            runs: ids.iter().filter_map(|id| self.open.get(*id)).map(details).collect(),
+        }
     }
 
     fn split(&mut self, id: u64, executors: usize, context: &mut SchedulerContext) {
-        let whole = self.open[&id].run.clone();
-        let most = LARGEST_BROADCAST / (SHARD_SIZE + to_json(&whole.param).len());
+        let Some(whole) = self.open.get(id).cloned() else { return };
+        let links = whole.flow.as_ref().map_or(0, |first| to_json(&(first, &whole.after, &whole.next)).len());
+        let most = LARGEST_BROADCAST / (SHARD_SIZE + to_json(&whole.param).len() + links);
         let Some(total) = u32::try_from(executors).ok().filter(|_| executors <= most) else {
             let limit = format!("with this parameter a broadcast reaches at most {most} executors, not {executors}");
             return self.end(id, State::Failed, Some(limit), context);
@@ -195,41 +220,62 @@ impl JobState {
             self.add(shard, context);
         }
         self.edit(id, context, |run| (run.shard, run.followers) = (Some(Shard { index: 0, total }), followers));
-        self.wake(context.now);
     }
 
-    pub(super) fn on_sent(&mut self, id: u64, answer: Result<(), CallError>, context: &mut SchedulerContext) {
-        // Its callback may have come first.
-        let Some(open) = self.open.get_mut(&id) else { return };
-        let address = open.run.executor.clone().unwrap_or_default();
-        let Err(error) = answer else { return self.edit(id, context, |run| run.state = State::Running) };
+    pub(super) fn on_sent(
+        &mut self,
+        address: &str,
+        delivery: Delivery,
+        answer: Result<(), CallError>,
+        context: &mut SchedulerContext,
+    ) {
+        // Its callback may have come first, or an earlier answer may have sent it elsewhere.
+        let is_awaited = |run: &&Run| matches!(run.state, State::Sending | State::Unknown);
+        let is_meant = |run: &&Run| delivery_of(run) == delivery && run.executor.as_deref() == Some(address);
+        let Some(run) = self.open.get(delivery.run).filter(is_awaited).filter(is_meant) else { return };
+        let id = run.id;
+        let Err(error) = answer else {
+            context.changes.accepted.push(run.due());
+            self.queue(address, context).set_confirmed(id, true);
+            return self.edit(id, context, |run| (run.state, run.message) = (State::Running, None));
+        };
         let message = Some(shorten(&format!("{address} {error}"), BYTES_KEPT));
         match error {
             CallError::Refused(_) => self.end(id, State::Failed, message, context),
             CallError::Unanswered(_) => {
-                self.edit(id, context, |run| (run.state, run.message) = (State::Unknown, message))
+                context.executors.mark_unreachable(address);
+                self.queue(address, context).set_confirmed(id, false);
+                self.edit(id, context, |run| (run.state, run.message) = (State::Unknown, message));
             }
             CallError::Unreachable(_) => {
-                open.was_undeliverable = true;
-                context.executors.mark_unreachable(&address);
-                self.requeue(id, context);
-                self.edit(id, context, |run| run.message = message);
+                context.executors.mark_unreachable(address);
+                // An executor that answers probes but turns runs down must not be called in a tight loop.
+                self.dispatcher.pause = Some((context.now + LOOK_AGAIN_AFTER, message.clone()));
+                self.dispatcher.rerouted.insert(id);
+                self.requeue(id, message, context);
             }
         }
     }
 
-    /// Takes back a run that is known not to have left this node.
-    pub(super) fn requeue(&mut self, id: u64, context: &mut SchedulerContext) {
-        let Some(run) = self.open.get(&id).map(|open| open.run.clone()) else { return };
+    /// Takes back a run that is known not to have started.
+    fn requeue(&mut self, id: u64, message: Option<String>, context: &mut SchedulerContext) {
+        let Some(run) = self.open.get(id).cloned() else { return };
         self.leave_queue(&run);
-        self.edit(id, context, |run| (run.state, run.executor, run.sent_at) = (State::Queued, None, None));
+        self.edit(id, context, |run| {
+            (run.state, run.message) = (State::Queued, message);
+            (run.executor, run.owner, run.app, run.sent_at) = (None, None, None, None);
+        });
         if run.killing.is_some() {
             self.end(id, State::Killed, run.killing, context);
         }
     }
 }
 
-fn request(job: &Job, number: i32, run: &Run, now: Timestamp) -> RunRequest {
+pub(super) fn delivery_of(run: &Run) -> Delivery {
+    Delivery { run: run.id, sent_at: run.sent_at.unwrap_or_default() }
+}
+
+fn xxl_request(job: &Job, number: i32, run: &Run, now: Timestamp) -> RunRequest {
     let Shard { index, total } = run.shard.unwrap_or(Shard { index: 0, total: 1 });
     let seconds = job.timeout.map_or(0, |timeout| timeout.as_millis().div_ceil(1_000));
     RunRequest {

@@ -1,5 +1,7 @@
 //! Turning a schedule into runs. The cursor moves in the transaction that stores them, so each firing is stored once.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use super::{
@@ -15,6 +17,9 @@ use crate::workers::jobs::{
 /// A long gap in a quick schedule is not counted to its end.
 const MOST_COUNTED: usize = 1_000;
 
+/// A clock that is set back by more than this was wrong, so the times of day that it had passed have yet to come.
+const LONGEST_REPEAT: Duration = Duration::from_hours(3);
+
 impl JobState {
     pub(super) fn fire(&mut self, context: &mut SchedulerContext) {
         let (job, schedule, written_at) = match self.definition.clone() {
@@ -26,8 +31,9 @@ impl JobState {
         self.catch_late_runs(&job, context);
         self.follow(schedule.as_deref(), written_at, context);
         let Some(schedule) = schedule else { return };
+        self.rewind(&job, &schedule, context);
         let missed_before = context.now - *job.misfire_after;
-        while context.changes.has_room()
+        while context.has_room()
             && let Some(due) = self.cursor.next.filter(|due| *due <= context.now)
         {
             let run = Run::new(context.next_id(), &self.name, Cause::Schedule, &job.param, context.now);
@@ -45,6 +51,18 @@ impl JobState {
             self.save_cursor(context);
         }
         self.wake(self.cursor.next.unwrap_or(Timestamp::MAX));
+    }
+
+    /// Takes the cursor back if it is in the future, because the clock has been set back since. A rate resumes at once,
+    /// whereas a time of day that has just fired is not repeated.
+    fn rewind(&mut self, job: &Job, schedule: &Schedule, context: &mut SchedulerContext) {
+        // Admins' clocks differ a little, which must not repeat a firing.
+        let horizon = context.now + if schedule.is_rate() { *job.misfire_after } else { LONGEST_REPEAT };
+        let skips_a_firing = |next: Timestamp| schedule.first_after(horizon).is_some_and(|first| first < next);
+        if self.cursor.passed.map_or_else(|| self.cursor.next.is_some_and(skips_a_firing), |passed| passed > horizon) {
+            (self.cursor.passed, self.cursor.next) = (Some(context.now), schedule.first_after(context.now));
+            self.save_cursor(context);
+        }
     }
 
     /// A schedule begins when it was defined, even if no admin was there to see it.
@@ -70,12 +88,13 @@ impl JobState {
 
     /// A firing is stored in one round and sent in the next. If the store stalls between them, it is a misfire too.
     fn catch_late_runs(&mut self, job: &Job, context: &mut SchedulerContext) {
-        let oldest = self.open.keys().next().copied();
-        for id in self.select(|open| open.run.cause == Cause::Schedule && !open.run.admitted && !open.is_on_time) {
-            let Some(open) = self.open.get_mut(&id).filter(|_| context.changes.has_room()) else { return };
-            let is_held_back = matches!(job.overlap, Overlap::Wait | Overlap::Replace) && oldest != Some(id);
-            open.is_on_time = is_held_back || open.run.due() + *job.misfire_after >= context.now;
-            if !open.is_on_time {
+        while let Some(id) = self.open.new_firings.first().copied().filter(|_| context.has_room()) {
+            let has_others = !(self.open.admitted.is_empty() && self.open.unadmitted.is_empty());
+            let is_held_back = matches!(job.overlap, Overlap::Wait | Overlap::Replace) && has_others;
+            if is_held_back || self.open.get(id).is_none_or(|run| run.due() + *job.misfire_after >= context.now) {
+                self.open.new_firings.remove(&id);
+                self.open.unadmitted.insert(id);
+            } else {
                 self.misfire(id, 1, job, context);
             }
         }
@@ -96,7 +115,8 @@ impl JobState {
     }
 
     fn make_up(&mut self, job: &Job, context: &mut SchedulerContext) -> u64 {
-        if let Some(waiting) = self.select(|open| open.run.cause == Cause::Misfire && !open.run.admitted).pop() {
+        let is_make_up = |id: &&u64| self.open.get(**id).is_some_and(|run| run.cause == Cause::Misfire);
+        if let Some(&waiting) = self.open.unadmitted.iter().rfind(is_make_up) {
             return waiting;
         }
         let id = context.next_id();

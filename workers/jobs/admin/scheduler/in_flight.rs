@@ -1,76 +1,39 @@
 //! Runs that an executor has, or may have, and what settles them.
+//!
+//! A node of this cluster starts each run as it arrives, and can be asked about each. Any other executor takes a job's
+//! runs one after another, and can only say whether it has any. It has several only after a send that it did not
+//! answer, or from an admin of the first release.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{SchedulerContext, job_state::JobState};
+use super::{SchedulerContext, dispatch::delivery_of, executor_queue::ExecutorQueue, job_state::JobState};
 use crate::{
     Backoff, Period,
     workers::jobs::{
         admin::calls::ExecutorRequest,
-        protocol::CallError,
+        protocol::{CallError, Target, native::Delivery},
         run::{Run, State},
     },
 };
 
-/// How many runs of a job one executor is given at a time. pyxxl refuses to queue more than 30.
-pub(super) const WINDOW: usize = 24;
 /// How long an executor gets to report a run that it has killed or timed out.
 const REPORT_WITHIN: Duration = Duration::from_secs(3);
 /// XXL-JOB's executors repeat a failed callback every 30 s.
 const CALLBACK_WITHIN: Duration = Duration::from_secs(90);
+/// How long the last results of a node that has gone may take to show in the inbox.
+const LAST_RESULTS_WITHIN: Duration = Duration::from_secs(2);
 /// The admin learns of a run's turn a little late, so a timeout can seem to come early.
 const TURN_SEEN_WITHIN: Duration = Duration::from_millis(250);
 const AWAIT_INBOX: Duration = Duration::from_millis(100);
-
-/// One job's runs on one executor, in the order that it runs them.
-pub(super) struct ExecutorQueue {
-    runs: Vec<SentRun>,
-    /// When the executor was last known to be alive.
-    heard_at: Timestamp,
-    check_at: Timestamp,
-    kill_at: Timestamp,
-    kill_backoff: Backoff,
-}
-
-#[derive(Default)]
-struct SentRun {
-    id: u64,
-    /// Whether the last admin had marked it, and was gone before it could record the answer.
-    is_in_doubt: bool,
-    /// When its turn came.
-    started_at: Option<Timestamp>,
-    /// Since when the executor has been known not to have it, so that only its callback can be outstanding.
-    gone_at: Option<Timestamp>,
-    killed_at: Option<Timestamp>,
-}
-
-impl ExecutorQueue {
-    pub(super) fn enter(&mut self, id: u64) {
-        self.runs.push(SentRun { id, ..SentRun::default() });
-    }
-
-    pub(super) fn inherit(&mut self, run: &Run) {
-        self.runs.push(SentRun { id: run.id, is_in_doubt: run.state == State::Sending, ..SentRun::default() });
-    }
-
-    pub(super) fn has_room(&self) -> bool {
-        self.runs.iter().filter(|sent| sent.gone_at.is_none()).count() < WINDOW
-    }
-
-    fn start_clocks(&mut self, now: Timestamp) {
-        for sent in &mut self.runs {
-            sent.started_at.get_or_insert(now);
-            if sent.gone_at.is_none() {
-                break;
-            }
-        }
-    }
-}
+const URGENT_CHECKS: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
+/// So many of the largest runs still fit one request.
+const REPEATED_AT_ONCE: usize = 128;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Deadline {
+    NodeDied,
     Killed,
     TimedOut,
     ExecutorLost,
@@ -79,14 +42,9 @@ enum Deadline {
 
 impl JobState {
     pub(super) fn queue(&mut self, address: &str, context: &SchedulerContext) -> &mut ExecutorQueue {
-        self.queues.entry(address.to_owned()).or_insert_with(|| ExecutorQueue {
-            runs: Vec::new(),
-            // A new admin starts here too: executors could not register while the store was away.
-            heard_at: context.now,
-            check_at: context.now + context.limits.heartbeat,
-            kill_at: context.now,
-            kill_backoff: Backoff::new(Duration::from_secs(1), Duration::from_secs(30)),
-        })
+        self.queues
+            .entry(address.to_owned())
+            .or_insert_with(|| ExecutorQueue::new(context.now, context.limits.heartbeat))
     }
 
     pub(super) fn leave_queue(&mut self, run: &Run) {
@@ -98,29 +56,28 @@ impl JobState {
         }
     }
 
-    /// Applies an executor's callback, and gives the jobs that are to be triggered.
+    /// Applies an executor's callback.
     pub(super) fn record_result(
         &mut self,
         id: u64,
         state: State,
         message: Option<String>,
         context: &mut SchedulerContext,
-    ) -> Vec<String> {
-        let Some(run) =
-            self.open.get(&id).map(|open| &open.run).filter(|run| run.state.is_in_flight() && !state.is_open())
-        else {
-            return Vec::new();
-        };
+    ) {
+        let Some(run) = self.open.get(id).filter(|run| run.state.is_in_flight() && !state.is_open()) else { return };
+        // The callback has overtaken the answer to the send.
+        context.changes.accepted.extend((run.state == State::Sending).then(|| run.due()));
         let mut started_at = None;
-        if let Some(queue) = self.queues.get_mut(run.executor.as_deref().unwrap_or_default()) {
-            // An executor takes a job's runs in order, so it is done with those before this one. But one that was too
+        let queue = self.queues.get_mut(run.executor.as_deref().unwrap_or_default());
+        if let Some(queue) = queue.filter(|_| run.owner.is_none()) {
+            // The executor takes a job's runs in order, so it is done with those before this one. But one that was too
             // stalled to answer may have read its requests in any order.
             for sent in &mut queue.runs {
                 if sent.id == id {
                     started_at = sent.started_at;
                     break;
                 }
-                if run.state != State::Unknown {
+                if run.state != State::Unknown && !sent.is_on_node {
                     sent.gone_at.get_or_insert(context.now);
                 }
             }
@@ -135,10 +92,7 @@ impl JobState {
             State::Failed if is_overdue => (State::TimedOut, message),
             _ => (state, message),
         };
-        let is_last_shard = || !self.open.values().any(|other| other.run.origin == run.origin && other.run.id != id);
-        let completes = state == State::Succeeded && (run.shard.is_none() || !run.shard_failed && is_last_shard());
         self.end(id, state, message, context);
-        self.definition.job().filter(|_| completes).map(|job| job.on_success.clone()).unwrap_or_default()
     }
 
     pub(super) fn watch_queues(&mut self, inbox_is_read: bool, context: &mut SchedulerContext) {
@@ -147,48 +101,64 @@ impl JobState {
         }
         for address in self.queues.keys().cloned().collect::<Vec<_>>() {
             let queue = self.queue(&address, context);
-            queue.heard_at = queue.heard_at.max(context.executors.last_seen(&address).unwrap_or(Timestamp::MIN));
-            for id in queue.runs.iter().map(|sent| sent.id).collect::<Vec<_>>() {
-                if !context.changes.has_room() {
+            let registered_at = context.executors.last_seen(&address).unwrap_or(Timestamp::MIN);
+            queue.heard_at = queue.heard_at.max(registered_at.min(context.now));
+            queue.start_clocks(context.now);
+            // From the back, since a run that ends leaves the queue.
+            for place in (0..queue.runs.len()).rev() {
+                if !context.has_room() {
                     return;
                 }
-                self.enforce_deadlines(id, &address, context);
+                self.enforce_deadlines(&address, place, context);
             }
             self.check(&address, context);
         }
     }
 
-    fn enforce_deadlines(&mut self, id: u64, address: &str, context: &mut SchedulerContext) {
-        let timeout = self.timeout();
-        let (Some(queue), Some(open)) = (self.queues.get_mut(address), self.open.get_mut(&id)) else { return };
-        queue.start_clocks(context.now);
-        let Some(sent) = queue.runs.iter_mut().find(|sent| sent.id == id) else { return };
-        if std::mem::take(&mut sent.is_in_doubt) {
-            open.run.state = State::Unknown;
-            open.run.message = Some("the admin changed while this run was being sent".to_owned());
-            context.save(&open.run);
+    fn enforce_deadlines(&mut self, address: &str, place: usize, context: &mut SchedulerContext) {
+        let (timeout, Some(queue)) = (self.timeout(), self.queues.get(address)) else { return };
+        let sent = &queue.runs[place];
+        let Some(run) = self.open.get(sent.id) else { return };
+        if run.state == State::Sending {
+            if sent.is_unconfirmed {
+                let message = Some("the admin changed while this run was being sent".to_owned());
+                self.edit(run.id, context, |run| (run.state, run.message) = (State::Unknown, message));
+                self.wake(context.now);
+            }
+            return;
         }
-        let deadlines = [
-            (sent.killed_at.map(|time| time + REPORT_WITHIN), Deadline::Killed),
-            (sent.started_at.zip(timeout).map(|(time, timeout)| time + *timeout + REPORT_WITHIN), Deadline::TimedOut),
-            (Some(queue.heard_at + context.limits.expiry), Deadline::ExecutorLost),
-            (sent.gone_at.map(|time| time + CALLBACK_WITHIN), Deadline::Forgotten),
-        ];
-        let first = deadlines.into_iter().filter_map(|(time, kind)| Some((time?, kind))).min();
-        let Some((deadline, kind)) = first.filter(|_| open.run.state != State::Sending) else { return };
-        if deadline > context.now {
-            return self.wake(deadline);
+        let is_in_cluster = run.owner.as_ref().is_some_and(|owner| context.executors.is_in_cluster(owner));
+        let heard_at = if is_in_cluster { context.now } else { queue.heard_at };
+        let deadlines = match sent.gone_at {
+            Some(time) if sent.is_on_node => [(Some(time + LAST_RESULTS_WITHIN), Deadline::NodeDied); 4],
+            gone_at => [
+                (sent.killed_at.map(|time| time + REPORT_WITHIN), Deadline::Killed),
+                (
+                    sent.started_at.zip(timeout).map(|(time, timeout)| time + *timeout + REPORT_WITHIN),
+                    Deadline::TimedOut,
+                ),
+                (Some(heard_at + context.limits.expiry), Deadline::ExecutorLost),
+                (gone_at.map(|time| time + CALLBACK_WITHIN), Deadline::Forgotten),
+            ],
+        };
+        let Some((time, kind)) = deadlines.into_iter().filter_map(|(time, kind)| Some((time?, kind))).min() else {
+            return;
+        };
+        if time > context.now {
+            return self.wake(time);
         }
         let (state, message) = match kind {
-            Deadline::Killed => (State::Killed, open.run.killing.clone().unwrap_or_default()),
+            Deadline::NodeDied => (State::Lost, format!("the node at {address} died, and this run died with it")),
+            Deadline::Killed => (State::Killed, run.killing.clone().unwrap_or_default()),
             Deadline::TimedOut => (State::TimedOut, format!("no result within {}", timeout.unwrap_or_default())),
             Deadline::ExecutorLost => (State::Lost, format!("{address} has gone without reporting a result")),
             Deadline::Forgotten => (State::Lost, format!("{address} does not have this run, and reported no result")),
         };
-        self.end(id, state, Some(message), context);
-        // A kill would take the job's other runs on that executor with it.
-        if kind == Deadline::TimedOut && !self.queues.contains_key(address) {
-            self.call(ExecutorRequest::Kill { address: address.to_owned() }, context);
+        let (target, runs) = (self.target(run), Vec::from_iter(sent.is_on_node.then(|| delivery_of(run))));
+        self.end(run.id, state, Some(message), context);
+        // In XXL-JOB's protocol, a kill would take the job's other runs on that executor with it.
+        if kind == Deadline::TimedOut && !(runs.is_empty() && self.queues.contains_key(address)) {
+            self.call(ExecutorRequest::Kill { target, runs }, context);
         }
     }
 
@@ -196,19 +166,61 @@ impl JobState {
         self.definition.job()?.timeout
     }
 
-    /// Finds runs that never arrived, or that an executor forgot in a restart.
+    fn target(&self, run: &Run) -> Target {
+        let app = run.app.clone().or_else(|| Some(self.definition.job()?.app.clone())).unwrap_or_default();
+        Target { address: run.executor.clone().unwrap_or_default(), app }
+    }
+
+    /// Finds runs that never arrived, or that an executor lost in a restart.
     fn check(&mut self, address: &str, context: &mut SchedulerContext) {
-        let Some(queue) = self.queues.get_mut(address) else { return };
+        let Some(queue) = self.queues.get(address) else { return };
+        let runs = queue.runs.iter().filter(|sent| sent.gone_at.is_none()).filter_map(|sent| self.open.get(sent.id));
+        let runs: Vec<_> = runs.filter(|run| run.state != State::Sending).collect();
+        let Some(target) = runs.first().map(|run| self.target(run)) else { return };
+        let is_urgent = runs.iter().any(|run| match run.owner.as_deref() {
+            Some(owner) => {
+                let is_there = context.executors.owner(&target.app, address) == Some(owner);
+                run.state == State::Unknown || !is_there || !context.executors.is_in_cluster(owner)
+            }
+            // A callback that was lost must not hold the next run back for long.
+            None => run.state == State::Running && !self.open.ready.is_empty(),
+        });
+        let requests = if queue.check_at <= context.now { self.checks(&target, &runs, context) } else { Vec::new() };
+
+        let queue = self.queue(address, context);
         let is_due = queue.check_at <= context.now;
         if is_due {
             queue.check_at = context.now + context.limits.heartbeat;
         }
-        let is_sent = |id: &u64| self.open.get(id).is_some_and(|open| open.run.state != State::Sending);
-        let (next, runs) = (queue.check_at, queue.runs.iter().map(|sent| sent.id).filter(is_sent).collect());
-        self.wake(next);
-        if is_due {
-            self.call(ExecutorRequest::Check { address: address.to_owned(), runs }, context);
+        if !is_urgent {
+            queue.urgent_checks = None;
+        } else if is_due || queue.urgent_checks.is_none() {
+            let delay = queue.urgent_checks.get_or_insert(URGENT_CHECKS).next_delay();
+            queue.check_at = queue.check_at.min(context.now + delay);
         }
+        let check_at = queue.check_at;
+        self.wake(check_at);
+        requests.into_iter().for_each(|request| self.call(request, context));
+    }
+
+    fn checks(&self, target: &Target, runs: &[&Run], context: &SchedulerContext) -> Vec<ExecutorRequest> {
+        let check = |owner: Option<&str>| {
+            let own = runs.iter().filter(|run| run.owner.as_deref() == owner);
+            let Some(owner) = owner else {
+                // One that was not answered may still be on its way.
+                let has_arrived = |run: &&&Run| {
+                    run.state == State::Running || run.changed_at() + context.limits.heartbeat <= context.now
+                };
+                return ExecutorRequest::Check {
+                    target: target.clone(),
+                    runs: own.filter(has_arrived).map(|run| run.id).collect(),
+                };
+            };
+            let unknown = own.filter(|run| run.state == State::Unknown && run.killing.is_none()).map(|run| run.id);
+            let runs = self.start_request(owner, &unknown.take(REPEATED_AT_ONCE).collect::<Vec<_>>());
+            ExecutorRequest::Confirm { target: target.clone(), runs }
+        };
+        runs.iter().map(|run| run.owner.as_deref()).collect::<BTreeSet<_>>().into_iter().map(check).collect()
     }
 
     pub(super) fn on_checked(
@@ -229,35 +241,66 @@ impl JobState {
         }
     }
 
-    pub(super) fn send_kills(&mut self, context: &mut SchedulerContext) {
-        if self.calls > 0 {
-            return;
-        }
-        let needs_kill = |sent: &&SentRun| {
-            sent.killed_at.is_none() && self.open.get(&sent.id).is_some_and(|open| open.run.killing.is_some())
-        };
-        let to_kill = self.queues.iter().filter_map(|(address, queue)| {
-            let all: Vec<_> = queue.runs.iter().map(|sent| sent.id).collect();
-            Some((address.clone(), queue.kill_at, queue.runs.iter().find(needs_kill)?.id, all))
-        });
-        for (address, kill_at, target, all) in to_kill.collect::<Vec<_>>() {
-            let reason = format!("killed with run {target}: an executor kills all of a job's runs at once");
-            if kill_at > context.now {
-                self.wake(kill_at);
-            } else if self.kill(all, &reason, context) {
-                self.call(ExecutorRequest::Kill { address }, context);
+    pub(super) fn on_confirmed(
+        &mut self,
+        address: &str,
+        owner: &str,
+        is_alive: Result<bool, CallError>,
+        context: &SchedulerContext,
+    ) {
+        let Some(queue) = self.queues.get_mut(address) else { return };
+        match is_alive {
+            Ok(true) => queue.heard_at = context.now,
+            // A node that has lost the store, or that this one cannot reach, may still be working.
+            Err(error) if !error.is_closed_port() || context.executors.is_in_cluster(owner) => {}
+            Ok(false) | Err(_) => {
+                let is_its_own = |id| self.open.get(id).is_some_and(|run| run.owner.as_deref() == Some(owner));
+                for sent in queue.runs.iter_mut().filter(|sent| is_its_own(sent.id)) {
+                    sent.gone_at.get_or_insert(context.now);
+                }
             }
         }
     }
 
-    pub(super) fn on_killed(&mut self, address: &str, answer: Result<(), CallError>, context: &SchedulerContext) {
+    pub(super) fn send_kills(&mut self, context: &mut SchedulerContext) {
+        if self.calls > 0 {
+            return;
+        }
+        for address in self.queues.keys().cloned().collect::<Vec<_>>() {
+            let queue = &self.queues[&address];
+            let unkilled =
+                queue.runs.iter().filter(|sent| sent.killed_at.is_none()).filter_map(|sent| self.open.get(sent.id));
+            let marked: Vec<_> = unkilled.filter(|run| run.killing.is_some()).collect();
+            let Some(&first) = marked.first() else { continue };
+            let target = self.target(first);
+            if queue.kill_at > context.now {
+                self.wake(queue.kill_at);
+            } else if first.owner.is_some() {
+                let runs = marked.into_iter().filter(|run| run.owner.is_some()).map(delivery_of).collect();
+                self.call(ExecutorRequest::Kill { target, runs }, context);
+            } else {
+                let reason = format!("killed with run {}: this executor kills all of a job's runs at once", first.id);
+                if self.kill(queue.runs.iter().map(|sent| sent.id).collect(), &reason, context) {
+                    self.call(ExecutorRequest::Kill { target, runs: Vec::new() }, context);
+                }
+            }
+        }
+    }
+
+    pub(super) fn on_killed(
+        &mut self,
+        address: &str,
+        runs: &[Delivery],
+        answer: Result<(), CallError>,
+        context: &SchedulerContext,
+    ) {
         let Some(queue) = self.queues.get_mut(address) else { return };
         if let Err(error) = answer {
             tracing::warn!(job = self.name, address, %error, "a kill failed, and will be tried again");
             queue.kill_at = context.now + queue.kill_backoff.next_delay();
             return;
         }
-        for sent in &mut queue.runs {
+        for sent in queue.runs.iter_mut().filter(|sent| runs.is_empty() || runs.iter().any(|it| it.run == sent.id)) {
             sent.killed_at.get_or_insert(context.now);
         }
     }

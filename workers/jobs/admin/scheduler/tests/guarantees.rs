@@ -1,13 +1,10 @@
 use State::*;
 
 use super::*;
-use crate::workers::jobs::admin::scheduler::{
-    in_flight::WINDOW,
-    job_state::{MOST_OPEN, MOST_OPEN_OF_A_JOB},
-};
 
 fn addresses_under(routing: &str) -> Vec<String> {
-    let mut world = World::new(3, json!({ "routing": routing }));
+    let concurrency = if routing == "busyOver" { 1 } else { 20 };
+    let mut world = World::of_nodes(3, json!({ "routing": routing, "concurrency": concurrency }));
     (0..20).for_each(|_| _ = world.trigger());
     world.addresses().iter().map(ToString::to_string).collect()
 }
@@ -15,6 +12,9 @@ fn addresses_under(routing: &str) -> Vec<String> {
 #[test]
 fn each_routing_picks_as_its_name_says() {
     assert_eq!(addresses_under("first"), ["e0"; 20]);
+    assert_eq!(addresses_under("last"), ["e2"; 20]);
+    assert_eq!(addresses_under("leastFrequentlyUsed")[..4], ["e0", "e1", "e2", "e0"]);
+    assert_eq!(addresses_under("leastRecentlyUsed")[..4], ["e0", "e1", "e2", "e0"]);
     assert_eq!(addresses_under("failover"), ["e0"; 20]);
     assert_eq!(addresses_under("roundRobin")[..4], ["e0", "e1", "e2", "e0"]);
     assert_eq!(addresses_under("busyOver"), ["e0", "e1", "e2"]);
@@ -30,6 +30,7 @@ fn consistent_hashing_spreads_jobs_and_moves_only_those_of_an_executor_that_goes
     for _ in 0..2 {
         names.iter().for_each(|name| _ = world.post_trigger(name, ""));
         world.pass(0);
+        world.held.clone().into_iter().for_each(|run| world.finish(run, Succeeded));
         world.executors.remove("e1");
     }
     let homes = |name: &String| world.runs(name).into_iter().map(|run| run.executor.unwrap()).collect::<Vec<_>>();
@@ -110,11 +111,15 @@ fn an_unanswered_run_is_unknown_until_something_settles_it() {
 
 #[test]
 fn unanswered_runs_may_end_in_any_order_but_a_run_that_an_accepted_one_overtakes_is_lost() {
-    for (answer, outcome) in [(Err(CallError::Unanswered("timed out".into())), Unknown), (Ok(()), Lost)] {
+    let unanswered = || Err(CallError::Unanswered("timed out".into()));
+    for (answer, outcome) in [(unanswered(), Unknown), (Ok(()), Lost)] {
         let mut world = World::new(1, json!({}));
         let [_, second] = [(); 2].map(|()| world.post_trigger("job", ""));
-        world.round();
-        world.answer(answer);
+        // The first send, the probe that follows it, and the second send.
+        for answer in [unanswered(), Ok(()), answer] {
+            world.round();
+            world.answer(answer);
+        }
         world.finish(second, Succeeded);
         world.pass(100);
         assert_eq!(world.states(), [outcome, Succeeded]);
@@ -174,12 +179,50 @@ fn a_kill_is_repeated_until_it_arrives_and_brings_no_retry() {
     world.dead.push("e0".into());
     world.post(&Message::Kill { job: "job".into(), run: Some(first) });
     world.pass(10);
-    assert_eq!(world.states(), [Running, Running]);
+    assert_eq!(world.states(), [Running, Queued]);
     world.fail_over(0);
     world.dead.clear();
     world.pass(60);
+    assert_eq!(world.states(), [Killed, Running]);
+}
+
+#[test]
+fn killing_one_of_the_runs_that_an_xxl_job_executor_holds_kills_the_others_and_says_so() {
+    let mut world = World::new(1, json!({}));
+    let [first, _] = [(); 2].map(|()| world.post_trigger("job", ""));
+    world.round();
+    world.answer(Err(CallError::Unanswered("timed out".into())));
+    world.settle();
+    world.post(&Message::Kill { job: "job".into(), run: Some(first) });
+    world.pass(5);
     assert_eq!(world.states(), [Killed, Killed]);
     assert!(world.runs("job")[1].message.as_ref().unwrap().starts_with(&format!("killed with run {first}")));
+}
+
+#[test]
+fn a_lost_callback_holds_the_next_run_back_only_briefly() {
+    let mut world = World::new(1, json!({}));
+    (0..2).for_each(|_| _ = world.trigger());
+    world.held.clear();
+    world.pass(2);
+    assert_eq!(world.received.len(), 2);
+}
+
+#[test]
+fn a_rate_resumes_when_the_clock_is_set_ahead_and_back_and_a_time_of_day_is_not_repeated() {
+    let rates = [(json!({ "every": "2s" }), 5), (json!({ "cron": "*/2 * * * * ?" }), 5)];
+    for (job, fired) in rates.into_iter().chain([(json!({ "cron": "15 0 0 * * ?" }), 0)]) {
+        let mut world = World::of_nodes(1, job);
+        for step in [1, -1].map(SignedDuration::from_hours) {
+            world.now += step;
+            world.scheduler.on_clock_step(world.now, step);
+            world.pass(if step.is_positive() { 9 } else { 1 });
+        }
+        let before = world.runs("job").len();
+        world.pass(10);
+        assert_eq!(world.runs("job").len() - before, fired);
+        assert!(!world.states().contains(&Lost));
+    }
 }
 
 #[test]
@@ -212,7 +255,7 @@ fn children_follow_once_and_only_if_every_shard_succeeds() {
         let mut world = World::new(3, json!({ "routing": "broadcast", "retries": retries, "onSuccess": ["child"] }));
         world.define("child", json!({ "param": "its own" }));
         world.trigger();
-        let shards = world.received.iter().map(|(_, request)| (request.broadcast_index, request.broadcast_total));
+        let shards = world.received.iter().map(|received| received.shard);
         assert_eq!(shards.collect::<Vec<_>>(), [(0, 3), (1, 3), (2, 3)]);
         world.finish(world.held[1], Failed);
         world.fail_over(10);
@@ -225,7 +268,7 @@ fn children_follow_once_and_only_if_every_shard_succeeds() {
 #[test]
 fn missed_firings_are_recorded_and_the_policy_applies() {
     for (misfire, made_up) in [("skip", 0), ("fireOnce", 1)] {
-        let mut world = World::new(1, json!({ "cron": "0 * * * * ?", "misfire": misfire }));
+        let mut world = World::of_nodes(1, json!({ "cron": "0 * * * * ?", "misfire": misfire, "concurrency": 2 }));
         world.fail_over(200);
         world.pass(0);
         let missed = &world.runs("job")[0];
@@ -266,7 +309,7 @@ fn a_pause_is_no_misfire_and_an_edit_repeats_no_firing() {
     world.pass(2);
     world.define("job", json!({ "cron": "*/1 * * * * ?" }));
     world.pass(1);
-    assert_eq!(world.states(), [Running; 3]);
+    assert_eq!(world.states(), [Running, Queued, Queued]);
 }
 
 #[test]
@@ -285,22 +328,24 @@ fn a_busy_job_crowds_no_other_out_of_the_history_and_a_removed_one_leaves_nothin
             world.scheduler.jobs.get_mut(job).unwrap().define(Definition::Missing, 0, world.now);
         }
     }
-    assert_eq!((world.runs("daily").len(), world.runs("job").len(), world.store.len()), (1, 9, 13));
+    assert_eq!((world.runs("daily").len(), world.runs("job").len(), world.store.len()), (1, 9, 14));
 }
 
 #[test]
-fn open_runs_are_limited_and_an_executor_gets_only_a_window_of_them() {
-    let mut world = World::new(1, json!({}));
-    (0..=MOST_OPEN_OF_A_JOB).for_each(|_| _ = world.post_trigger("job", ""));
-    world.settle();
-    let last = world.runs("job").pop().unwrap();
-    assert!(last.state == Skipped && last.message.unwrap().contains("10000 open runs"));
-    assert_eq!(world.received.len(), WINDOW);
+fn a_full_queue_is_published_and_skips_firings_but_keeps_the_triggers_that_were_acknowledged() {
+    let mut world = World::new(1, json!({ "every": "1s" }));
+    (0..=LIMITS.open_runs_of_a_job).for_each(|_| _ = world.post_trigger("job", ""));
+    world.pass(1);
+    let (runs, full) =
+        (world.runs("job"), |world: &World| serde_json::from_slice::<FullQueues>(&world.store[FULL]).unwrap());
+    let (firing, triggers) = runs.split_last().unwrap();
+    assert!(firing.state == Skipped && firing.message.as_ref().unwrap().contains("1000 open runs"));
+    assert!(triggers.iter().all(|run| run.state.is_open()) && world.received.len() == 1);
+    assert!(full(&world).jobs.contains_key("job") && full(&world).all.is_none());
 
-    world.scheduler.context.owners.extend((MOST_OPEN_OF_A_JOB..MOST_OPEN).map(|id| (id as u64, String::new())));
-    world.post_trigger("other", "");
-    world.commit();
-    assert_eq!(world.runs("other")[0].state, Skipped);
+    world.scheduler.context.owners.extend((0..MOST_OPEN).map(|id| (id as u64, String::new())));
+    world.round();
+    assert!(full(&world).all.unwrap().contains("100000 runs"));
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! The scheduler in a world of its own: a map for a store, a clock that the test moves, and executors that it plays.
 
+mod flows;
 mod guarantees;
+mod nodes;
 mod random;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use serde_json::{Value, json};
 
@@ -11,15 +13,30 @@ use super::*;
 use crate::{
     store::{LARGEST_TRANSACTION, Op},
     workers::jobs::{
-        admin::calls::{Call, Event, ExecutorRequest},
+        admin::calls::{Call, Event, ExecutorRequest, confirmed, started},
         layout::RUNS,
-        protocol::{CallError, RunRequest},
+        protocol::{
+            CallError,
+            native::{Delivery, Receipt, StartAnswer, StartRuns},
+        },
         registration::Registration,
-        run::State,
+        run::{Cause, State},
     },
 };
 
-const LIMITS: Limits = Limits { heartbeat: Duration::from_secs(30), expiry: Duration::from_secs(90), history: 30_000 };
+const LIMITS: Limits = Limits {
+    heartbeat: Duration::from_secs(30),
+    expiry: Duration::from_secs(90),
+    history: 30_000,
+    open_runs_of_a_job: 1_000,
+};
+
+struct Received {
+    address: String,
+    job: i32,
+    run: u64,
+    shard: (u32, u32),
+}
 
 struct World {
     scheduler: Scheduler,
@@ -32,8 +49,13 @@ struct World {
     /// Those that neither register nor answer.
     dead: Vec<String>,
     calls: VecDeque<Call>,
-    /// Every run that reached an executor.
-    received: Vec<(String, RunRequest)>,
+    /// The process of each executor that is a node of the cluster.
+    owners: BTreeMap<String, String>,
+    draining: Vec<String>,
+    /// By process.
+    receipts: HashMap<(String, Delivery), Receipt>,
+    /// Every run that an executor took.
+    received: Vec<Received>,
     /// Those of them that the executor still has.
     held: Vec<u64>,
 }
@@ -45,10 +67,13 @@ impl World {
             scheduler: Scheduler::new(Arc::default(), LIMITS, now),
             limits: LIMITS,
             now,
-            store: BTreeMap::from([(RUNS.to_owned(), Vec::new())]),
+            store: BTreeMap::from([RUNS, FULL].map(|path| (path.to_owned(), Vec::new()))),
             jobs: BTreeMap::new(),
             executors: (0..executors).map(|number| (format!("e{number}"), now)).collect(),
             dead: Vec::new(),
+            owners: BTreeMap::new(),
+            draining: Vec::new(),
+            receipts: HashMap::new(),
             calls: VecDeque::new(),
             received: Vec::new(),
             held: Vec::new(),
@@ -58,11 +83,26 @@ impl World {
         world
     }
 
+    fn of_nodes(executors: usize, job: Value) -> Self {
+        let mut world = Self::new(executors, job);
+        world.owners = world.executors.keys().map(|address| (address.clone(), address.clone())).collect();
+        world.heartbeats();
+        world
+    }
+
+    /// Another process takes a node's address, and the runs of the last die unreported.
+    fn restart(&mut self, address: &str) {
+        self.owners.entry(address.to_owned()).and_modify(|owner| owner.push('+'));
+        self.held.retain(|id| !self.received.iter().any(|it| it.run == *id && it.address == address));
+        self.heartbeats();
+    }
+
     fn define(&mut self, name: &str, mut job: Value) {
         (job["app"], job["handler"]) = (json!("app"), json!("handler"));
         let revision = self.jobs.get(name).map_or(1, |(_, revision, _)| revision + 1);
         self.scheduler.define_one(name, Ok(serde_json::from_value(job.clone()).unwrap()), revision, self.now);
         self.jobs.insert(name.to_owned(), (job, revision, self.now));
+        self.scheduler.plan_flows();
     }
 
     /// A new admin, which knows only what is stored, takes over `seconds` later.
@@ -76,6 +116,7 @@ impl World {
         for (name, (job, revision, written_at)) in &self.jobs {
             self.scheduler.define_one(name, Ok(serde_json::from_value(job.clone()).unwrap()), *revision, *written_at);
         }
+        self.scheduler.plan_flows();
         self.heartbeats();
     }
 
@@ -84,11 +125,22 @@ impl World {
             .iter_mut()
             .filter(|(address, _)| !self.dead.contains(address))
             .for_each(|(_, seen)| *seen = self.now);
-        let registration = |address: &String| Registration { app: "app".to_owned(), address: address.clone() };
-        self.scheduler
-            .context
-            .executors
-            .replace(self.executors.iter().map(|(address, seen)| (registration(address), *seen)));
+        let registrations = self.executors.iter().map(|(address, seen)| {
+            let owner = self.owners.get(address).cloned();
+            (Registration { app: "app".to_owned(), address: address.clone(), owner }, *seen)
+        });
+        let nodes =
+            self.owners.iter().filter(|(address, _)| !self.dead.contains(address)).map(|(address, owner)| NodeInfo {
+                name: address.clone(),
+                owner: owner.clone(),
+                url: address.clone(),
+                version: String::new(),
+                protocol: 1,
+                groups: Vec::new(),
+                draining: false,
+            });
+        self.scheduler.set_time(self.now);
+        self.scheduler.set_executors(registrations, nodes.collect());
     }
 
     /// Applies the scheduler's writes as strictly as the store would.
@@ -136,39 +188,40 @@ impl World {
         let Some(Call { job, number, request }) = self.calls.pop_front() else { return false };
         let gone = || CallError::Unreachable("connection refused".to_owned());
         let events = match request {
-            ExecutorRequest::Send { address, runs } => {
+            ExecutorRequest::Send { target, run, sent_at } => {
+                let (address, shard) = (target.address, (run.broadcast_index, run.broadcast_total));
                 let answer = if self.dead.contains(&address) { Err(gone()) } else { answer };
-                let mut events = Vec::new();
-                for (request, _) in runs {
-                    events.push(Event::Sent { run: request.log_id, answer: answer.clone() });
-                    if matches!(answer, Ok(()) | Err(CallError::Unanswered(_))) {
-                        self.held.push(request.log_id);
-                        self.received.push((address.clone(), request));
-                    }
+                if matches!(answer, Ok(()) | Err(CallError::Unanswered(_))) {
+                    self.take(Received { address: address.clone(), job: number, run: run.log_id, shard });
                 }
-                events.into_iter().chain([Event::SendEnded]).collect()
+                vec![Event::Sent { address, delivery: Delivery { run: run.log_id, sent_at }, answer }, Event::SendEnded]
             }
-            ExecutorRequest::Probe { addresses, must_be_idle } => {
+            ExecutorRequest::Start { target, runs } => {
+                started(&target.address, &runs, self.start(&target.address, &runs, answer))
+            }
+            ExecutorRequest::Confirm { target, runs } => {
+                confirmed(&target.address, &runs, self.start(&target.address, &runs, answer))
+            }
+            ExecutorRequest::Probe { targets, must_be_idle } => {
+                let addresses = targets.into_iter().map(|target| target.address);
                 let (dead, alive): (Vec<_>, Vec<_>) =
-                    addresses.into_iter().partition(|address| self.dead.contains(address));
+                    addresses.partition(|it| self.dead.contains(it) || self.draining.contains(it));
                 let found =
                     alive.iter().find(|address| !must_be_idle || self.runs_on(address, number).is_empty()).cloned();
                 let silent = dead.into_iter().map(|address| (address, gone())).collect();
                 vec![Event::Probed { found, silent, some_were_busy: !alive.is_empty() }]
             }
-            ExecutorRequest::Kill { address } => {
-                let (answer, to_kill) =
-                    (if self.dead.contains(&address) { Err(gone()) } else { answer }, self.runs_on(&address, number));
-                self.held.retain(|id| answer.is_err() || !to_kill.contains(id));
-                vec![Event::Killed { address, answer }]
+            ExecutorRequest::Kill { target, runs } => {
+                let answer = if self.dead.contains(&target.address) { Err(gone()) } else { answer };
+                let mut killed = self.runs_on(&target.address, number);
+                killed.retain(|id| answer.is_ok() && (runs.is_empty() || runs.iter().any(|it| it.run == *id)));
+                self.held.retain(|id| !killed.contains(id));
+                vec![Event::Killed { address: target.address, runs, answer }]
             }
-            ExecutorRequest::Check { address, runs } => {
-                let is_idle = if self.dead.contains(&address) {
-                    Err(gone())
-                } else {
-                    Ok(self.runs_on(&address, number).is_empty())
-                };
-                vec![Event::Checked { address, runs, is_idle }]
+            ExecutorRequest::Check { target, runs } => {
+                let is_idle = Ok(self.runs_on(&target.address, number).is_empty());
+                let is_idle = if self.dead.contains(&target.address) { Err(gone()) } else { is_idle };
+                vec![Event::Checked { address: target.address, runs, is_idle }]
             }
         };
         for event in events {
@@ -178,9 +231,47 @@ impl World {
         true
     }
 
+    /// What a node does with runs. It acts before an answer is lost.
+    fn start(
+        &mut self,
+        address: &str,
+        runs: &StartRuns,
+        answer: Result<(), CallError>,
+    ) -> Result<StartAnswer, CallError> {
+        if self.dead.iter().any(|dead| dead == address) {
+            return Err(CallError::Unreachable("connection refused".to_owned()));
+        } else if self.owners[address] != runs.owner {
+            return Ok(StartAnswer::OtherProcess);
+        } else if let Err(refusal @ CallError::Refused(_)) = answer {
+            return Err(refusal);
+        }
+        let mut receipts = Vec::new();
+        for run in &runs.runs {
+            let key = (runs.owner.clone(), run.delivery);
+            if self.draining.iter().any(|draining| draining == address) {
+                self.receipts.entry(key.clone()).or_insert(Receipt::Declined("draining".to_owned()));
+            } else if !self.receipts.contains_key(&key) {
+                self.receipts.insert(key.clone(), Receipt::Started);
+                self.take(Received {
+                    address: address.to_owned(),
+                    job: runs.job_id,
+                    run: run.delivery.run,
+                    shard: run.shard,
+                });
+            }
+            receipts.push(self.receipts[&key].clone());
+        }
+        answer.map(|()| StartAnswer::Receipts(receipts))
+    }
+
+    fn take(&mut self, received: Received) {
+        self.held.push(received.run);
+        self.received.push(received);
+    }
+
     fn runs_on(&self, address: &str, job: i32) -> Vec<u64> {
-        let received = self.received.iter().filter(|(at, request)| at == address && request.job_id == job);
-        received.map(|(_, request)| request.log_id).filter(|id| self.held.contains(id)).collect()
+        let received = self.received.iter().filter(|it| it.address == address && it.job == job);
+        received.map(|it| it.run).filter(|id| self.held.contains(id)).collect()
     }
 
     fn make_room(&mut self) {
@@ -227,7 +318,7 @@ impl World {
     }
 
     fn addresses(&self) -> Vec<&str> {
-        self.received.iter().map(|(address, _)| address.as_str()).collect()
+        self.received.iter().map(|received| received.address.as_str()).collect()
     }
 }
 

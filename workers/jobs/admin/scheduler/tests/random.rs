@@ -16,6 +16,9 @@ enum Happening {
     FailOver(u64),
     Crash(usize),
     Revive,
+    /// These two affect only nodes.
+    Drain(usize),
+    Restart(usize),
 }
 
 fn happening() -> impl Strategy<Value = Happening> {
@@ -30,6 +33,8 @@ fn happening() -> impl Strategy<Value = Happening> {
         2 => (0..40_u64).prop_map(Happening::FailOver),
         1 => (0..2_usize).prop_map(Happening::Crash),
         1 => Just(Happening::Revive),
+        1 => (0..2_usize).prop_map(Happening::Drain),
+        1 => (0..2_usize).prop_map(Happening::Restart),
     ]
 }
 
@@ -62,7 +67,9 @@ fn live_through(world: &mut World, happenings: Vec<Happening>) -> Vec<u64> {
             }
             Happening::FailOver(seconds) => world.fail_over(seconds),
             Happening::Crash(number) => world.dead.push(format!("e{number}")),
-            Happening::Revive => world.dead.clear(),
+            Happening::Revive => (world.dead, world.draining) = Default::default(),
+            Happening::Drain(number) => world.draining.extend(world.owners.keys().nth(number).cloned()),
+            Happening::Restart(number) => world.restart(&format!("e{number}")),
         }
     }
     triggers
@@ -75,20 +82,27 @@ fn firings(run: &Run) -> i64 {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
     fn whatever_happens_every_trigger_and_firing_ends_in_the_history_and_no_run_is_sent_twice(
         job in job(),
+        on_nodes: bool,
         happenings in prop::collection::vec(happening(), 0..80),
     ) {
-        let mut world = World::new(2, job.clone());
+        let mut world = if on_nodes { World::of_nodes(2, job.clone()) } else { World::new(2, job.clone()) };
         let began = world.now;
+        let died = |happening: &Happening| match happening {
+            Happening::Crash(number) | Happening::Restart(number) => Some(format!("e{number}")),
+            _ => None,
+        };
+        let died: BTreeSet<_> = happenings.iter().filter_map(died).collect();
         let triggers = live_through(&mut world, happenings);
         world.pass(0);
         let due = world.now.duration_since(began).as_secs() / 20;
 
         world.dead.clear();
+        world.draining.clear();
         world.define("job", json!({ "routing": job["routing"], "overlap": job["overlap"] }));
         for _ in 0..400 {
             if world.scheduler.open_runs() > 0 {
@@ -102,7 +116,11 @@ proptest! {
         prop_assert!(triggers.iter().all(|id| runs.iter().any(|run| run.id == *id)));
         let fired = runs.iter().filter(|run| run.cause == Cause::Schedule && run.origin == run.id);
         prop_assert_eq!(fired.map(firings).sum::<i64>(), due);
-        let distinct: BTreeSet<_> = world.received.iter().map(|(_, request)| request.log_id).collect();
+        let distinct: BTreeSet<_> = world.received.iter().map(|received| received.run).collect();
         prop_assert_eq!(distinct.len(), world.received.len());
+        // Unless its node died just as it was sent, a run that no node started has not failed.
+        let has_failed_unstarted = |run: &&Run| run.state.is_failure() && !distinct.contains(&run.id);
+        let excused = |run: &Run| run.state == State::Lost && died.contains(run.executor.as_ref().unwrap());
+        prop_assert!(!on_nodes || runs.iter().filter(has_failed_unstarted).all(excused), "{runs:#?}");
     }
 }
