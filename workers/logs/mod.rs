@@ -79,6 +79,10 @@ impl Extension for Logs {
         tasks::join(node)
     }
 
+    async fn stop(&self, node: &Node) {
+        search::stop(node).await;
+    }
+
     async fn diagnose(&self, settings: &Settings) -> Vec<Finding> {
         let (streams, index) = tokio::join!(stream::diagnose(settings), search::diagnose(settings));
         [files::diagnose(settings), GeoipSettings::diagnose(settings), streams, index].concat()

@@ -27,6 +27,16 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// The data directory that the flags mean, unless they name a node by its address alone.
+    pub fn data_dir(&self) -> Option<PathBuf> {
+        self.data_dir.clone().or_else(|| self.node.is_none().then(default_data_dir))
+    }
+
+    /// That directory, if no node is running in it and none is named by its address.
+    pub fn stopped_data_dir(&self) -> Option<PathBuf> {
+        self.data_dir().filter(|directory| self.node.is_none() && !DataDir::is_in_use(directory))
+    }
+
     /// Finds the node and its token. It makes no call yet.
     pub fn client(&self) -> Result<Client, Error> {
         let (local_url, local_token) = DataDir::contact(&self.data_dir.clone().unwrap_or_else(default_data_dir));

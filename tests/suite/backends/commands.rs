@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::*;
 
 const LOG: &[u8] = b"2026-03-01T10:00:00Z INFO took=5 paid by card
-2026-03-01T10:00:30Z WARN took=900 slow \x1b[2J card
+2026-03-01T10:00:30Z WARN took=900 slow \x07 card
 2026-03-02T09:00:00Z INFO took=7 paid in cash
 2026-03-02T09:00:01Z INFO user=ann left
 \xff not a line of this log
@@ -21,19 +21,20 @@ async fn dead_letters(node: &Node, count: usize) -> Vec<Value> {
 }
 
 async fn search_answers(node: &Node) {
-    counts(node, "", 3).await;
+    counts(node, "", 5).await;
+    counts(node, "NOT @error:*", 3).await;
     counts(node, "level:INFO AND took:>5", 1).await;
-    assert_eq!(node.cli(&["search", "shop", "--since", "2026-03-02", "--count"]).await.ok(), "1\n");
+    assert_eq!(node.cli(&["search", "shop", "level:*", "--since", "2026-03-02", "--count"]).await.ok(), "1\n");
     assert_eq!(node.cli(&["search", "shop", "paid", "--until", "2026-03-02"]).await.ok().lines().count(), 1);
 
     let slow = node.cli(&["search", "shop", "slow"]).await.ok();
-    assert!(slow.ends_with("WARN took=900 slow \\u{1b}[2J card\n"), "{slow}");
-    let newest = json_lines(&node.cli(&["search", "shop", "--json", "--limit", "2"]).await.ok());
+    assert!(slow.ends_with("WARN took=900 slow \\u{7} card\n"), "{slow}");
+    let newest = json_lines(&node.cli(&["search", "shop", "level:*", "--json", "--limit", "2"]).await.ok());
     assert_eq!((newest.len(), &newest[0]["took"], &newest[1]["took"]), (2, &json!(7), &json!(900)));
     assert!(newest[0]["@file"].as_str().unwrap().ends_with("shop.log") && newest[0]["_id"].is_string());
 
     let histogram =
-        &node.get("/api/search/shop?limit=0&buckets=1&since=2026-03-01&until=2026-03-03").await["histogram"];
+        &node.get("/api/search/shop?q=level:*&limit=0&buckets=1&since=2026-03-01&until=2026-03-03").await["histogram"];
     let total: u64 =
         histogram["buckets"].as_array().unwrap().iter().map(|bucket| bucket["count"].as_u64().unwrap()).sum();
     assert_eq!((total, &histogram["intervalSeconds"]), (3, &json!(2 * 86_400)));
@@ -43,7 +44,7 @@ async fn search_refuses(node: &Node) {
     node.cli(&["search", "shopp"]).await.refused(2, &["did you mean `shop`"]);
     node.cli(&["search", "shop", "levl:INFO"]).await.refused(2, &["did you mean `level`"]);
     node.cli(&["search", "shop", "--since", "soon"]).await.refused(2, &["`soon` is not a time"]);
-    node.cli(&["search", "shop", "--limit", "10001"]).await.refused(2, &["up to 10000"]);
+    assert!(node.get("/api/search/shop?limit=10001").await.to_string().contains("up to 10000"));
     assert!(node.get("/api/search/shop?buckets=1001").await.to_string().contains("1 to 1000 buckets"));
     node.cli(&["dead-letters", "list", "shopp"]).await.refused(2, &["did you mean `shop`"]);
 }
@@ -63,7 +64,8 @@ async fn dead_letters_replay_once(node: &Node, scratch: &Scratch) {
         assert_eq!(json_lines(&replay.stdout), [json!({"replayed": replayed, "dropped": 0, "failed": 1})]);
     }
     counts(node, "user:ann", 1).await;
-    counts(node, "", 4).await;
+    counts(node, "NOT @error:*", 4).await;
+    counts(node, "", 5).await;
     dead_letters(node, 1).await;
 }
 

@@ -1,5 +1,6 @@
 //! Streams and search back ends, through the binary.
 
+mod analysis;
 mod commands;
 mod opensearch;
 mod rabbitmq;

@@ -96,7 +96,12 @@ async fn a_log_type_has_its_template_before_any_event_and_its_indices_follow_it(
     eventually("the index has the new field", field, |field| *field == json!({"type": "ip"})).await;
 
     let changed = scratch.write("changed.toml", wider.replace(r#"took = "long""#, r#"took = "keyword""#));
-    node.cli(&["apply", &changed]).await.refused(2, &["took", "long"]);
+    node.cli(&["apply", &changed]).await.ok();
+    let retyped = async || {
+        let template = call(Method::GET, &format!("_index_template/{prefix}-shop")).await;
+        template["index_templates"][0]["index_template"]["template"]["mappings"]["properties"]["took"]["type"].clone()
+    };
+    eventually("later indices get the new type", retyped, |kind| kind == "keyword").await;
 }
 
 #[tokio::test]
@@ -114,7 +119,7 @@ async fn an_outage_drops_nothing_and_dead_letters_outlive_their_node() {
     until("the node retries", async || node.metric("hotseat_backend_retries_total", &[]).await >= 2.0).await;
     node.cli(&["search", "shop"]).await.refused(1, &[&proxy.address]);
     proxy.set(Fault::None);
-    counts(&node, "", 200).await;
+    counts(&node, "", 201).await;
     node.stop().await;
 
     let other = shop_node(&scratch, "b", "").settings(&opensearch_settings(&opensearch_url(), &prefix)).start().await;

@@ -185,10 +185,11 @@ async fn search_and_dead_letters_come_in_pages_and_one_replay_takes_them_all() {
     let node = shop(&scratch, &(lines + "neither\n")).await;
     let mut visitor = Visitor::signed_in(&node).await;
 
-    let found = visitor.get("/search").await;
+    visitor.get("/search").await.is(200, &["1,041 events"]);
+    let found = visitor.get("/search?q=paid").await;
     assert_eq!(found.is(200, &["520 events", "Show more"]).values_after("id=\"event-").len(), 50);
     assert_eq!(visitor.get("/search?more=on").await.values_after("id=\"event-").len(), 500);
-    let narrowed = found.values_after("href=\"").into_iter().find(|link| link.contains("q=means")).unwrap();
+    let narrowed = found.values_after("href=\"").into_iter().find(|link| link.contains("means")).unwrap();
     visitor.get(&narrowed).await.is(200, &["260 events"]);
     visitor.get("/search?q=amuont:1").await.is(400, &["did you mean", r#"value="amuont:1""#]);
     visitor.get("/search?logType=shop&until=2001-01-01").await.is(200, &["No event matches"]);

@@ -29,10 +29,7 @@ async fn shop(scratch: &Scratch, lines: &str) -> Node {
          tasks.etl.shop = {{ logType = 'shop', from.files = ['{file}'], to.index = true }}"
     );
     let node = log_node(scratch, "a").args(&["--apply", &scratch.write("shop.toml", definitions)]).start().await;
-    let taken = async || {
-        let (events, letters) = (node.get("/api/search/shop").await, node.get("/api/dead-letters/shop/reasons").await);
-        events["count"].as_u64().unwrap_or(0) + letters["count"].as_u64().unwrap_or(0)
-    };
+    let taken = async || node.get("/api/search/shop").await["count"].as_u64().unwrap_or(0);
     eventually("every line is taken", taken, |taken| *taken == lines.lines().count() as u64).await;
     node
 }

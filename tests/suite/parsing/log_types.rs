@@ -142,13 +142,14 @@ async fn apply_stores_the_files_of_a_morphline_and_a_node_reads_no_others() {
 }
 
 #[tokio::test]
-async fn a_field_can_be_added_but_cannot_change_its_type() {
+async fn a_field_can_be_added_or_retyped_but_cannot_become_an_object() {
     let scratch = Scratch::new();
     let node = Node::builder(&scratch, "a").start().await;
     node.cli(&["apply", &define(&scratch, "grok = ['%{INT:took}']")]).await.ok();
     node.cli(&["apply", &define(&scratch, "grok = ['%{INT:took} %{INT:size:int}']")]).await.ok();
-    let changed = node.cli(&["apply", &define(&scratch, "grok = ['%{INT:took:int}']")]).await;
-    changed.refused(2, &["fields.took", "from keyword to long"]);
+    node.cli(&["apply", &define(&scratch, "grok = ['%{INT:took:int}']")]).await.ok();
+    let nested = node.cli(&["apply", &define(&scratch, "grok = ['%{INT:[took][ms]}']")]).await;
+    nested.refused(2, &["fields.took.ms", "cannot take the place of `took`"]);
 }
 
 #[tokio::test]

@@ -21,8 +21,9 @@ async fn a_data_directory_of_the_first_format_opens_whole() {
         assert!(task["checkpoint"].is_object() && task["terms"][0]["reason"] == "its node stopped", "{task}");
     }
     assert_eq!(node.get("/api/history/log-types/shop").await.as_array().unwrap().len(), 2);
-    assert_eq!(node.cli(&["search", "nginx-access", "--count"]).await.ok(), "20\n");
+    assert_eq!(node.cli(&["search", "nginx-access", "--count"]).await.ok(), "21\n");
     assert_eq!(node.cli(&["search", "nginx-access", "response:200 AND verb:GET", "--count"]).await.ok(), "14\n");
+    assert_eq!(node.cli(&["search", "nginx-access", "NOT @error:*", "--count"]).await.ok(), "20\n");
     assert!(node.cli(&["dead-letters", "list", "nginx-access"]).await.ok().contains("not an access line"));
     let runs = node.cli(&["job", "runs", "greet"]).await.ok();
     assert!(runs.contains("succeeded"), "{runs}");
@@ -40,7 +41,7 @@ async fn a_data_directory_of_the_first_format_opens_whole() {
         })
         .await;
     assert_eq!(again["deadLetters"], 0);
-    assert_eq!(node.cli(&["search", "nginx-access", "--count"]).await.ok(), "20\n");
+    assert_eq!(node.cli(&["search", "nginx-access", "--count"]).await.ok(), "21\n");
     let tasks = node.get("/api/tasks").await;
     assert!(tasks.as_array().unwrap().iter().all(|task| task["lastError"].is_null()), "{tasks}");
 }

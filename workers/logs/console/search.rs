@@ -57,6 +57,7 @@ impl Asked {
             until: Some(self.until.clone()),
             limit: Some(if self.more.is_empty() { EVENTS } else { MOST_EVENTS }),
             buckets: Some(BUCKETS),
+            ..SearchRequest::default()
         }
     }
 }

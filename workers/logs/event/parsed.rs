@@ -7,7 +7,7 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{AddedFields, Zone};
+use super::{AddedFields, Table, Zone};
 
 /// Names an event within its log type. It is fixed where the event is first read, so a repeat has the same id.
 ///
@@ -21,6 +21,13 @@ pub(crate) struct EventId {
     pub position: u64,
     /// Counts from zero the events that were made of that one text.
     pub ordinal: u32,
+}
+
+impl EventId {
+    /// Whether a sender chose it, so that its position is a hash rather than a place.
+    pub fn is_from_sender(self) -> bool {
+        self.source >> 32 == u64::from(u32::MAX)
+    }
 }
 
 impl fmt::Display for EventId {
@@ -64,6 +71,8 @@ pub(crate) struct Batch {
     /// The events' JSON objects. Bytes that no event points at are ignored.
     pub json: Vec<u8>,
     pub events: Vec<Event>,
+    /// Events that stayed typed, for a back end that takes them so.
+    pub table: Table,
     pub dead_letters: Vec<DeadLetter>,
 }
 

@@ -37,7 +37,6 @@ impl Kind for LogTypes {
         let compiled = Compiled::new(log_type, &self.0)?;
         compiled.warnings().iter().for_each(|warning| context.warn(warning));
         if let Some(captured) = compiled.captured() {
-            // The field that was meant would be indexed as a keyword, and could not be given its type later.
             for name in log_type.fields.keys().filter(|name| !captured.contains(&dotted(name))) {
                 let meant = nearest(name, captured.iter().map(String::as_str));
                 let advice = meant.map(|field| format!("; did you mean `{field}`?")).unwrap_or_default();
@@ -57,17 +56,14 @@ impl Kind for LogTypes {
     }
 }
 
-/// An index can gain fields, but the ones that it has keep their types.
+/// A field may change its type, but OpenSearch cannot turn a value into an object, or the reverse.
 fn check_change(before: &Schema, after: &Schema) -> Result<(), Problem> {
-    for (name, new) in &after.fields {
-        let change =
-            match before.fields.iter().find(|(old, _)| *old == name || is_inside(old, name) || is_inside(name, old)) {
-                Some((old, _)) if old != name => format!("cannot take the place of `{old}`"),
-                Some((_, old)) if old != new => format!("cannot change from {old} to {new}"),
-                _ => continue,
-            };
-        let fix = "give the field a new name, or make a new log type";
-        return Err(Problem::new(format!("fields.{name}"), format!("{change}, as events are indexed that way; {fix}")));
+    for name in after.fields.keys() {
+        if let Some(old) = before.fields.keys().find(|old| is_inside(old, name) || is_inside(name, old)) {
+            let fix = "give the field a new name, or make a new log type";
+            let change = format!("cannot take the place of `{old}`, as events are indexed that way; {fix}");
+            return Err(Problem::new(format!("fields.{name}"), change));
+        }
     }
     Ok(())
 }

@@ -3,8 +3,11 @@
 use encoding_rs::{Encoding, UTF_8};
 
 use super::parser::EVENT_OVERHEAD_BYTES;
-use super::{Compiled, Mask, Parser, write_json_string};
-use crate::workers::logs::event::{Batch, DeadLetter, Event, EventId, Origin, RawBatch, RawEvent, Zone, decode};
+use super::{Compiled, Mask, Parser, Reject, json, write_json_string};
+use crate::workers::logs::event::{
+    Batch, DeadLetter, Event, EventId, NESTED, Origin, RawBatch, RawEvent, Scalar, Span, Table, Zone, decode,
+};
+use crate::workers::logs::log_type::EXTRA;
 
 /// Parsing pauses once it has made this much, so that it can be written first. One line can make many events.
 pub(crate) const MAX_PARSED_BYTES: usize = 16 << 20;
@@ -18,12 +21,19 @@ pub(crate) struct EventParser {
     charset: &'static Encoding,
     /// Bytes of events and dead letters since the last pause.
     made: usize,
+    /// Whether events go to [`Batch::table`] rather than become JSON.
+    is_typed: bool,
 }
 
 impl EventParser {
     pub fn new(log_type: &Compiled) -> Self {
         let (parser, zone) = (Parser::new(log_type), Zone::default());
-        Self { log_type: log_type.clone(), parser, zone, charset: log_type.charset(), made: 0 }
+        Self { log_type: log_type.clone(), parser, zone, charset: log_type.charset(), made: 0, is_typed: false }
+    }
+
+    /// The same, but its events stay typed.
+    pub fn typed(self) -> Self {
+        Self { is_typed: true, ..self }
     }
 
     pub fn mask(&self) -> &Mask {
@@ -82,28 +92,24 @@ impl EventParser {
             self.zone = raw.origin.zone.clone();
             self.parser = Parser::new(&self.log_type.read_in(&self.zone));
         }
-        let (Origin { source, read_at, .. }, origin_keys) = (raw.origin.clone(), origin_keys(&raw.origin));
         self.parser.set_origin(&raw.origin);
+        let origin = OriginFields::new(&raw.origin, self.is_typed.then_some(&mut out.table));
         for event in raw.events() {
             if self.made > MAX_PARSED_BYTES {
                 break;
             }
             let text = self.log_type.clean(decode(charset, event.text));
-            let (mut id, mut start) = (EventId { source, position: event.position, ordinal: 0 }, out.json.len());
+            let before = out.json.len() + out.table.bytes();
             self.parser.set_position(event.position);
-            let parsed = self.parser.parse(&text, read_at, &mut out.json, |json, timestamp, text| {
-                json.extend_from_slice(br#","@raw":"#);
-                write_json_string(json, text);
-                json.extend_from_slice(&origin_keys);
-                json.extend_from_slice(if event.truncated { br#","@truncated":true}"# } else { b"}" });
-                out.events.push(Event { id, timestamp, json: start..json.len() });
-                self.made += json.len() - start;
-                (id.ordinal, start) = (id.ordinal + 1, json.len());
-            });
+            let parsed = match self.is_typed {
+                true => origin.parse_typed(&mut self.parser, &text, event, &mut out.table),
+                false => origin.parse(&mut self.parser, &text, event, out),
+            };
+            self.made += out.json.len() + out.table.bytes() - before;
             match parsed {
                 Ok(count) => dropped += usize::from(count == 0),
                 Err(reject) => {
-                    self.made += EVENT_OVERHEAD_BYTES + origin_keys.len() + text.len();
+                    self.made += EVENT_OVERHEAD_BYTES + origin.json.len() + text.len();
                     out.dead_letters.push(raw.dead_letter(event, reject.to_string()));
                 }
             }
@@ -113,10 +119,102 @@ impl EventParser {
     }
 }
 
-fn origin_keys(origin: &Origin) -> Vec<u8> {
-    let mut keys = br#","@host":"#.to_vec();
-    write_json_string(&mut keys, &origin.host);
-    keys.extend_from_slice(br#","@file":"#);
-    write_json_string(&mut keys, &origin.file);
-    keys
+/// What each event of a batch gets besides its own fields, made ready once.
+struct OriginFields<'a> {
+    origin: &'a Origin,
+    /// `@host` and `@file`, each after a comma.
+    json: Vec<u8>,
+    /// The same two, as a table keeps them.
+    kept: Vec<(u32, Span)>,
+    added: Vec<Added<'a>>,
+}
+
+/// A field that the task adds, unless the text gives one of that name.
+struct Added<'a> {
+    name: &'a str,
+    value: &'a str,
+    key: Box<[u8]>,
+    /// The path that the text's own field would have if it were undeclared.
+    extra: String,
+    kept: Option<(u32, Span)>,
+}
+
+impl<'a> OriginFields<'a> {
+    fn new(origin: &'a Origin, mut table: Option<&mut Table>) -> Self {
+        let mut keep = |name: &str, value: &str| table.as_mut().map(|table| (table.field(name), table.keep(value)));
+        let added = origin.added.iter().map(|(name, value)| Added {
+            name,
+            value,
+            key: json::key(name),
+            extra: format!("{EXTRA}{NESTED}{name}"),
+            kept: keep(name, value),
+        });
+        let mut fields = Self { origin, json: Vec::new(), kept: Vec::new(), added: added.collect() };
+        for (name, value) in [("@host", &origin.host), ("@file", &origin.file)] {
+            write_member(&mut fields.json, &json::key(name), value);
+            fields.kept.extend(keep(name, value));
+        }
+        fields
+    }
+
+    fn parse(&self, parser: &mut Parser, text: &str, event: RawEvent, out: &mut Batch) -> Result<usize, Reject> {
+        let (mut id, mut start) =
+            (EventId { source: self.origin.source, position: event.position, ordinal: 0 }, out.json.len());
+        parser.parse(text, self.origin.read_at, &mut out.json, |json, timestamp, text| {
+            let own = start..json.len();
+            for added in &self.added {
+                if !added.is_given(&json[own.clone()]) {
+                    write_member(json, &added.key, added.value);
+                }
+            }
+            write_member(json, br#""@raw":"#, text);
+            json.extend_from_slice(&self.json);
+            json.extend_from_slice(if event.truncated { br#","@truncated":true}"# } else { b"}" });
+            out.events.push(Event { id, timestamp, json: start..json.len() });
+            (id.ordinal, start) = (id.ordinal + 1, json.len());
+        })
+    }
+
+    fn parse_typed(
+        &self,
+        parser: &mut Parser,
+        text: &str,
+        event: RawEvent,
+        table: &mut Table,
+    ) -> Result<usize, Reject> {
+        let mut id = EventId { source: self.origin.source, position: event.position, ordinal: 0 };
+        parser.parse_typed(text, self.origin.read_at, table, |table, timestamp, text| {
+            for added in &self.added {
+                if let Some((field, value)) = added.kept.filter(|_| !table.has(added.name) && !table.has(&added.extra))
+                {
+                    table.push_kept(field, value);
+                }
+            }
+            self.kept.iter().for_each(|&(field, value)| table.push_kept(field, value));
+            if event.truncated {
+                let field = table.field("@truncated");
+                table.push(field, Scalar::Boolean(true));
+            }
+            table.end_row(id, timestamp, text);
+            id.ordinal += 1;
+        })
+    }
+}
+
+impl Added<'_> {
+    /// Whether an object, which lacks its closing brace, has this field.
+    fn is_given(&self, object: &[u8]) -> bool {
+        memchr::memmem::find(object, &self.key).is_some() && {
+            let object = format!("{}}}", json::lossy(object));
+            let own = json::members(&object).unwrap_or_default();
+            let extra = own.iter().find(|(key, _)| key == EXTRA).and_then(|(_, extra)| json::members(extra));
+            own.iter().chain(extra.iter().flatten()).any(|(key, _)| key == self.name)
+        }
+    }
+}
+
+fn write_member(out: &mut Vec<u8>, key: &[u8], text: &str) {
+    out.push(b',');
+    out.extend_from_slice(key);
+    write_json_string(out, text);
 }

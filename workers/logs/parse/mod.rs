@@ -5,6 +5,7 @@ mod bytes;
 mod charset;
 mod check;
 mod clean;
+mod columns;
 mod compiled;
 mod definition;
 mod engine;
@@ -31,6 +32,7 @@ mod typing;
 
 pub(crate) use boundary::Boundary;
 pub(crate) use check::check_file;
+pub(crate) use columns::{json_values, push_json_event};
 pub(crate) use compiled::{Compiled, Purpose};
 pub(crate) use definition::LogTypes;
 pub(crate) use engine::TracedStep;

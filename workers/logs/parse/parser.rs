@@ -1,4 +1,4 @@
-//! One thread's parser: raw events in, JSON out.
+//! One thread's parser: raw events in, JSON or typed values out.
 
 use std::ops::Range;
 
@@ -14,7 +14,7 @@ use super::regex::Subject;
 use super::reject::{Cause, Reject};
 use super::render::Renderer;
 use super::typing::write_time;
-use crate::workers::logs::event::Origin;
+use crate::workers::logs::event::{Origin, Span, Table};
 
 /// A program that makes more than this from one event is taken to have run away.
 const MAX_OUTPUT_BYTES: usize = 64 << 20;
@@ -55,6 +55,14 @@ struct Parsed {
     fields: Range<usize>,
     raw: Option<Range<usize>>,
     time: Option<Timestamp>,
+}
+
+/// Where typed events go.
+struct TypedOutput<'a> {
+    table: &'a mut Table,
+    /// The text that is being parsed, as the table keeps it.
+    text: Span,
+    finish: &'a mut dyn FnMut(&mut Table, Timestamp, Span),
 }
 
 impl Parser {
@@ -98,7 +106,7 @@ impl Parser {
         out: &mut Vec<u8>,
         mut finish: impl FnMut(&mut Vec<u8>, Timestamp, &str),
     ) -> Result<usize, Reject> {
-        self.run(raw, InputFormat::Text, read_at)?;
+        self.run(raw, InputFormat::Text, read_at, None)?;
         for event in &self.events {
             let time = event.time.unwrap_or(read_at);
             open_object(out, &self.fields[event.fields.clone()], Some(time));
@@ -106,6 +114,20 @@ impl Parser {
             finish(out, time, event.raw.clone().map_or(raw, |own| &self.raws[own]));
         }
         Ok(self.events.len())
+    }
+
+    /// Like [`parse`](Self::parse), but pushes each event's values to `table`, for `finish` to end its row.
+    pub fn parse_typed(
+        &mut self,
+        raw: &str,
+        read_at: Timestamp,
+        table: &mut Table,
+        mut finish: impl FnMut(&mut Table, Timestamp, Span),
+    ) -> Result<usize, Reject> {
+        let (before, text) = (table.rows.len(), table.keep(raw));
+        let outcome = self.run(raw, InputFormat::Text, read_at, Some(TypedOutput { table, text, finish: &mut finish }));
+        table.truncate(if outcome.is_ok() { table.rows.len() } else { before });
+        outcome.map(|()| table.rows.len() - before)
     }
 
     /// Appends the events in `raw` as JSON lines, and counts them. Those that a morphline made before or after a record
@@ -118,7 +140,7 @@ impl Parser {
         now: Timestamp,
         out: &mut Vec<u8>,
     ) -> Result<usize, Reject> {
-        let outcome = self.run(raw, input, now);
+        let outcome = self.run(raw, input, now, None);
         for event in &self.events {
             open_object(out, &self.fields[event.fields.clone()], event.time);
             if truncated {
@@ -130,7 +152,14 @@ impl Parser {
         outcome.map(|()| self.events.len())
     }
 
-    fn run(&mut self, text: &str, input: InputFormat, now: Timestamp) -> Result<(), Reject> {
+    fn run(
+        &mut self,
+        text: &str,
+        input: InputFormat,
+        now: Timestamp,
+        mut typed: Option<TypedOutput>,
+    ) -> Result<(), Reject> {
+        let before = typed.as_ref().map(|typed| (typed.table.rows.len(), typed.table.bytes()));
         let Self { log_type, record, renderer, scratch, fields, raws, events, .. } = self;
         fields.clear();
         raws.clear();
@@ -151,9 +180,24 @@ impl Parser {
             let (start, raw_start) = (events.last().map_or(0, |event| event.fields.end), raws.len());
             fields.truncate(start);
             let each = EVENT_OVERHEAD_BYTES + if log_type.raw() == Raw::Original { text.len() } else { 0 };
-            if start + raw_start + events.len() * each > MAX_OUTPUT_BYTES {
+            let (count, bytes) = match typed.as_ref().zip(before) {
+                Some((typed, (rows, bytes))) => (typed.table.rows.len() - rows, typed.table.bytes() - bytes),
+                None => (events.len(), start + raw_start),
+            };
+            if bytes + count * each > MAX_OUTPUT_BYTES {
                 let limit = format!("one event may make {} MiB of records", MAX_OUTPUT_BYTES >> 20);
                 return Err(Reject::new(Cause::TooLarge, limit));
+            }
+            if let Some(TypedOutput { table, text, finish }) = &mut typed {
+                table.truncate(table.rows.len());
+                let (time, mut raw) = (renderer.push(table, record, log_type, now)?.or(record.time), *text);
+                if let Raw::FromRecord { message } = log_type.raw() {
+                    record.write_raw(message, raws);
+                    raw = table.keep(raws);
+                    raws.clear();
+                }
+                finish(table, time.unwrap_or(now), raw);
+                return Ok(());
             }
             let time = renderer.write(fields, record, log_type, now)?.or(record.time);
             let mut raw = None;
@@ -168,6 +212,11 @@ impl Parser {
             Format::Grok(patterns) => {
                 let message = if input == InputFormat::Json { message(text)? } else { text.into() };
                 let (_, layout) = first_match(patterns, &message, scratch)?;
+                if let Some(TypedOutput { table, text: kept, finish }) = typed {
+                    let time = layout.push(table, (text, kept), &scratch.spans, log_type.typing(), now)?;
+                    finish(table, time.unwrap_or(now), kept);
+                    return Ok(());
+                }
                 let time = layout.write(fields, &message, &scratch.spans, log_type.typing(), now)?;
                 events.push(Parsed { fields: 0..fields.len(), raw: None, time });
                 Ok(())

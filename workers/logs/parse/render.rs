@@ -1,12 +1,13 @@
-//! Writes a record as JSON, under its log type's types.
+//! Writes a record as JSON or as typed values, under its log type's types.
 
 use jiff::Timestamp;
 
 use super::compiled::{Compiled, Purpose};
-use super::json;
 use super::record::{Record, Value};
 use super::reject::Reject;
 use super::typing::Conversion;
+use super::{columns, json};
+use crate::workers::logs::event::{NESTED, Scalar, Table};
 use crate::workers::logs::log_type::{EXTRA, TIMESTAMP};
 
 const NONE: usize = usize::MAX;
@@ -37,6 +38,7 @@ pub(super) struct Renderer {
     /// For each entry of the record, the next of the same field.
     next: Vec<usize>,
     extra: Vec<u8>,
+    path: String,
 }
 
 /// One field of a record, on its way to JSON.
@@ -89,6 +91,64 @@ impl Renderer {
             out.append(&mut self.extra);
             json::close(out, b'}');
             out.push(b',');
+        }
+        Ok(time)
+    }
+
+    /// Pushes the fields, and gives the record's time if it has one.
+    pub fn push(
+        &mut self,
+        table: &mut Table,
+        record: &Record,
+        log_type: &Compiled,
+        now: Timestamp,
+    ) -> Result<Option<Timestamp>, Reject> {
+        self.link(record, log_type);
+        let (mut time, typing) = (None, log_type.typing());
+        for (index, &(name, first)) in record.entries.iter().enumerate() {
+            let (plan, name, text) = (&self.plans[name.0], &*record.names.texts[name.0], record.text(first));
+            self.path.clear();
+            let conversion = match plan.role {
+                _ if plan.first != index => continue,
+                Role::Time if first.is_json && text == "null" => continue,
+                Role::Time => {
+                    time = Some(typing.time(text, now)?);
+                    continue;
+                }
+                Role::OwnTime if let Ok(own) = typing.time(text, now) => {
+                    time = Some(own);
+                    continue;
+                }
+                Role::Typed(conversion) => Some(conversion),
+                Role::Extra | Role::OwnTime | Role::Plain => {
+                    self.path.extend(EXTRA.chars().chain([NESTED]));
+                    None
+                }
+            };
+            self.path.push_str(name);
+            let several = self.next[index] != NONE;
+            match conversion {
+                None if !several && first.is_json => columns::push_json(table, &mut self.path, text, &|_| false),
+                None if !several => {
+                    let field = table.field(&self.path);
+                    table.push(field, Scalar::Text(text));
+                }
+                Some(conversion) if !several && !(first.is_json && (text == "null" || text.starts_with('['))) => {
+                    if !conversion.is_absent(text) {
+                        let field = table.field(&self.path);
+                        typing.value(name, conversion, text, now)?.push_to(table, field);
+                    }
+                }
+                _ => {
+                    let indices = std::iter::successors(Some(index), |index| {
+                        Some(self.next[*index]).filter(|next| *next != NONE)
+                    });
+                    let values = indices.map(|index| record.entries[index].1).map(|value| (record.text(value), value));
+                    let write =
+                        |out: &mut _| Field { log_type, name, now }.write(out, &plan.key, several, values, conversion);
+                    columns::push_written(table, &self.path, &plan.key, write)?;
+                }
+            }
         }
         Ok(time)
     }

@@ -1,5 +1,6 @@
 //! Gives text its declared type, and finds an event's time.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
@@ -11,6 +12,7 @@ use super::reject::{Cause, Reject, excerpt};
 use super::time::{self, TimeFormat, TimeReader};
 use super::translate::translate;
 use crate::Problem;
+use crate::workers::logs::event::{Scalar, Table};
 use crate::workers::logs::log_type::{FieldType, LogType, Translation, dotted, is_inside};
 
 /// What a log type declares about its fields.
@@ -50,6 +52,11 @@ impl Conversion {
             Self::IntPrefix => FieldType::Long,
             Self::FloatPrefix => FieldType::Double,
         }
+    }
+
+    /// Whether a value is its text, unchanged.
+    pub fn keeps_text(self) -> bool {
+        matches!(self, Self::To(FieldType::Keyword | FieldType::Text))
     }
 
     /// Logs write a dash where a number, an address or a time is missing.
@@ -122,6 +129,21 @@ impl Typing {
         self.times.read(text, now).or(self.is_time_optional.then_some(now)).ok_or_else(unfit)
     }
 
+    /// A value of the field `name`.
+    #[inline]
+    pub fn value<'a>(
+        &self,
+        name: &str,
+        conversion: Conversion,
+        text: &'a str,
+        now: Timestamp,
+    ) -> Result<Typed<'a>, Reject> {
+        self.convert(conversion, text, now).ok_or_else(|| {
+            let detail = format!("field `{name}` does not fit its type, {}", conversion.field_type());
+            Reject::new(Cause::BadValue, detail).found(excerpt(text))
+        })
+    }
+
     /// Appends a value of the field `name` as JSON.
     #[inline]
     pub fn write(
@@ -132,29 +154,55 @@ impl Typing {
         text: &str,
         now: Timestamp,
     ) -> Result<(), Reject> {
-        self.convert(out, conversion, text, now).ok_or_else(|| {
-            let detail = format!("field `{name}` does not fit its type, {}", conversion.field_type());
-            Reject::new(Cause::BadValue, detail).found(excerpt(text))
-        })
+        match self.value(name, conversion, text, now)? {
+            Typed::Text(text) => json::write_string(out, &text),
+            Typed::Long(number) => out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
+            Typed::Double(number) => out.extend_from_slice(zmij::Buffer::new().format_finite(number).as_bytes()),
+            Typed::Boolean(truth) => out.extend_from_slice(if truth { b"true" } else { b"false" }),
+            Typed::Time(time) => write_time(out, time),
+        }
+        Ok(())
     }
 
-    #[inline]
-    fn convert(&self, out: &mut Vec<u8>, conversion: Conversion, text: &str, now: Timestamp) -> Option<()> {
-        match conversion {
-            Conversion::To(FieldType::Keyword | FieldType::Text) => json::write_string(out, text),
-            Conversion::To(FieldType::Long) => write_long(out, whole_number(text.trim_ascii())?),
-            Conversion::To(FieldType::Double) => write_double(out, text.trim_ascii().parse().ok()?)?,
-            Conversion::To(FieldType::Boolean) => out.extend_from_slice(boolean(text.trim_ascii())?.as_bytes()),
+    #[inline(always)]
+    fn convert<'a>(&self, conversion: Conversion, text: &'a str, now: Timestamp) -> Option<Typed<'a>> {
+        let double = |number: f64| number.is_finite().then_some(Typed::Double(number));
+        Some(match conversion {
+            Conversion::To(FieldType::Keyword | FieldType::Text) => Typed::Text(text.into()),
+            Conversion::To(FieldType::Long) => Typed::Long(whole_number(text.trim_ascii())?),
+            Conversion::To(FieldType::Double) => double(text.trim_ascii().parse().ok()?)?,
+            Conversion::To(FieldType::Boolean) => Typed::Boolean(boolean(text.trim_ascii())?),
             Conversion::To(FieldType::Ip) => {
                 text.trim_ascii().parse::<IpAddr>().ok()?;
-                json::write_string(out, text.trim_ascii());
+                Typed::Text(text.trim_ascii().into())
             }
-            Conversion::To(FieldType::Date) => write_time(out, self.dates.read(text, now)?),
-            Conversion::Translate(table) => json::write_string(out, &translate(table, text)),
-            Conversion::IntPrefix => write_long(out, number_prefix(text, false).map_or(Ok(0), str::parse).ok()?),
-            Conversion::FloatPrefix => write_double(out, number_prefix(text, true).map_or(Ok(0.0), str::parse).ok()?)?,
+            Conversion::To(FieldType::Date) => Typed::Time(self.dates.read(text, now)?),
+            Conversion::Translate(table) => Typed::Text(translate(table, text)),
+            Conversion::IntPrefix => Typed::Long(number_prefix(text, false).map_or(Ok(0), str::parse).ok()?),
+            Conversion::FloatPrefix => double(number_prefix(text, true).map_or(Ok(0.0), str::parse).ok()?)?,
+        })
+    }
+}
+
+/// A value with its declared type.
+pub(super) enum Typed<'a> {
+    Text(Cow<'a, str>),
+    Long(i64),
+    Double(f64),
+    Boolean(bool),
+    Time(Timestamp),
+}
+
+impl Typed<'_> {
+    #[inline]
+    pub fn push_to(self, table: &mut Table, field: u32) {
+        match self {
+            Self::Text(text) => table.push(field, Scalar::Text(&text)),
+            Self::Long(number) => table.push(field, Scalar::Long(number)),
+            Self::Double(number) => table.push(field, Scalar::Double(number)),
+            Self::Boolean(truth) => table.push(field, Scalar::Boolean(truth)),
+            Self::Time(time) => table.push_time(field, time),
         }
-        Some(())
     }
 }
 
@@ -165,27 +213,15 @@ pub(super) fn write_time(out: &mut Vec<u8>, time: Timestamp) {
     out.push(b'"');
 }
 
-fn write_long(out: &mut Vec<u8>, number: i64) {
-    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
-}
-
-fn write_double(out: &mut Vec<u8>, number: f64) -> Option<()> {
-    number.is_finite().then(|| out.extend_from_slice(zmij::Buffer::new().format_finite(number).as_bytes()))
-}
-
 /// `12`, `12.0` or `1.2e1`, but not `12.5`.
 fn whole_number(text: &str) -> Option<i64> {
     let plain = text.parse().ok().or_else(|| text.trim_end_matches('0').strip_suffix('.')?.parse().ok());
     plain.or_else(|| json::without_exponent(text)?.parse().ok())
 }
 
-fn boolean(text: &str) -> Option<&'static str> {
+fn boolean(text: &str) -> Option<bool> {
     let is_any = |words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
-    if is_any(["true", "yes", "on", "1"]) {
-        Some("true")
-    } else {
-        is_any(["false", "no", "off", "0"]).then_some("false")
-    }
+    if is_any(["true", "yes", "on", "1"]) { Some(true) } else { is_any(["false", "no", "off", "0"]).then_some(false) }
 }
 
 /// The number that `text` begins with, as Ruby's `to_i` and `to_f` find it.

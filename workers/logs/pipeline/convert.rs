@@ -20,8 +20,10 @@ pub(super) enum Form {
     Messages,
     /// Parsed, as lines of a file.
     Lines,
-    /// Parsed, for the index.
+    /// Parsed, as JSON for OpenSearch.
     Documents,
+    /// Parsed, as typed values for the embedded index.
+    Table,
 }
 
 /// What is to be written for one [`Input`].
@@ -45,6 +47,7 @@ pub(super) struct Converter {
 
 impl Converter {
     pub fn new(parser: EventParser, form: Form) -> Self {
+        let parser = if matches!(form, Form::Table) { parser.typed() } else { parser };
         Self { parser, form, scratch: Batch::default() }
     }
 
@@ -66,6 +69,11 @@ impl Converter {
                 output.batch.json.reserve(room);
                 output.tally.dropped = self.parser.parse(&mut raw, &mut output.batch, |_, _, _| {});
                 output.tally.events = output.batch.events.len();
+            }
+            Form::Table => {
+                output.batch.table.reserve(raw.iter().map(|batch| batch.events().len()).sum(), room / GROWTH);
+                output.tally.dropped = self.parser.parse(&mut raw, &mut output.batch, |_, _, _| {});
+                output.tally.events = output.batch.events.len() + output.batch.table.rows.len();
             }
             Form::Lines => {
                 output.lines.reserve(room);

@@ -112,10 +112,10 @@ impl Pipeline {
         destination: Destination,
         threads: usize,
     ) -> Result<Self, Failure> {
-        let converter = |_| Blocking::new(Converter::new(EventParser::new(log_type), destination.form()));
-        let converters = (0..log_type.threads(threads)).map(converter).collect();
         let metrics = TaskMetrics::new(group, term.name(), term.checkpoint());
         let sink = Sink::open(term.handle(), metrics.task(), destination, name, log_type).await?;
+        let converter = |_| Blocking::new(Converter::new(EventParser::new(log_type), sink.form));
+        let converters = (0..log_type.threads(threads)).map(converter).collect();
         Ok(Self { term, source, converters, sink, metrics, most_reads: 1 })
     }
 
@@ -123,7 +123,8 @@ impl Pipeline {
     pub async fn run(mut self, idle: Option<&IdleWatch>) -> Result<(), Failure> {
         loop {
             let (began, round) = (Instant::now(), idle.map(|watch| watch.begin_round(self.metrics.task())));
-            let plan = self.source.plan().await?;
+            let mut plan = self.source.plan().await?;
+            plan.remarks.extend(self.sink.notes());
             let looked = began.elapsed();
             self.term.report(self.metrics.report(&plan, self.sink.waiting_for()));
             if let Some((watch, loss)) = idle.zip(self.metrics.take_new_loss()) {

@@ -30,18 +30,8 @@ pub(crate) enum Destination {
     Index,
 }
 
-impl Destination {
-    pub(super) fn form(&self) -> Form {
-        match self {
-            Self::RawStream(_) => Form::RawMessages,
-            Self::Stream(_) => Form::Messages,
-            Self::File(_) => Form::Lines,
-            Self::Index => Form::Documents,
-        }
-    }
-}
-
 pub(super) struct Sink {
+    pub form: Form,
     term: TermHandle,
     stream: Option<StreamOutput>,
     file: Option<Blocking<OutputFile>>,
@@ -58,6 +48,14 @@ impl Sink {
         log_type: &Compiled,
     ) -> Result<Self, Failure> {
         let node = term.node();
+        let index = search::of(node).writer(Mapping::of(name, log_type));
+        let form = match to {
+            Destination::RawStream(_) => Form::RawMessages,
+            Destination::Stream(_) => Form::Messages,
+            Destination::File(_) => Form::Lines,
+            Destination::Index if index.takes_tables() => Form::Table,
+            Destination::Index => Form::Documents,
+        };
         let (mut stream, mut file) = (None, None);
         match to {
             Destination::RawStream(name) | Destination::Stream(name) => {
@@ -70,8 +68,12 @@ impl Sink {
             }
             Destination::Index => {}
         }
-        let index = search::of(node).writer(Mapping::new(name, log_type.schema()));
-        Ok(Self { term, stream, file, index })
+        Ok(Self { form, term, stream, file, index })
+    }
+
+    /// What an operator should know about the index, if the events go there.
+    pub fn notes(&self) -> Vec<String> {
+        if matches!(self.form, Form::Table | Form::Documents) { self.index.notes() } else { Vec::new() }
     }
 
     /// Whether more input may be read now. `has_input` is false if there is known to be none.

@@ -1,8 +1,11 @@
 //! Making and paging dead letters, whichever back end keeps them.
 
+use std::borrow::Cow;
+
+use encoding_rs::{Encoding, UTF_8};
 use serde::{Deserialize, Serialize};
 
-use crate::workers::logs::event::{DeadLetter, Event};
+use crate::workers::logs::event::{DeadLetter, Event, decode};
 
 pub(super) const MAX_REASONS: usize = 100;
 const MAX_REASON_BYTES: usize = 500;
@@ -95,6 +98,11 @@ impl DeadLetter {
     pub(super) fn without_text(&self) -> Self {
         let (host, file, reason) = (self.host.clone(), self.file.clone(), self.reason.clone());
         Self { raw: Vec::new(), host, file, reason, zone: self.zone.clone(), added: self.added.clone(), ..*self }
+    }
+
+    /// Its text, given the charset of its log type.
+    pub(super) fn text(&self, charset: &'static Encoding) -> Cow<'_, str> {
+        decode(if self.decoded { UTF_8 } else { charset }, &self.raw)
     }
 
     /// The reason without its details.

@@ -1,73 +1,111 @@
-//! What a search asks for and returns.
+//! What a search asks of a back end, and what it gets.
 
 use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
 
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::Mapping;
 use super::query::Query;
-use super::{Search, SearchError};
+use crate::workers::logs::event::EventId;
 
 pub(super) const MAX_EVENTS: usize = 10_000;
-pub(super) const MAX_BUCKETS: u32 = 1000;
 pub(super) const MAX_RESULT_BYTES: usize = 32 << 20;
 
-const DAY: i64 = 86_400;
-/// The widths that a histogram's buckets may have, in seconds, until whole days take over.
-const ROUND_WIDTHS: [i64; 13] = [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 3 * 3600, 12 * 3600];
-
-/// What to return of the events that match.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Wanted {
-    pub newest: usize,
-    /// Count them in buckets of this many milliseconds, aligned to the epoch.
-    pub bucket_width: Option<i64>,
+/// A log type to look in, and the query as its fields type it.
+#[derive(Clone, Debug)]
+pub(crate) struct Target {
+    pub mapping: Arc<Mapping>,
+    pub query: Query,
 }
 
-/// Times are in milliseconds since the epoch.
+impl Target {
+    pub(super) fn name(&self) -> &str {
+        &self.mapping.log_type
+    }
+
+    pub(super) fn and(&self, condition: Query) -> Self {
+        Self { mapping: self.mapping.clone(), query: Query::And(vec![self.query.clone(), condition]) }
+    }
+}
+
+/// What to return of the events that match.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Wanted {
+    pub limit: usize,
+    pub oldest_first: bool,
+    /// Only events that follow this one in the order. Such a page is not counted.
+    pub after: Option<Cursor>,
+}
+
+impl Wanted {
+    /// Only the oldest or the newest event, without the cost of a count.
+    pub(super) fn first(oldest_first: bool) -> Self {
+        let beyond = if oldest_first { jiff::Timestamp::MIN } else { jiff::Timestamp::MAX }.as_millisecond();
+        Self { limit: 1, oldest_first, after: Some(Cursor { time: beyond, ..Cursor::default() }) }
+    }
+}
+
+/// An event's place among all others. Of two in the same millisecond, the later in its file is the newer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Cursor {
+    /// Milliseconds since the epoch.
+    pub time: i64,
+    pub position: u64,
+    pub source: u64,
+    pub ordinal: u32,
+    pub log_type: Arc<str>,
+}
+
+impl Cursor {
+    pub(super) fn new(time: i64, EventId { source, position, ordinal }: EventId, log_type: Arc<str>) -> Self {
+        Self { time, position, source, ordinal, log_type }
+    }
+
+    pub(super) fn id(&self) -> EventId {
+        EventId { source: self.source, position: self.position, ordinal: self.ordinal }
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}_{}_{}", self.time, self.id(), self.log_type)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("that is not a cursor; pass on the `next` of the reply before")]
+pub(crate) struct BadCursor;
+
+impl FromStr for Cursor {
+    type Err = BadCursor;
+
+    fn from_str(text: &str) -> Result<Self, BadCursor> {
+        let mut parts = text.splitn(3, '_');
+        let mut parse =
+            || Some(Self::new(parts.next()?.parse().ok()?, parts.next()?.parse().ok()?, parts.next()?.into()));
+        parse().ok_or(BadCursor)
+    }
+}
+
+/// An event that was found, with its `_id`.
+#[derive(Debug)]
+pub(crate) struct Hit {
+    pub cursor: Cursor,
+    pub event: Map<String, Value>,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Found {
     pub count: u64,
-    /// With their `_id`, newest first. Of two with the same time, the later in its file comes first.
-    pub events: Vec<Map<String, Value>>,
-    /// The times of the oldest and the newest event that matches.
-    pub span: Option<(i64, i64)>,
-    /// Counts by the start of each bucket that holds any.
-    pub buckets: BTreeMap<i64, u64>,
+    pub hits: Vec<Hit>,
+    /// Whether more follow, although there are fewer than were wanted.
+    pub is_cut_short: bool,
+    /// What the answer lacks, such as the events of a damaged file.
+    pub warnings: Vec<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Histogram {
-    pub interval_seconds: i64,
-    /// Oldest first, with the empty ones.
-    pub buckets: Vec<Bucket>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Bucket {
-    pub start: Timestamp,
-    pub count: u64,
-}
-
-/// Counts matches from `first` to `last` in about `buckets` buckets, or fewer, of a round width.
-pub(super) async fn histogram(
-    search: &dyn Search,
-    log_type: &str,
-    query: Query,
-    (first, last): (i64, i64),
-    buckets: u32,
-) -> Result<Histogram, SearchError> {
-    let least = (last - first) / 1000 / i64::from(buckets.max(1)) + 1;
-    let seconds = ROUND_WIDTHS.into_iter().find(|&width| width >= least).unwrap_or((least + DAY - 1) / DAY * DAY);
-    let width = seconds * 1000;
-    let query = query.between(Some(first), Some(last + 1));
-    let counts = search.find(log_type, &query, Wanted { newest: 0, bucket_width: Some(width) }).await?.buckets;
-    let bucket = |number: i64| Bucket {
-        start: Timestamp::from_second(number * seconds).unwrap_or(Timestamp::MIN),
-        count: counts.get(&(number * width)).copied().unwrap_or(0),
-    };
-    let buckets = (first.div_euclid(width)..=last.div_euclid(width)).map(bucket).collect();
-    Ok(Histogram { interval_seconds: seconds, buckets })
-}
+/// How far a follower has come in each part of an index that numbers its events as they arrive.
+pub(crate) type Bookmarks = BTreeMap<String, String>;

@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout};
 
 use super::opensearch::{Cluster, ServerError};
 use super::operations::{compile, log_type};
-use super::{Mapping, retention};
+use super::{Mapping, SearchError, retention};
 use crate::workers::logs::log_type::LogType;
 use crate::workers::logs::parse::LogTypes;
 use crate::{ApiError, Failure, Report, Term, TermHandle, Worker};
@@ -42,7 +42,7 @@ impl Worker for Mappings {
     }
 }
 
-async fn watch(cluster: &Cluster, term: &TermHandle) -> Result<(), Failure> {
+async fn watch(cluster: &Arc<Cluster>, term: &TermHandle) -> Result<(), Failure> {
     let mut changes = term.node().catalog().follow::<LogTypes>();
     changes.loaded().await;
     loop {
@@ -59,7 +59,7 @@ async fn watch(cluster: &Cluster, term: &TermHandle) -> Result<(), Failure> {
 
 /// A log type that is broken or refused is noted in the task's status, and does not hold up the others.
 async fn prepare_all(
-    cluster: &Cluster,
+    cluster: &Arc<Cluster>,
     term: &TermHandle,
     prepared: &mut HashMap<String, LogType>,
 ) -> Result<(), Failure> {
@@ -71,7 +71,9 @@ async fn prepare_all(
         let prepare = async {
             let definition = log_type(node, &name)?;
             if prepared.get(&name) != Some(&definition) {
-                cluster.prepare(&Mapping::new(&name, compile(node, definition.clone()).await?.schema())).await?;
+                let mapping = Mapping::of(&name, &compile(node, definition.clone()).await?);
+                cluster.prepare(&mapping).await?;
+                cluster.make_letters_searchable(&mapping).await?;
                 prepared.insert(name.clone(), definition);
             }
             Ok(())
@@ -92,4 +94,6 @@ enum PrepareError {
     LogType(#[from] ApiError),
     #[error(transparent)]
     Server(#[from] ServerError),
+    #[error(transparent)]
+    Letters(#[from] SearchError),
 }

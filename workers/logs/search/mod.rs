@@ -1,5 +1,6 @@
 //! Search back ends: where events become searchable, and where dead letters are kept.
 
+mod aggregation;
 mod api;
 mod commands;
 #[cfg(test)]
@@ -18,17 +19,17 @@ mod settings;
 mod setup;
 mod words;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 
+use self::aggregation::{Aggregation, Groups, MAX_GROUPS};
 use self::dead_letters::{Page, Reason};
-use self::find::{Found, MAX_RESULT_BYTES, Wanted};
+use self::find::{BadCursor, Bookmarks, Found, MAX_RESULT_BYTES, Target, Wanted};
 pub(crate) use self::mapping::Mapping;
-use self::query::Query;
-pub(super) use self::setup::{diagnose, is_embedded, join, of, register, start};
-use super::backend::DatabaseError;
+pub(super) use self::setup::{diagnose, is_embedded, join, of, register, start, stop};
 use super::event::{Batch, DeadLetter, EventId};
 
 /// A node's search back end.
@@ -40,8 +41,26 @@ pub(crate) trait Search: Send + Sync {
     /// A writer for one term of one task. Several may write the same log type at once.
     fn writer(&self, mapping: Mapping) -> Box<dyn IndexWriter>;
 
-    /// Counts the events that match, and returns as much of them as is `wanted`.
-    async fn find(&self, log_type: &str, query: &Query, wanted: Wanted) -> Result<Found, SearchError>;
+    /// The log types that have had events or dead letters.
+    async fn log_types(&self) -> Result<Vec<String>, SearchError>;
+
+    /// The dotted paths of fields that a log type's events have, declared or not.
+    async fn fields(&self, log_type: &str) -> Result<BTreeSet<String>, SearchError>;
+
+    /// Counts the events that match, and returns those that are `wanted`. A dead letter is found like an event.
+    async fn find(&self, targets: &[Target], wanted: &Wanted) -> Result<Found, SearchError>;
+
+    /// The matches from the source of `id` that lie nearest to it, in order: up to `lines` on each side, and itself.
+    async fn around(&self, target: &Target, id: EventId, lines: usize) -> Result<Found, SearchError>;
+
+    /// Up to `limit` of the matches that arrived after the `bookmarks`, which it moves past them, so that each is given
+    /// once however late its time. With a limit of zero it moves them to the present.
+    async fn follow(&self, target: &Target, bookmarks: &mut Bookmarks, limit: usize) -> Result<Found, SearchError>;
+
+    async fn aggregate(&self, targets: &[Target], aggregation: &Aggregation) -> Result<Groups, SearchError>;
+
+    /// Deletes the matches, and returns their number with any warnings. With `forget`, they may be delivered again.
+    async fn delete(&self, targets: &[Target], forget: bool) -> Result<(u64, Vec<String>), SearchError>;
 
     /// Up to `limit` dead letters, newest first, from those that follow the cursor `after`.
     async fn dead_letters(&self, log_type: &str, after: Option<&str>, limit: usize) -> Result<Page, SearchError>;
@@ -55,8 +74,8 @@ pub(crate) trait Search: Send + Sync {
 
     async fn remove_dead_letters(&self, log_type: &str, letters: &[DeadLetter]) -> Result<(), SearchError>;
 
-    /// Deletes the events and dead letters of every log type from `before`, which is a midnight in UTC.
-    async fn expire(&self, before: Timestamp) -> Result<(), SearchError>;
+    /// Deletes a log type's events and dead letters from `before`, which is a midnight in UTC.
+    async fn expire(&self, log_type: &str, before: Timestamp) -> Result<(), SearchError>;
 }
 
 /// Writes events and dead letters, and keeps one of each id.
@@ -64,6 +83,16 @@ pub(crate) trait Search: Send + Sync {
 /// A short outage is ridden out. After an error or a dropped future, drop the writer and resume from the checkpoint.
 #[async_trait]
 pub(crate) trait IndexWriter: Send {
+    /// Whether it takes events as typed values, in [`Batch::table`]. Every writer takes them as JSON.
+    fn takes_tables(&self) -> bool {
+        false
+    }
+
+    /// What an operator should know about the index, such as a damaged file.
+    fn notes(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Takes a batch, and waits while the back end is behind. Nothing is promised until the next [`flush`].
     ///
     /// Events that the index rejects become dead letters, which it also returns.
@@ -79,16 +108,28 @@ pub(crate) trait IndexWriter: Send {
 /// Why the search back end could not be written or read.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum SearchError {
-    #[error("the embedded index: {0}")]
+    #[error("cannot migrate the embedded index: {0}")]
     Tantivy(#[from] tantivy::TantivyError),
     #[error("{path}: {source}")]
     Io { path: PathBuf, source: std::io::Error },
     #[error("the index in {path} has format {found}, which this hotseat cannot read: upgrade it")]
     Newer { path: PathBuf, found: String },
-    #[error("the embedded index lost uncommitted events to a failed write; they will be read again")]
-    RolledBack,
+    #[error("the index in {0} has an earlier format; start its node once to migrate it")]
+    Unmigrated(PathBuf),
+    #[error("this needs a running node")]
+    Stopped,
+    #[error("{path}: {source}")]
+    Catalog { path: PathBuf, source: rusqlite::Error },
+    #[error("the embedded index: {0}")]
+    Parquet(#[from] parquet::errors::ParquetError),
     #[error(transparent)]
-    Database(#[from] DatabaseError),
+    BadCursor(#[from] BadCursor),
+    #[error(
+        "there are too many groups; ask for the top few of up to about a million, or for up to {MAX_GROUPS} in all, with a narrower query, a longer --every or fewer fields"
+    )]
+    TooManyGroups,
+    #[error("OpenSearch cannot answer this as the embedded index would: {0}")]
+    Unsupported(String),
     #[error(transparent)]
     OpenSearch(#[from] opensearch::ServerError),
     #[error("the events come to more than {} MiB: ask for fewer", MAX_RESULT_BYTES >> 20)]

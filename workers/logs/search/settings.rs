@@ -1,6 +1,7 @@
 //! The `[search]` and `[opensearch]` tables.
 
-use std::num::NonZeroU16;
+use std::collections::BTreeMap;
+use std::num::{NonZeroU16, NonZeroU32};
 use std::time::Duration;
 
 use base64::Engine;
@@ -20,18 +21,29 @@ const LONGEST_PREFIX: usize = 30;
 
 /// The search index, wherever it is kept.
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct SearchSettings {
     /// How long events and dead letters are kept, such as `30d`. The default is for ever.
     pub retention: Option<Period>,
+    /// The same for single log types, in place of `retention`.
+    #[serde(default)]
+    pub retention_by_log_type: BTreeMap<String, Period>,
+    /// The most that the embedded index may take on disk. Beyond it the oldest events are deleted.
+    pub max_megabytes: Option<NonZeroU32>,
 }
 
 impl Section for SearchSettings {
     const KEY: &'static str = "search";
 
     fn check(&self) -> Result<(), Problem> {
-        if self.retention.is_some_and(|retention| *retention < Duration::from_hours(24)) {
-            return Err(Problem::new("retention", "must be at least 1d; leave it out to keep everything"));
+        let own = self
+            .retention_by_log_type
+            .iter()
+            .map(|(name, retention)| (format!("retentionByLogType.{name}"), *retention));
+        for (key, retention) in own.chain(self.retention.map(|retention| ("retention".to_owned(), retention))) {
+            if *retention < Duration::from_hours(24) {
+                return Err(Problem::new(key, "must be at least 1d; leave it out to keep everything"));
+            }
         }
         Ok(())
     }

@@ -3,11 +3,12 @@
 use jiff::Timestamp;
 
 use super::{Capture, GrokError, Pattern};
+use crate::workers::logs::event::{NESTED, Span, Table};
 use crate::workers::logs::log_type::{dotted, segments};
 use crate::workers::logs::parse::Reject;
-use crate::workers::logs::parse::json;
 use crate::workers::logs::parse::regex::Spans;
 use crate::workers::logs::parse::typing::{Conversion, Typing};
+use crate::workers::logs::parse::{columns, json};
 
 pub(crate) struct Layout {
     members: Vec<Member>,
@@ -19,6 +20,8 @@ pub(crate) struct Layout {
 struct Member {
     key: Box<[u8]>,
     path: String,
+    /// The same, with its keys joined by [`NESTED`].
+    keys: String,
     groups: Vec<(usize, Conversion)>,
     members: Vec<Member>,
 }
@@ -69,8 +72,26 @@ impl Layout {
     ) -> Result<Option<Timestamp>, Reject> {
         let found = Match { text, spans, typing, now };
         found.write_members(out, &self.members)?;
+        self.time(&found)
+    }
+
+    /// Pushes the fields of a match on the text that `table` has `kept`, and gives its time if it has one.
+    pub fn push(
+        &self,
+        table: &mut Table,
+        (text, kept): (&str, Span),
+        spans: &Spans,
+        typing: &Typing,
+        now: Timestamp,
+    ) -> Result<Option<Timestamp>, Reject> {
+        let found = Match { text, spans, typing, now };
+        found.push_members(table, kept, &self.members)?;
+        self.time(&found)
+    }
+
+    fn time(&self, found: &Match) -> Result<Option<Timestamp>, Reject> {
         let time = self.time_groups.iter().find_map(|group| found.group(*group));
-        time.map(|time| typing.time(time, now)).transpose()
+        time.map(|time| found.typing.time(time, found.now)).transpose()
     }
 }
 
@@ -79,7 +100,8 @@ impl Member {
         let key = json::key(name);
         let index = self.members.iter().position(|member| member.key == key).unwrap_or_else(|| {
             let path = if self.path.is_empty() { name.to_owned() } else { format!("{}.{name}", self.path) };
-            self.members.push(Self { key, path, ..Self::default() });
+            let keys = if self.keys.is_empty() { name.to_owned() } else { format!("{}{NESTED}{name}", self.keys) };
+            self.members.push(Self { key, path, keys, ..Self::default() });
             self.members.len() - 1
         });
         &mut self.members[index]
@@ -97,6 +119,26 @@ impl Match<'_> {
     /// Logstash leaves out a capture that is empty.
     fn group(&self, group: usize) -> Option<&str> {
         self.text.get(self.spans.get(group)?).filter(|text| !text.is_empty())
+    }
+
+    fn push_members(&self, table: &mut Table, kept: Span, members: &[Member]) -> Result<(), Reject> {
+        for member in members {
+            let mut values = member.groups.iter().filter_map(|&(group, conversion)| {
+                self.group(group).filter(|text| !conversion.is_absent(text)).map(|text| (group, conversion, text))
+            });
+            match (values.next(), values.next()) {
+                (None, _) => self.push_members(table, kept, &member.members)?,
+                (Some((group, conversion, text)), None) => {
+                    let field = table.field(&member.keys);
+                    match self.spans.get(group) {
+                        Some(bytes) if conversion.keeps_text() => table.push_kept(field, kept.part(bytes)),
+                        _ => self.typing.value(&member.path, conversion, text, self.now)?.push_to(table, field),
+                    }
+                }
+                _ => columns::push_written(table, &member.keys, &member.key, |out| self.write_field(out, member))?,
+            }
+        }
+        Ok(())
     }
 
     fn write_members(&self, out: &mut Vec<u8>, members: &[Member]) -> Result<(), Reject> {

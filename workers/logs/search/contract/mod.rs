@@ -1,6 +1,7 @@
 //! What every search back end promises.
 
 mod queries;
+mod stats;
 mod writes;
 
 use std::sync::Arc;
@@ -12,13 +13,15 @@ use tokio::time::{Instant, sleep};
 
 use super::embedded::Embedded;
 use super::opensearch::{Client, Cluster};
+use super::operations::{Index, SearchReply, SearchRequest};
 use super::*;
+use crate::ApiError;
 use crate::workers::logs::event::Event;
 use crate::workers::logs::log_type::{FieldType, Schema};
 
 /// A back end that no other test writes to.
 pub(super) struct Bench {
-    pub search: Box<dyn Search>,
+    pub search: Arc<dyn Search>,
     pub directory: TempDir,
 }
 
@@ -68,6 +71,30 @@ pub(super) fn numbered(positions: impl IntoIterator<Item = u64>) -> Batch {
     batch
 }
 
+pub(super) fn letter(position: u64, raw: &[u8], reason: &str) -> DeadLetter {
+    DeadLetter {
+        id: id(position),
+        read_at: "2026-03-01T12:00:00Z".parse().unwrap(),
+        raw: raw.to_vec(),
+        decoded: false,
+        truncated: position == 1,
+        host: "web1".into(),
+        file: "/var/log/a.log".into(),
+        zone: serde_json::from_value(json!("Asia/Shanghai")).unwrap(),
+        added: [("env".to_owned(), "prod".to_owned())].into(),
+        reason: reason.into(),
+    }
+}
+
+pub(super) fn only_letters(dead_letters: &[DeadLetter]) -> Batch {
+    Batch { dead_letters: dead_letters.to_vec(), ..Batch::default() }
+}
+
+/// The position in each event's id.
+pub(super) fn positions(events: &[Map<String, Value>]) -> Vec<u64> {
+    events.iter().map(|event| event["_id"].as_str().unwrap().parse::<EventId>().unwrap().position).collect()
+}
+
 /// Polls until `probe` gives something. OpenSearch shows a write only at its next refresh.
 pub(super) async fn eventually<T>(what: &str, probe: impl AsyncFn() -> Option<T>) -> T {
     let deadline = Instant::now() + Duration::from_secs(90);
@@ -86,11 +113,11 @@ impl Bench {
     }
 
     pub fn embedded_in(directory: TempDir) -> Self {
-        Self { search: Box::new(Embedded::open(&directory.path().join("index")).unwrap()), directory }
+        Self { search: Arc::new(Embedded::open(&directory.path().join("index")).unwrap()), directory }
     }
 
     pub fn on(cluster: Arc<Cluster>) -> Self {
-        Self { search: Box::new(cluster), directory: tempfile::tempdir().unwrap() }
+        Self { search: Arc::new(cluster), directory: tempfile::tempdir().unwrap() }
     }
 
     pub fn opensearch() -> Self {
@@ -104,19 +131,29 @@ impl Bench {
         rejected.iter().map(|letter| letter.id).collect()
     }
 
-    async fn try_find(&self, mapping: &Mapping, query: &str) -> Result<Found, SearchError> {
-        let wanted = Wanted { newest: 100, bucket_width: None };
-        self.search.find(&mapping.log_type, &Query::parse(query, mapping).unwrap(), wanted).await
+    pub fn index(&self, mappings: &[&Mapping]) -> Index {
+        Index::with_mappings(self.search.clone(), mappings.iter().copied().cloned().collect())
+    }
+
+    pub async fn try_find(&self, mapping: &Mapping, query: &str) -> Result<SearchReply, ApiError> {
+        let request = SearchRequest { q: query.into(), limit: Some(100), ..SearchRequest::default() };
+        operations::search(self.index(&[mapping]), &mapping.log_type, &request).await
     }
 
     pub async fn find(&self, mapping: &Mapping, query: &str) -> Vec<Map<String, Value>> {
-        self.try_find(mapping, query).await.unwrap().events
+        self.try_find(mapping, query).await.unwrap_or_else(|error| panic!("{query}: {error}")).events
     }
 
-    /// Waits for the log type to hold exactly `count` events.
+    /// Waits for the log type to hold exactly `count` events, apart from its dead letters.
     pub async fn holds(&self, mapping: &Mapping, count: u64) {
-        let holds = async || self.try_find(mapping, "").await.ok().filter(|found| found.count == count);
-        eventually(&format!("{count} events"), holds).await;
+        self.counts(mapping, "NOT @error:*", count).await;
+    }
+
+    pub async fn counts(&self, mapping: &Mapping, query: &str, count: u64) {
+        let request = SearchRequest { q: query.into(), limit: Some(0), ..SearchRequest::default() };
+        let search = async || operations::search(self.index(&[mapping]), &mapping.log_type, &request).await;
+        let holds = async || search().await.ok().filter(|found| found.count == count);
+        eventually(&format!("`{query}` counts {count}"), holds).await;
     }
 
     /// Waits for the log type to have exactly `count` dead letters, and returns them all.

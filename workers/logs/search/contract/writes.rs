@@ -1,6 +1,3 @@
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
-
 use super::*;
 use crate::workers::logs::log_type::FieldType::*;
 use crate::workers::logs::parse::{Compiled, EventParser, Plugins};
@@ -11,31 +8,14 @@ contract!(
     log_types_with_like_names_stay_apart,
     an_added_field_reaches_an_existing_index,
     what_the_index_rejects_becomes_a_dead_letter,
+    a_dead_letter_is_found_like_an_event_until_it_is_replayed,
+    a_delete_takes_events_and_dead_letters_and_nothing_else,
     dead_letters_keep_their_bytes_and_are_grouped_by_reason,
     a_replay_makes_each_event_once_and_keeps_what_still_fails,
     a_replay_cuts_and_joins_letters_by_the_corrected_log_type,
     retention_removes_whole_days,
     pages_of_dead_letters_and_their_reasons_are_bounded,
 );
-
-fn letter(position: u64, raw: &[u8], reason: &str) -> DeadLetter {
-    DeadLetter {
-        zone: Default::default(),
-        added: Default::default(),
-        id: id(position),
-        read_at: "2026-03-01T12:00:00Z".parse().unwrap(),
-        raw: raw.to_vec(),
-        decoded: false,
-        truncated: position == 1,
-        host: "web1".into(),
-        file: "/var/log/a.log".into(),
-        reason: reason.into(),
-    }
-}
-
-fn only_letters(dead_letters: &[DeadLetter]) -> Batch {
-    Batch { dead_letters: dead_letters.to_vec(), ..Batch::default() }
-}
 
 async fn a_repeat_is_ignored_whoever_writes_it(bench: Bench) {
     let (mut one, mut other) = (bench.search.writer(numbers()), bench.search.writer(numbers()));
@@ -70,23 +50,38 @@ async fn an_added_field_reaches_an_existing_index(bench: Bench) {
 }
 
 async fn what_the_index_rejects_becomes_a_dead_letter(bench: Bench) {
-    let typed = mapping("typed", &[("n", Long), ("k", Keyword)]);
-    let events = [
-        json!({"n": "12", "k": 12}),
-        json!({"n": "abc", "@host": "web1", "@file": "/a.log"}),
-        json!({"n": "def"}),
-        json!({"nope": 1}),
-        json!({"k": "x".repeat(40_000)}),
-    ];
-    let mut rejected = bench.write(&typed, batch(events)).await;
-    rejected.sort();
-    assert_eq!(rejected, [1, 2, 3, 4].map(id));
-    bench.holds(&typed, 1).await;
+    let mut events = batch([json!({"n": 1}), json!({"n": "BROKEN"})]);
+    events.json = String::from_utf8(events.json).unwrap().replace("\"BROKEN\"", "broken!!").into();
+    assert_eq!(bench.write(&numbers(), events).await, [id(1)]);
+    bench.holds(&numbers(), 1).await;
+    let letter = &bench.letters(&numbers(), 1).await[0];
+    assert!(letter.reason.starts_with("rejected by the index") && letter.raw.ends_with(b"broken!!}"), "{letter:?}");
+}
 
-    let letters = bench.letters(&typed, 4).await;
-    assert_eq!((&*letters[3].raw, &*letters[3].host, &*letters[3].file), (&b"line 1"[..], "web1", "/a.log"));
-    assert_eq!(bench.search.reasons("typed").await.unwrap().0.len(), 1);
-    assert!(letters[1].reason.contains("nope") && letters[0].reason.contains("32766"), "{letters:?}");
+async fn a_dead_letter_is_found_like_an_event_until_it_is_replayed(bench: Bench) {
+    let gbk = Mapping { charset: encoding_rs::GBK, ..numbers() };
+    let letters = [letter(5, b"panic: \xd6\xa7\xb8\xb6", "no match: at 3")];
+    bench.write(&gbk, Batch { dead_letters: letters.to_vec(), ..numbered([4, 6]) }).await;
+    bench.counts(&gbk, "", 3).await;
+    assert_eq!(positions(&bench.find(&gbk, "").await), [6, 5, 4]);
+    let found = bench.find(&gbk, "panic 支付 @error:match env:prod @host:web1 NOT n:*").await;
+    assert_eq!((&found[0]["@raw"], &found[0]["@error"]), (&json!("panic: 支付"), &json!("no match: at 3")));
+
+    bench.write(&gbk, numbered([5])).await;
+    bench.search.remove_dead_letters("numbers", &letters).await.unwrap();
+    bench.counts(&gbk, "@error:*", 0).await;
+    bench.holds(&gbk, 3).await;
+}
+
+async fn a_delete_takes_events_and_dead_letters_and_nothing_else(bench: Bench) {
+    let mut events = batch(["ann paid", "bob paid", "ann left"].map(|raw| json!({"@raw": raw})));
+    events.dead_letters = vec![letter(5, b"ann?", "no match"), letter(6, b"bob?", "no match")];
+    bench.write(&numbers(), events).await;
+    bench.counts(&numbers(), "", 5).await;
+    let request = operations::DeleteRequest { q: "ann".into(), ..Default::default() };
+    assert_eq!(operations::delete(bench.index(&[&numbers()]), "numbers", &request).await.unwrap().deleted, 3);
+    assert_eq!(positions(&bench.find(&numbers(), "").await), [6, 1]);
+    assert_eq!(bench.letters(&numbers(), 1).await[0].raw, b"bob?");
 }
 
 async fn dead_letters_keep_their_bytes_and_are_grouped_by_reason(bench: Bench) {
@@ -122,15 +117,21 @@ async fn a_replay_makes_each_event_once_and_keeps_what_still_fails(bench: Bench)
     let letters = [letter(1, b"1", "old"), letter(2, b"", "old"), letter(3, b"three", "old"), letter(4, b"4", "old")];
     let reparse = |letter: &DeadLetter, batch: &mut Batch| match str::from_utf8(&letter.raw).unwrap() {
         "" => batch.dead_letters.push(DeadLetter { reason: "new".into(), ..letter.clone() }),
-        text => push(batch, letter.id, json!({"n": text, "@timestamp": "2015-01-01T00:00:00Z"})),
+        text => {
+            push(batch, letter.id, json!({"n": text, "@timestamp": "2015-01-01T00:00:00Z"}));
+            batch.json = String::from_utf8_lossy(&batch.json).replace("\"three\"", "broken!").into();
+        }
     };
     let lines = Framing { charset: encoding_rs::UTF_8, boundary: None };
-    // The second round is as if the first had died before it removed its letters.
-    for _ in 0..2 {
-        bench.write(&numbers(), only_letters(&letters)).await;
-        bench.letters(&numbers(), 4).await;
+    bench.write(&numbers(), only_letters(&letters)).await;
+    bench.letters(&numbers(), 4).await;
+    // As if an earlier replay had died after it wrote an event, and before it removed the letter.
+    let mut written = Batch::default();
+    reparse(&letters[0], &mut written);
+    bench.write(&numbers(), written).await;
+    for replayed in [2, 0] {
         let outcome = replay(&*bench.search, &numbers(), None, lines.clone(), reparse).await.unwrap();
-        assert_eq!((outcome.replayed, outcome.failed), (2, 2));
+        assert_eq!((outcome.replayed, outcome.failed), (replayed, 2));
         let rest = replay(&*bench.search, &numbers(), outcome.next.as_deref(), lines.clone(), reparse).await.unwrap();
         assert_eq!((rest.replayed, rest.failed, rest.next), (0, 0, None));
 
@@ -181,76 +182,13 @@ async fn retention_removes_whole_days(bench: Bench) {
     both.dead_letters =
         vec![letter(5, b"", "old"), DeadLetter { read_at: midnight.parse().unwrap(), ..letter(6, b"", "new") }];
     bench.write(&numbers(), both).await;
+    bench.write(&mapping("other", &[]), batch([json!({})])).await;
     bench.holds(&numbers(), 2).await;
     bench.letters(&numbers(), 2).await;
 
-    bench.search.expire(midnight.parse().unwrap()).await.unwrap();
+    bench.search.expire("numbers", midnight.parse().unwrap()).await.unwrap();
     bench.holds(&numbers(), 1).await;
     assert_eq!(bench.find(&numbers(), "").await[0]["@timestamp"], midnight);
     assert_eq!(bench.letters(&numbers(), 1).await[0].reason, "new");
-}
-
-#[tokio::test]
-async fn a_failed_commit_fails_every_writer_and_loses_nothing_acknowledged() {
-    let bench = Bench::embedded();
-    bench.write(&numbers(), numbered(0..10)).await;
-    let (mut one, mut other) = (bench.search.writer(numbers()), bench.search.writer(numbers()));
-    one.add(numbered(10..20)).await.unwrap();
-    other.add(numbered(20..30)).await.unwrap();
-
-    let (index, away) = (bench.directory.path().join("index"), bench.directory.path().join("away"));
-    std::fs::rename(&index, &away).unwrap();
-    assert!(one.flush().await.is_err());
-    std::fs::rename(&away, &index).unwrap();
-    assert!(matches!(other.flush().await, Err(SearchError::RolledBack)));
-
-    bench.holds(&numbers(), 10).await;
-    bench.write(&numbers(), numbered(5..30)).await;
-    bench.holds(&numbers(), 30).await;
-}
-
-#[tokio::test]
-async fn many_small_commits_are_merged() {
-    let bench = Bench::embedded();
-    for position in 0..20 {
-        bench.write(&numbers(), numbered([position])).await;
-    }
-    let index = tantivy::Index::open_in_dir(bench.directory.path().join("index")).unwrap();
-    eventually("a merge", async || (index.searchable_segment_ids().unwrap().len() < 14).then_some(())).await;
-    bench.write(&numbers(), numbered(0..21)).await;
-    bench.holds(&numbers(), 21).await;
-}
-
-#[test]
-fn an_index_of_a_newer_format_is_refused_and_left_untouched() {
-    let directory = tempfile::tempdir().unwrap();
-    std::fs::write(directory.path().join("hotseat-format"), "2").unwrap();
-    assert!(matches!(Embedded::open(directory.path()), Err(SearchError::Newer { .. })));
-    assert_eq!(std::fs::read_dir(directory.path()).unwrap().count(), 1);
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), cases: 8, ..ProptestConfig::default() })]
-
-    #[test]
-    fn the_embedded_index_holds_each_id_once_across_restarts(
-        runs in prop::collection::vec(prop::collection::vec((0..3u64, 0..12u64, 0..2u32), 0..25), 1..4)
-    ) {
-        tokio::runtime::Runtime::new().unwrap().block_on(async {
-            let (mut directory, mut written) = (tempfile::tempdir().unwrap(), std::collections::HashSet::new());
-            for ids in runs {
-                let bench = Bench::embedded_in(directory);
-                for ids in ids.chunks(7) {
-                    let mut batch = Batch::default();
-                    for &(source, step, ordinal) in ids {
-                        push(&mut batch, EventId { source, position: step * 20_000, ordinal }, json!({}));
-                    }
-                    bench.write(&numbers(), batch).await;
-                }
-                written.extend(ids);
-                assert_eq!(bench.find(&numbers(), "").await.len(), written.len());
-                directory = bench.directory;
-            }
-        });
-    }
+    bench.holds(&mapping("other", &[]), 1).await;
 }

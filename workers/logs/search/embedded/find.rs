@@ -1,176 +1,254 @@
-//! Running a query on the embedded index.
+//! Counting events, and finding the first few in some order.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::ops::Bound;
+use std::cmp::Ordering;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use serde_json::{Map, Value as Json};
-use tantivy::query::{
-    AllQuery, BooleanQuery, EnableScoring, InvertedIndexRangeQuery, Occur, PhraseQuery, RangeQuery, TermQuery,
-};
-use tantivy::schema::{Field as Column, IndexRecordOption, Value as _};
-use tantivy::{DocId, Index, Segment, SegmentReader, TantivyDocument, Term};
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
+use parking_lot::Mutex;
 
-use super::layout::{EXACT, JSON, Key, TIME, WORDS, write_words};
-use super::{ids, segments};
-use crate::workers::logs::log_type::{EXTRA, FieldType, TIMESTAMP};
+use super::catalog::{self, SegmentInfo};
+use super::columns::{self, ARRIVAL, SOURCE, TIME};
+use super::matching::{decide, milliseconds};
+use super::segment::Segment;
+use super::snapshot::Snapshot;
+use crate::workers::logs::event::EventId;
 use crate::workers::logs::search::SearchError;
-use crate::workers::logs::search::find::{Found, MAX_RESULT_BYTES, Wanted};
-use crate::workers::logs::search::query::{Field, Query, Value};
+use crate::workers::logs::search::find::{BadCursor, Bookmarks, Cursor, Found, Hit, MAX_RESULT_BYTES, Target, Wanted};
 
-type Translated = Box<dyn tantivy::query::Query>;
+const MOST_THREADS: usize = 4;
 
-/// A match, ordered from the oldest to the newest.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Hit {
-    time: i64,
-    position: u64,
+/// What events are ordered by, before their ids.
+#[derive(Clone, Copy, PartialEq)]
+enum Rank {
+    Time,
+    /// The commit that brought them, then their time.
+    Arrival,
+    /// Nothing: only the events of this source count, and their ids order them.
+    Source(u64),
+}
+
+/// An event's place in the order: its arrival, time, position, source, ordinal and log type.
+type Key<'a> = (i64, i64, u64, u64, u32, &'a str);
+
+fn key(arrival: i64, cursor: &Cursor) -> Key<'_> {
+    (arrival, cursor.time, cursor.position, cursor.source, cursor.ordinal, &cursor.log_type)
+}
+
+#[derive(Clone, Copy)]
+struct Candidate<'a> {
+    key: Key<'a>,
     segment: usize,
-    doc: DocId,
+    row: usize,
 }
 
-pub(super) fn find(index: &Index, log_type: &str, query: &Query, wanted: Wanted) -> Result<Found, SearchError> {
-    let query = BooleanQuery::intersection(vec![term(Key::default().log_type(log_type).term()), translate(query)]);
-    let weight = tantivy::query::Query::weight(&query, EnableScoring::disabled_from_schema(&index.schema()))?;
-    let segments = segments::committed(index)?;
-    let mut found = Found::default();
-    let mut newest = BinaryHeap::with_capacity(wanted.newest + 1);
-    for (number, segment) in segments.iter().enumerate() {
-        let segment = SegmentReader::open(segment)?;
-        let times = segment.fast_fields().column_first_or_default::<i64>("time")?;
-        let positions = segment.fast_fields().column_first_or_default::<u64>("position")?;
-        weight.for_each_no_score(&segment, &mut |docs| {
-            for &doc in docs.iter().filter(|&&doc| !segment.is_deleted(doc)) {
-                let time = times.get_val(doc);
-                tally(&mut found, time, wanted);
-                if wanted.newest > 0 {
-                    newest.push(Reverse(Hit { time, position: positions.get_val(doc), segment: number, doc }));
-                    if newest.len() > wanted.newest {
-                        newest.pop();
-                    }
+/// A search for the first `limit` events that follow `after`.
+struct Selection<'a> {
+    rank: Rank,
+    ascending: bool,
+    after: Option<Key<'a>>,
+    limit: usize,
+    counts: bool,
+}
+
+impl<'a> Selection<'a> {
+    fn order<T: Ord>(&self, one: T, other: T) -> Ordering {
+        if self.ascending { one.cmp(&other) } else { other.cmp(&one) }
+    }
+
+    /// The times of a segment's first and last event in the order.
+    fn span(&self, info: &SegmentInfo) -> (i64, i64) {
+        if self.ascending { (info.first_time, info.last_time) } else { (info.last_time, info.first_time) }
+    }
+
+    /// Whether a segment can hold an event that belongs among the `best` so far.
+    fn may_improve(&self, info: &SegmentInfo, best: &[Candidate]) -> bool {
+        let (first, last) = self.span(info);
+        let worst = self.limit.checked_sub(1).and_then(|last| best.get(last));
+        let is_too_late = worst.is_some_and(|worst| self.order(first, worst.key.1).is_gt());
+        let is_passed = self.after.is_some_and(|after| self.order(last, after.1).is_lt());
+        self.limit > 0 && (self.rank != Rank::Time || !(is_too_late || is_passed))
+    }
+
+    fn keep_best(&self, candidates: &mut Vec<Candidate>) {
+        if candidates.len() > self.limit {
+            candidates.select_nth_unstable_by(self.limit, |a, b| self.order(&a.key, &b.key));
+            candidates.truncate(self.limit);
+        }
+        candidates.sort_unstable_by(|a, b| self.order(&a.key, &b.key));
+    }
+
+    fn candidates(
+        &self,
+        segment: &Segment,
+        mut rows: BooleanBuffer,
+        number: usize,
+        log_type: &'a str,
+    ) -> Result<Vec<Candidate<'a>>, SearchError> {
+        if let Rank::Source(wanted) = self.rank {
+            let sources = rows.set_indices().zip(segment.numbers(SOURCE, &rows)?);
+            rows = bitmap(segment, sources.filter(|(_, source)| source.cast_unsigned() == wanted).map(|(row, _)| row));
+        }
+        let numbers = |column, is_needed: bool| if is_needed { segment.numbers(column, &rows) } else { Ok(Vec::new()) };
+        let arrivals = numbers(ARRIVAL, self.rank == Rank::Arrival)?;
+        let times = numbers(TIME, !matches!(self.rank, Rank::Source(_)))?;
+        let candidates = rows.set_indices().zip(segment.ids(&rows)?).enumerate().map(|(place, (row, id))| {
+            let [arrival, time] = [&arrivals, &times].map(|numbers| numbers.get(place).copied().unwrap_or(0));
+            Candidate {
+                key: (arrival, time.div_euclid(1000), id.position, id.source, id.ordinal, log_type),
+                segment: number,
+                row,
+            }
+        });
+        let follows = |candidate: &Candidate| self.after.is_none_or(|after| self.order(&candidate.key, &after).is_gt());
+        let mut candidates = candidates.filter(follows).collect();
+        self.keep_best(&mut candidates);
+        Ok(candidates)
+    }
+
+    /// The count, and the events with their arrivals.
+    fn run(&self, snapshot: &Snapshot, targets: &'a [Target]) -> Result<(u64, Vec<(i64, Hit)>), SearchError> {
+        let since = self.after.filter(|_| self.rank == Rank::Arrival).map_or(0, |after| after.0 - 1);
+        let mut segments = Vec::new();
+        for target in targets {
+            segments.extend(snapshot.segments(target, since)?.into_iter().map(|info| (target, info)));
+        }
+        segments.sort_by(|(_, a), (_, b)| self.order(self.span(a).0, self.span(b).0));
+
+        let (count, best) = (AtomicU64::new(0), Mutex::new(Vec::new()));
+        in_parallel(segments.len(), |number| {
+            let (target, info) = &segments[number];
+            let is_whole = decide(&target.query, info, false) == Some(true);
+            if !self.may_improve(info, &best.lock()) && (is_whole || !self.counts) {
+                count.fetch_add(info.rows as u64, Relaxed);
+                return Ok(());
+            }
+            let visited = snapshot.visit(info, &target.mapping, |segment| {
+                let rows = snapshot.matches(info, segment, target)?;
+                count.fetch_add(rows.count_set_bits() as u64, Relaxed);
+                if self.may_improve(info, &best.lock()) {
+                    let candidates = self.candidates(segment, rows, number, target.name())?;
+                    let mut best = best.lock();
+                    best.extend(candidates);
+                    self.keep_best(&mut best);
                 }
-            }
+                Ok(())
+            });
+            visited.map(drop)
         })?;
-    }
-    let hits: Vec<_> = newest.into_sorted_vec().into_iter().map(|Reverse(hit)| hit).collect();
-    found.events = fetch(&segments, &hits)?;
-    Ok(found)
-}
-
-fn tally(found: &mut Found, time: i64, wanted: Wanted) {
-    found.count += 1;
-    found.span = Some(found.span.map_or((time, time), |(first, last)| (first.min(time), last.max(time))));
-    if let Some(width) = wanted.bucket_width {
-        *found.buckets.entry(time - time.rem_euclid(width)).or_default() += 1;
+        Ok((if self.counts { count.into_inner() } else { 0 }, fetch(snapshot, &segments, &best.into_inner())?))
     }
 }
 
-/// The events of `hits`, in their order.
-fn fetch(segments: &[Segment], hits: &[Hit]) -> Result<Vec<Map<String, Json>>, SearchError> {
-    let mut events = vec![Map::new(); hits.len()];
-    let mut places: Vec<_> = hits.iter().zip(&mut events).collect();
-    places.sort_by_key(|(hit, _)| (hit.segment, hit.doc));
-    let mut bytes = 0;
-    for places in places.chunk_by_mut(|a, b| a.0.segment == b.0.segment) {
-        let segment = SegmentReader::open(&segments[places[0].0.segment])?;
-        let store = segment.get_store_reader(1).map_err(tantivy::TantivyError::from)?;
-        let id_of = ids::reader(&segment)?;
-        for (hit, event) in places {
-            let document: TantivyDocument = store.get(hit.doc)?;
-            let json = document.get_first(JSON).and_then(|json| json.as_bytes()).unwrap_or_default();
-            bytes += json.len();
-            if bytes > MAX_RESULT_BYTES {
-                return Err(SearchError::TooMuch);
-            }
-            **event = serde_json::from_slice(json).map_err(|error| SearchError::Damaged(error.to_string()))?;
-            event.insert("_id".into(), id_of(hit.doc).to_string().into());
+pub(super) fn bitmap(segment: &Segment, rows: impl Iterator<Item = usize>) -> BooleanBuffer {
+    let mut bitmap = BooleanBufferBuilder::new(segment.rows);
+    bitmap.append_n(segment.rows, false);
+    rows.for_each(|row| bitmap.set_bit(row, true));
+    bitmap.finish()
+}
+
+/// Runs `work` for each number below `count`, beginning with the lowest, on a few threads.
+fn in_parallel(count: usize, work: impl Fn(usize) -> Result<(), SearchError> + Sync) -> Result<(), SearchError> {
+    let (next, cores) = (AtomicUsize::new(0), std::thread::available_parallelism().map_or(1, usize::from));
+    let run = || {
+        let mut numbers = std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|number| *number < count);
+        numbers.try_for_each(&work).inspect_err(|_| next.store(count, Relaxed))
+    };
+    std::thread::scope(|scope| {
+        let others: Vec<_> = (1..cores.min(MOST_THREADS).min(count / 2)).map(|_| scope.spawn(run)).collect();
+        let own = run();
+        others
+            .into_iter()
+            .try_for_each(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))?;
+        own
+    })
+}
+
+/// The events of `candidates`, in their order.
+fn fetch(
+    snapshot: &Snapshot,
+    segments: &[(&Target, SegmentInfo)],
+    candidates: &[Candidate],
+) -> Result<Vec<(i64, Hit)>, SearchError> {
+    let mut places: Vec<_> = candidates.iter().enumerate().collect();
+    places.sort_unstable_by_key(|(_, candidate)| (candidate.segment, candidate.row));
+    let groups: Vec<_> = places.chunk_by(|a, b| a.1.segment == b.1.segment).collect();
+    let (hits, bytes) = (Mutex::new(Vec::with_capacity(places.len())), AtomicUsize::new(0));
+    in_parallel(groups.len(), |number| {
+        let (target, info) = &segments[groups[number][0].1.segment];
+        let rows = groups[number].iter().map(|(_, candidate)| candidate.row);
+        let Some(events) = snapshot.visit(info, &target.mapping, |segment| segment.events(&bitmap(segment, rows)))?
+        else {
+            return Ok(());
+        };
+        if bytes.fetch_add(events.table.bytes(), Relaxed) + events.table.bytes() > MAX_RESULT_BYTES {
+            return Err(SearchError::TooMuch);
         }
+        let log_type = Arc::<str>::from(target.name());
+        let found =
+            groups[number].iter().zip(&events.table.rows).zip(&events.arrivals).map(|(((place, _), row), &arrival)| {
+                let cursor = Cursor::new(milliseconds(row.timestamp), row.id, log_type.clone());
+                (*place, arrival, Hit { cursor, event: columns::event(&events.table, row) })
+            });
+        let found: Vec<_> = found.collect();
+        hits.lock().extend(found);
+        Ok(())
+    })?;
+    let mut hits = hits.into_inner();
+    hits.sort_unstable_by_key(|(place, ..)| *place);
+    Ok(hits.into_iter().map(|(_, arrival, hit)| (arrival, hit)).collect())
+}
+
+fn only_hits(found: Vec<(i64, Hit)>) -> Vec<Hit> {
+    found.into_iter().map(|(_, hit)| hit).collect()
+}
+
+pub(super) fn find(snapshot: &Snapshot, targets: &[Target], wanted: &Wanted) -> Result<Found, SearchError> {
+    let after = wanted.after.as_ref().map(|cursor| key(0, cursor));
+    let selection = Selection {
+        rank: Rank::Time,
+        ascending: wanted.oldest_first,
+        after,
+        limit: wanted.limit,
+        counts: after.is_none(),
+    };
+    let (count, found) = selection.run(snapshot, targets)?;
+    Ok(Found { count, hits: only_hits(found), ..Found::default() })
+}
+
+/// The event `id`, with up to `lines` on each side of it in its source.
+pub(super) fn around(snapshot: &Snapshot, target: &Target, id: EventId, lines: usize) -> Result<Vec<Hit>, SearchError> {
+    let side = |ascending, log_type, limit| {
+        let after = Some((0, 0, id.position, id.source, id.ordinal, log_type));
+        let selection = Selection { rank: Rank::Source(id.source), ascending, after, limit, counts: false };
+        selection.run(snapshot, std::slice::from_ref(target)).map(|(_, found)| only_hits(found))
+    };
+    // An empty name sorts before the event's own, so the later side begins with the event itself.
+    let (before, rest) = (side(false, "", lines)?, side(true, "", lines + 1)?);
+    Ok(before.into_iter().rev().chain(rest).collect())
+}
+
+/// A bookmark is the arrival that comes next, or one that was read in part and the cursor of its last event.
+pub(super) fn follow(
+    snapshot: &Snapshot,
+    target: &Target,
+    bookmarks: &Bookmarks,
+    limit: usize,
+) -> Result<(Vec<Hit>, String), SearchError> {
+    let caught_up = snapshot.with_catalog(|catalog| catalog::arrivals(catalog, target.name()))? + 1;
+    let bookmark = bookmarks.get(target.name()).map_or("1", String::as_str);
+    let (arrival, cursor) = match bookmark.split_once(' ') {
+        Some((arrival, cursor)) => (arrival, cursor.parse()?),
+        None => (bookmark, Cursor { time: i64::MIN, ..Cursor::default() }),
+    };
+    let arrival: i64 = arrival.parse().ok().filter(|arrival| *arrival > 0).ok_or(BadCursor)?;
+    if limit == 0 || arrival >= caught_up {
+        return Ok((Vec::new(), caught_up.to_string()));
     }
-    Ok(events)
-}
-
-pub(super) fn translate(query: &Query) -> Translated {
-    match query {
-        Query::And(parts) if parts.is_empty() => Box::new(AllQuery),
-        Query::And(parts) => Box::new(BooleanQuery::intersection(parts.iter().map(translate).collect())),
-        Query::Or(parts) => Box::new(BooleanQuery::union(parts.iter().map(translate).collect())),
-        Query::Not(part) => {
-            Box::new(BooleanQuery::new(vec![(Occur::Must, Box::new(AllQuery)), (Occur::MustNot, translate(part))]))
-        }
-        Query::Exists(field) if field.name == TIMESTAMP => Box::new(AllQuery),
-        Query::Exists(field) => starting_with(EXACT, &key(field).0),
-        Query::Equals(field, value) if field.name == TIMESTAMP => {
-            range(field, Bound::Included(value), Bound::Included(value))
-        }
-        // An undeclared `19.90` is indexed as `19.9`, and must be found as the log spells it.
-        Query::Equals(field, value @ Value::Keyword(text))
-            if field.name.starts_with(EXTRA)
-                && let Some(number) = as_indexed_float(text) =>
-        {
-            Box::new(BooleanQuery::union(vec![term(exact(field, value)), term(exact(field, &number))]))
-        }
-        Query::Equals(field, value) => term(exact(field, value)),
-        Query::Range(field, lower, upper) => range(field, lower.as_ref(), upper.as_ref()),
-        Query::Prefix(field, start) if field.kind == FieldType::Text => {
-            starting_with(WORDS, word(field, start).serialized_value_bytes())
-        }
-        Query::Prefix(field, start) => starting_with(EXACT, &key(field).bytes(start.as_bytes()).0),
-        Query::Phrase(field, words) if words.len() == 1 => term(word(field, &words[0])),
-        Query::Phrase(field, words) => Box::new(PhraseQuery::new(words.iter().map(|text| word(field, text)).collect())),
-    }
-}
-
-fn as_indexed_float(text: &str) -> Option<Value> {
-    let number = text.parse().ok().filter(serde_json::Number::is_f64)?.as_f64()?;
-    Some(Value::Keyword(zmij::Buffer::new().format(number).to_owned()))
-}
-
-fn range(field: &Field, lower: Bound<&Value>, upper: Bound<&Value>) -> Translated {
-    let [lower, upper] = [lower, upper].map(|bound| bound.map(|value| exact(field, value)));
-    if field.name == TIMESTAMP {
-        return Box::new(RangeQuery::new(lower, upper));
-    }
-    // An open end must still stop at the field's own terms.
-    let or_else = |bound, end| if bound == Bound::Unbounded { end } else { bound };
-    let (first, beyond) = prefix_bounds(EXACT, &key(field).0);
-    Box::new(InvertedIndexRangeQuery::new(or_else(lower, first), or_else(upper, beyond)))
-}
-
-fn starting_with(column: Column, prefix: &[u8]) -> Translated {
-    let (first, beyond) = prefix_bounds(column, prefix);
-    Box::new(InvertedIndexRangeQuery::new(first, beyond))
-}
-
-/// A prefix ends in a type's tag or in UTF-8, so its last byte is never the greatest.
-fn prefix_bounds(column: Column, prefix: &[u8]) -> (Bound<Term>, Bound<Term>) {
-    let mut beyond = prefix.to_vec();
-    if let Some(last) = beyond.last_mut() {
-        *last += 1;
-    }
-    (Bound::Included(Term::from_field_bytes(column, prefix)), Bound::Excluded(Term::from_field_bytes(column, &beyond)))
-}
-
-fn term(term: Term) -> Translated {
-    Box::new(TermQuery::new(term, IndexRecordOption::Basic))
-}
-
-fn key(field: &Field) -> Key {
-    Key::default().field(&field.name, field.kind).clone()
-}
-
-fn exact(field: &Field, value: &Value) -> Term {
-    match value {
-        Value::Date(time) if field.name == TIMESTAMP => Term::from_field_i64(TIME, *time),
-        Value::Keyword(text) => key(field).bytes(text.as_bytes()).term(),
-        Value::Long(number) | Value::Date(number) => key(field).long(*number).term(),
-        Value::Double(number) => key(field).double(*number).term(),
-        Value::Boolean(truth) => key(field).boolean(*truth).term(),
-        Value::Ip(address) => key(field).ip(*address).term(),
-    }
-}
-
-fn word(field: &Field, word: &str) -> Term {
-    let mut text = String::new();
-    write_words(&mut text, &field.name, word);
-    Term::from_field_text(WORDS, &text)
+    let selection =
+        Selection { rank: Rank::Arrival, ascending: true, after: Some(key(arrival, &cursor)), limit, counts: false };
+    let (_, found) = selection.run(snapshot, std::slice::from_ref(target))?;
+    let bookmark =
+        found.get(limit - 1).map_or(caught_up.to_string(), |(arrival, hit)| format!("{arrival} {}", hit.cursor));
+    Ok((only_hits(found), bookmark))
 }

@@ -1,130 +1,103 @@
-//! The embedded back end's dead letters, in SQLite.
-
-use std::path::Path;
+//! Dead letters, which are rows of the catalogue, since a replay changes them one by one.
 
 use jiff::Timestamp;
-use rusqlite::types::Type;
-use rusqlite::{Row, params};
+use rusqlite::{Connection, OptionalExtension, Row, params};
 
-use crate::workers::logs::backend::{Database, DatabaseError};
-use crate::workers::logs::event::DeadLetter;
+use super::catalog::{self, Location, SegmentInfo, unreadable};
+use super::encode::Run;
+use crate::workers::logs::event::{DeadLetter, EventId, Scalar, Table};
+use crate::workers::logs::search::Mapping;
 use crate::workers::logs::search::dead_letters::{MAX_REASONS, Page, Reason};
+use crate::workers::logs::search::mapping::{ERROR, FILE, HOST, TRUNCATED};
 
-const FORMAT: u32 = 1;
-const TABLES: &str = "
-    CREATE TABLE letters (
-        log_type TEXT NOT NULL, id TEXT NOT NULL, cursor TEXT NOT NULL, read_at INTEGER NOT NULL, cause TEXT NOT NULL,
-        reason TEXT NOT NULL, host TEXT NOT NULL, file TEXT NOT NULL, decoded INTEGER NOT NULL,
-        truncated INTEGER NOT NULL, raw BLOB NOT NULL,
-        PRIMARY KEY (log_type, id)
-    );
-    CREATE INDEX letters_in_order ON letters (log_type, cursor)";
+/// How much of the letters that are in no segment is read at a time.
+const LOOSE_BYTES: usize = 24 << 20;
+const LETTER_BYTES: usize = 400;
 
-#[derive(Clone)]
-pub(super) struct Letters(Database);
+/// A letter replaces an earlier one with its id, so a replay brings its reason up to date.
+pub(super) fn put(connection: &Connection, log_type: &str, letter: &DeadLetter, arrival: i64) -> rusqlite::Result<()> {
+    let arrival = remove(connection, log_type, letter.id)?.unwrap_or(arrival);
+    let DeadLetter { id, read_at, raw, decoded, truncated, host, file, zone, added, .. } = letter;
+    let (id, cursor, read_at) = (id.to_string(), letter.cursor(), read_at.as_millisecond());
+    let (cause, reason) = (letter.cause(), letter.short_reason());
+    let [zone, added] = [serde_json::json!(zone), serde_json::json!(added)].map(|json| json.to_string());
+    let mut put = connection
+        .prepare_cached("INSERT INTO letters VALUES (NULL, ?, ?, ?, NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
+    let values = params![
+        log_type, id, cursor, arrival, read_at, cause, reason, host, file, zone, added, decoded, truncated, raw
+    ];
+    put.execute(values).map(drop)
+}
 
-impl Letters {
-    pub fn open(path: &Path) -> Result<Self, DatabaseError> {
-        Database::open(path, FORMAT, TABLES).map(Self)
+/// Returns the letter's arrival, if there was one.
+pub(super) fn remove(connection: &Connection, log_type: &str, id: EventId) -> rusqlite::Result<Option<i64>> {
+    let mut remove =
+        connection.prepare_cached("DELETE FROM letters WHERE log_type = ? AND id = ? RETURNING arrival")?;
+    remove.query_row([log_type, &id.to_string()], |row| row.get(0)).optional()
+}
+
+pub(super) fn newest(
+    connection: &Connection,
+    log_type: &str,
+    after: Option<&str>,
+    limit: usize,
+) -> rusqlite::Result<Page> {
+    let mut select =
+        connection.prepare_cached("SELECT * FROM letters WHERE log_type = ? AND cursor < ? ORDER BY cursor DESC")?;
+    let mut page = Page::default();
+    // Cursors are hexadecimal, so every one sorts below `g`.
+    for letter in select.query_map([log_type, after.unwrap_or("g")], letter)?.take(Page::clamp(limit)) {
+        if !page.push(letter?) {
+            break;
+        }
     }
+    Ok(page)
+}
 
-    /// A letter replaces an earlier one with its id, so a replay brings its reason up to date.
-    pub async fn put(&self, log_type: &str, letters: Vec<DeadLetter>) -> Result<(), DatabaseError> {
-        let log_type = log_type.to_owned();
-        let put = self.0.transact(move |transaction| {
-            let mut put =
-                transaction.prepare_cached("REPLACE INTO letters VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
-            for letter in &letters {
-                let DeadLetter { id, read_at, raw, decoded, truncated, host, file, .. } = letter;
-                let (id, cursor, read_at) = (id.to_string(), letter.cursor(), read_at.as_millisecond());
-                let (cause, reason) = (letter.cause(), letter.short_reason());
-                put.execute(params![
-                    log_type, id, cursor, read_at, cause, reason, host, file, decoded, truncated, raw
-                ])?;
+pub(super) fn in_file_order(connection: &Connection, log_type: &str, after: &str) -> rusqlite::Result<Page> {
+    let mut page = Page::default();
+    for condition in [
+        "substr(id, 1, 16) = ?2 AND cursor > ?3 ORDER BY",
+        "substr(id, 1, 16) > ?2 AND ?3 NOTNULL ORDER BY substr(id, 1, 16),",
+    ] {
+        let mut select =
+            connection.prepare_cached(&format!("SELECT * FROM letters WHERE log_type = ?1 AND {condition} cursor"))?;
+        for letter in select.query_map([log_type, DeadLetter::source_in(after), after], letter)? {
+            let letter = letter?;
+            let is_other_source = page.letters.first().is_some_and(|first| first.id.source != letter.id.source);
+            if is_other_source || !page.push(letter) || page.is_full() {
+                break;
             }
-            Ok(())
-        });
-        put.await
+        }
+        if !page.letters.is_empty() {
+            break;
+        }
     }
+    Ok(page)
+}
 
-    pub async fn page(&self, log_type: &str, after: Option<&str>, limit: usize) -> Result<Page, DatabaseError> {
-        // Cursors are hexadecimal, so every one sorts below this.
-        let (log_type, after) = (log_type.to_owned(), after.unwrap_or("g").to_owned());
-        let page = self.0.transact(move |transaction| {
-            let mut select = transaction
-                .prepare_cached("SELECT * FROM letters WHERE log_type = ? AND cursor < ? ORDER BY cursor DESC")?;
-            let mut page = Page::default();
-            for letter in select.query_map([log_type, after], letter)?.take(Page::clamp(limit)) {
-                if !page.push(letter?) {
-                    break;
-                }
-            }
-            Ok(page)
-        });
-        page.await
-    }
-
-    pub async fn in_file_order(&self, log_type: &str, after: Option<&str>) -> Result<Page, DatabaseError> {
-        let (log_type, after) = (log_type.to_owned(), after.unwrap_or_default().to_owned());
-        let page = self.0.transact(move |transaction| {
-            let mut select = transaction.prepare_cached(
-                "SELECT * FROM letters WHERE log_type = ? AND (substr(id, 1, 16), cursor) > (?, ?)
-                 ORDER BY substr(id, 1, 16), cursor LIMIT ?",
-            )?;
-            let (mut page, limit) = (Page::default(), Page::clamp(usize::MAX) as u32);
-            for letter in select.query_map(params![log_type, DeadLetter::source_in(&after), after, limit], letter)? {
-                let letter = letter?;
-                if page.letters.first().is_some_and(|first| first.id.source != letter.id.source) || !page.push(letter) {
-                    break;
-                }
-            }
-            Ok(page)
-        });
-        page.await
-    }
-
-    pub async fn reasons(&self, log_type: &str) -> Result<(Vec<Reason>, u64), DatabaseError> {
-        let log_type = log_type.to_owned();
-        let reasons = self.0.transact(move |transaction| {
-            let mut select = transaction.prepare_cached(
-                "SELECT cause, count(*), sum(count(*)) OVER () FROM letters WHERE log_type = ?
-                 GROUP BY cause ORDER BY count(*) DESC, cause",
-            )?;
-            let mut total = 0;
-            let reasons = select.query_map([log_type], |row| {
-                total = row.get::<_, i64>(2)?.cast_unsigned();
-                Ok(Reason { reason: row.get(0)?, count: row.get::<_, i64>(1)?.cast_unsigned() })
-            })?;
-            Ok((reasons.take(MAX_REASONS).collect::<Result<_, _>>()?, total))
-        });
-        reasons.await
-    }
-
-    pub async fn remove(&self, log_type: &str, letters: &[DeadLetter]) -> Result<(), DatabaseError> {
-        let (log_type, ids) = (log_type.to_owned(), Vec::from_iter(letters.iter().map(|letter| letter.id.to_string())));
-        let remove = self.0.transact(move |transaction| {
-            let mut remove = transaction.prepare_cached("DELETE FROM letters WHERE log_type = ? AND id = ?")?;
-            ids.iter().try_for_each(|id| remove.execute([&log_type, id]).map(drop))
-        });
-        remove.await
-    }
-
-    pub async fn expire(&self, before: i64) -> Result<(), DatabaseError> {
-        self.0
-            .transact(move |transaction| {
-                transaction.execute("DELETE FROM letters WHERE read_at < ?", [before]).map(drop)
-            })
-            .await
-    }
+pub(super) fn reasons(connection: &Connection, log_type: &str) -> rusqlite::Result<(Vec<Reason>, u64)> {
+    let mut select = connection.prepare_cached(
+        "SELECT cause, count(*), sum(count(*)) OVER () FROM letters WHERE log_type = ?
+         GROUP BY cause ORDER BY count(*) DESC, cause",
+    )?;
+    let mut total = 0;
+    let reasons = select.query_map([log_type], |row| {
+        total = row.get::<_, i64>(2)?.cast_unsigned();
+        Ok(Reason { reason: row.get(0)?, count: row.get::<_, i64>(1)?.cast_unsigned() })
+    })?;
+    Ok((reasons.take(MAX_REASONS).collect::<Result<_, _>>()?, total))
 }
 
 fn letter(row: &Row) -> rusqlite::Result<DeadLetter> {
-    fn damaged(error: impl std::error::Error + Send + Sync + 'static) -> rusqlite::Error {
-        rusqlite::Error::FromSqlConversionFailure(0, Type::Text, error.into())
-    }
+    Ok(DeadLetter { zone: catalog::json(row, "zone")?, added: catalog::json(row, "added")?, ..plain_letter(row)? })
+}
+
+/// Reads the columns that the first format had too.
+pub(super) fn plain_letter(row: &Row) -> rusqlite::Result<DeadLetter> {
     Ok(DeadLetter {
-        id: row.get::<_, String>("id")?.parse().map_err(damaged)?,
-        read_at: Timestamp::from_millisecond(row.get("read_at")?).map_err(damaged)?,
+        id: row.get::<_, String>("id")?.parse().map_err(unreadable)?,
+        read_at: Timestamp::from_millisecond(row.get("read_at")?).map_err(unreadable)?,
         raw: row.get("raw")?,
         decoded: row.get("decoded")?,
         truncated: row.get("truncated")?,
@@ -134,4 +107,69 @@ fn letter(row: &Row) -> rusqlite::Result<DeadLetter> {
         added: Default::default(),
         reason: row.get("reason")?,
     })
+}
+
+/// The letters that have no searchable copy yet, as segments that are made when they are read.
+pub(super) fn loose(connection: &Connection, log_type: &str) -> rusqlite::Result<Vec<SegmentInfo>> {
+    let mut select = connection.prepare_cached(
+        "SELECT number, read_at, arrival, length(raw) FROM letters WHERE log_type = ? AND segment IS NULL ORDER BY number",
+    )?;
+    let (mut rows, mut segments) = (select.query([log_type])?, Vec::<SegmentInfo>::new());
+    while let Some(row) = rows.next()? {
+        let (number, time, arrival, length): (i64, i64, i64, i64) = row.try_into()?;
+        let segment = match segments.last_mut().filter(|last| last.weight < LOOSE_BYTES) {
+            Some(last) => last,
+            None => segments.push_mut(SegmentInfo::empty(log_type, Location::Letters(number, number))),
+        };
+        segment.note(time, arrival, LETTER_BYTES + length as usize);
+        if let Location::Letters(_, last) = &mut segment.location {
+            *last = number;
+        }
+    }
+    Ok(segments)
+}
+
+/// Events with the arrival of each.
+#[derive(Default)]
+pub(super) struct Arrived {
+    pub table: Table,
+    pub arrivals: Vec<i64>,
+}
+
+impl Arrived {
+    pub fn runs(&self) -> impl Iterator<Item = Run<'_>> {
+        self.arrivals.chunk_by(i64::eq).scan(0, |end, run| {
+            *end += run.len();
+            Some(Run { table: &self.table, rows: &self.table.rows[*end - run.len()..*end], arrival: run[0] })
+        })
+    }
+}
+
+/// The loose letters with these numbers, as the events that a search finds.
+pub(super) fn as_events(
+    connection: &Connection,
+    mapping: &Mapping,
+    first: i64,
+    last: i64,
+) -> rusqlite::Result<Arrived> {
+    let mut select = connection.prepare_cached(
+        "SELECT * FROM letters WHERE log_type = ? AND segment IS NULL AND number BETWEEN ? AND ? ORDER BY number",
+    )?;
+    let (mut rows, mut events) = (select.query(params![mapping.log_type, first, last])?, Arrived::default());
+    while let Some(row) = rows.next()? {
+        let (letter, table) = (letter(row)?, &mut events.table);
+        let added = letter.added.iter().map(|(name, value)| (name.as_str(), value));
+        for (name, text) in added.chain([(ERROR, &letter.reason), (HOST, &letter.host), (FILE, &letter.file)]) {
+            let field = table.field(name);
+            table.push(field, Scalar::Text(text));
+        }
+        if letter.truncated {
+            let field = table.field(TRUNCATED);
+            table.push(field, Scalar::Boolean(true));
+        }
+        let raw = table.keep(&letter.text(mapping.charset));
+        table.end_row(letter.id, letter.read_at, raw);
+        events.arrivals.push(row.get("arrival")?);
+    }
+    Ok(events)
 }

@@ -1,77 +1,187 @@
-//! The search back end on the node's own disk: events in tantivy, dead letters in SQLite.
+//! The search back end on the node's own disk: Parquet files with a word index beside each, under a SQLite catalogue.
+//!
+//! Events are committed in immutable *segments*, each of one log type and day. A commit records its segments and the
+//! ids in them in one transaction, and so does a merge, so a kill at any point neither loses nor doubles an event.
 
-mod document;
+mod backup;
+mod catalog;
+mod checked;
+mod columns;
+mod delivered;
+mod encode;
 mod find;
-mod ids;
-mod layout;
-mod ledger;
 mod letters;
-mod segments;
+mod maintenance;
+mod matching;
+mod measures;
+mod migration;
+mod removal;
+mod segment;
+mod snapshot;
+mod stats;
+mod store;
+#[cfg(test)]
+mod tests;
+mod varint;
+mod word_index;
+mod writer;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use jiff::Timestamp;
 use parking_lot::Mutex;
-use tantivy::directory::MmapDirectory;
-use tantivy::{Directory, Index, TantivyError};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::timeout;
+use rusqlite::Connection;
+use tokio::sync::Semaphore;
 
-use self::document::Builder;
-use self::ledger::{Ledger, Queued, Rollbacks};
-use self::letters::Letters;
+use self::backup::Health;
+pub(super) use self::backup::{copy_database, copy_file, copy_index};
+use self::columns::Column;
+pub(super) use self::columns::{insert, time_text};
+use self::snapshot::Snapshot;
+use self::store::Store;
+use super::aggregation::{Aggregation, Groups};
 use super::dead_letters::{Page, Reason};
-use super::find::{Found, Wanted};
-use super::query::Query;
-use super::{Batch, DeadLetter, IndexWriter, Mapping, Search, SearchError};
+use super::find::{Bookmarks, Found, Target, Wanted};
+use super::{IndexWriter, Mapping, Search, SearchError};
 use crate::workers::logs::backend::blocking;
+use crate::workers::logs::event::{AddedFields, DeadLetter, EventId};
+use crate::workers::logs::log_type::EXTRA;
 
-const FORMAT: &str = "1";
-const FORMAT_FILE: &str = "hotseat-format";
+/// A writer commits once its events take this much memory.
+const SEGMENT_BYTES: usize = 48 << 20;
 
-/// How much JSON may wait to be indexed, over all tasks.
-const QUEUE_BYTES: usize = 4 << 20;
-const STALL: Duration = Duration::from_secs(2);
-/// Each search maps a segment, so only a few run at once.
-const SEARCHES: usize = 2;
-
+/// Clones share one index.
 #[derive(Clone)]
-pub(super) struct Embedded {
-    index: Index,
-    ledger: Arc<Mutex<Ledger>>,
-    letters: Letters,
-    queue: Arc<Semaphore>,
+pub(super) struct Embedded(Arc<Shared>);
+
+struct Shared {
+    store: Store,
+    /// Bytes that writers have gathered.
+    pending: AtomicUsize,
+    /// What its writers show in `status`.
+    notes: Mutex<Vec<String>>,
+    /// Each of these takes memory, so only a few run at once.
+    commits: Arc<Semaphore>,
     searches: Arc<Semaphore>,
+    aggregations: Arc<Semaphore>,
+    chores: Arc<Semaphore>,
 }
 
 impl Embedded {
-    pub fn open(path: &Path) -> Result<Self, SearchError> {
-        let io = |source| SearchError::Io { path: path.to_owned(), source };
-        std::fs::create_dir_all(path).map_err(io)?;
-        let directory = MmapDirectory::open(path).map_err(TantivyError::from)?;
-        match std::fs::read_to_string(path.join(FORMAT_FILE)) {
-            Ok(found) if found.trim() == FORMAT => {}
-            Ok(found) => return Err(SearchError::Newer { path: path.to_owned(), found: found.trim().to_owned() }),
-            Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(io(error)),
-            Err(_) => directory.atomic_write(Path::new(FORMAT_FILE), FORMAT.as_bytes()).map_err(io)?,
-        }
-        let mut index = Index::open_or_create(directory, layout::schema())?;
-        index.settings_mut().docstore_compress_dedicated_thread = false;
-        index.tokenizers().register(layout::TOKENIZER, layout::WordTokenizer::default());
-        Ok(Self {
-            ledger: Arc::new(Mutex::new(Ledger::new(index.clone(), path.to_owned()))),
-            index,
-            letters: Letters::open(&path.join("dead-letters.sqlite"))?,
-            queue: Arc::new(Semaphore::new(QUEUE_BYTES)),
-            searches: Arc::new(Semaphore::new(SEARCHES)),
-        })
+    /// Opens the index to write, after making or migrating it if need be. This blocks.
+    pub fn open(directory: &Path) -> Result<Self, SearchError> {
+        migration::open(directory).map(Self::new)
     }
 
-    async fn with_ledger<T: Send + 'static>(&self, work: impl FnOnce(&mut Ledger) -> T + Send + 'static) -> T {
-        let ledger = self.ledger.clone();
-        blocking(move || work(&mut ledger.lock())).await
+    /// Opens an index only to read it. `None` if there is none.
+    pub fn open_to_read(directory: &Path) -> Result<Option<Self>, SearchError> {
+        match migration::is_current(directory)? {
+            true => Store::open(directory, false).map(Self::new).map(Some),
+            false if directory.join(migration::FORMAT_FILE).exists() => {
+                Err(SearchError::Unmigrated(directory.to_owned()))
+            }
+            false => Ok(None),
+        }
+    }
+
+    fn new(store: Store) -> Self {
+        let [commits, searches, aggregations, chores] = [2, 2, 1, 4].map(|permits| Arc::new(Semaphore::new(permits)));
+        Self(Arc::new(Shared {
+            store,
+            pending: AtomicUsize::new(0),
+            notes: Mutex::default(),
+            commits,
+            searches,
+            aggregations,
+            chores,
+        }))
+    }
+
+    /// Runs `work` off the async threads, when it has its turn.
+    async fn run<T: Send + 'static>(
+        &self,
+        turns: &Arc<Semaphore>,
+        work: impl FnOnce(&Store) -> T + Send + 'static,
+    ) -> T {
+        let (turn, index) = (turns.clone().acquire_owned().await, self.clone());
+        blocking(move || {
+            let _turn = turn;
+            work(&index.0.store)
+        })
+        .await
+    }
+
+    async fn search<T: Send + 'static>(
+        &self,
+        work: impl Fn(&Snapshot) -> Result<T, SearchError> + Send + 'static,
+    ) -> Result<(T, Vec<String>), SearchError> {
+        self.run(&self.0.searches, |store| store.read(work)).await
+    }
+
+    async fn look_up<T: Send + 'static>(
+        &self,
+        log_type: &str,
+        work: impl Fn(&Connection, &str) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, SearchError> {
+        let (log_type, index) = (log_type.to_owned(), self.clone());
+        let found =
+            blocking(move || index.0.store.read(|snapshot| snapshot.with_catalog(|catalog| work(catalog, &log_type))));
+        Ok(found.await?.0)
+    }
+
+    /// The fields that the log types had when their node last ran.
+    pub async fn stored_mappings(&self) -> Result<Vec<Mapping>, SearchError> {
+        let all = |catalog: &Connection, _: &str| {
+            let names: Vec<String> = catalog::list(catalog, "SELECT name FROM log_types", [])?;
+            names.iter().filter_map(|name| catalog::mapping(catalog, name).transpose()).collect()
+        };
+        self.look_up("", all).await
+    }
+
+    pub async fn store_mappings(&self, mappings: Vec<Arc<Mapping>>) -> Result<(), SearchError> {
+        let put = move |catalog: &Connection| {
+            mappings.iter().try_for_each(|mapping| catalog::put_log_type(catalog, mapping, 0))
+        };
+        self.run(&self.0.chores, |store| store.transact(put)).await
+    }
+
+    /// Does some background work, and says whether there may be more.
+    pub async fn maintain(&self) -> Result<bool, SearchError> {
+        self.run(&self.0.chores, Store::maintain).await
+    }
+
+    pub async fn empty_log(&self) -> Result<(), SearchError> {
+        self.run(&self.0.chores, Store::empty_log).await
+    }
+
+    /// Deletes the oldest events until the index is within `bytes`, and says what went.
+    pub async fn cap(&self, bytes: u64) -> Result<Vec<String>, SearchError> {
+        self.run(&self.0.chores, move |store| store.cap(bytes)).await
+    }
+
+    pub fn set_notes(&self, notes: Vec<String>) {
+        *self.0.notes.lock() = notes;
+    }
+
+    /// The files that have been set aside.
+    pub async fn damage(&self) -> Result<Vec<String>, SearchError> {
+        let describe = |store: &Store| {
+            let damaged = store.with_catalog(|catalog| catalog::segments(catalog, "damage IS NOT NULL", []))?;
+            Ok(damaged
+                .iter()
+                .map(|info| store.describe_damage(info, info.damage.as_deref().unwrap_or_default()))
+                .collect())
+        };
+        self.run(&self.0.chores, describe).await
+    }
+
+    pub async fn check(&self, may_take: Duration) -> Result<Health, SearchError> {
+        self.run(&self.0.chores, move |store| store.check(may_take)).await
     }
 }
 
@@ -82,104 +192,95 @@ impl Search for Embedded {
     }
 
     fn writer(&self, mapping: Mapping) -> Box<dyn IndexWriter> {
-        Box::new(Writer { embedded: self.clone(), mapping: Arc::new(mapping), unflushed_since: None })
+        Box::new(writer::Writer::new(self.clone(), mapping))
     }
 
-    async fn find(&self, log_type: &str, query: &Query, wanted: Wanted) -> Result<Found, SearchError> {
-        let turn = self.searches.clone().acquire_owned().await;
-        let (index, log_type, query) = (self.index.clone(), log_type.to_owned(), query.clone());
-        blocking(move || {
-            let _turn = turn;
-            find::find(&index, &log_type, &query, wanted)
-        })
-        .await
+    async fn log_types(&self) -> Result<Vec<String>, SearchError> {
+        self.look_up("", |catalog, _| catalog::list(catalog, "SELECT name FROM log_types ORDER BY name", [])).await
+    }
+
+    async fn fields(&self, log_type: &str) -> Result<BTreeSet<String>, SearchError> {
+        let fields = self.look_up(log_type, |catalog, log_type| {
+            let mut select = catalog.prepare("SELECT DISTINCT columns FROM segments WHERE log_type = ?")?;
+            let mut fields = BTreeSet::new();
+            for columns in select.query_map([log_type], |row| catalog::json::<Vec<Column>>(row, "columns"))? {
+                for name in columns?.iter().map(Column::name).filter(|name| !name.is_empty()) {
+                    fields.insert(
+                        name.strip_prefix(EXTRA).and_then(|name| name.strip_prefix('.')).unwrap_or(&name).to_owned(),
+                    );
+                }
+            }
+            let mut select =
+                catalog.prepare("SELECT DISTINCT added FROM letters WHERE log_type = ? AND segment IS NULL")?;
+            for added in select.query_map([log_type], |row| catalog::json::<AddedFields>(row, "added"))? {
+                fields.extend(added?.into_keys());
+            }
+            Ok(fields)
+        });
+        fields.await
+    }
+
+    async fn find(&self, targets: &[Target], wanted: &Wanted) -> Result<Found, SearchError> {
+        let (targets, wanted) = (targets.to_vec(), wanted.clone());
+        let (found, warnings) = self.search(move |snapshot| find::find(snapshot, &targets, &wanted)).await?;
+        Ok(Found { warnings, ..found })
+    }
+
+    async fn around(&self, target: &Target, id: EventId, lines: usize) -> Result<Found, SearchError> {
+        let target = target.clone();
+        let (hits, warnings) = self.search(move |snapshot| find::around(snapshot, &target, id, lines)).await?;
+        Ok(Found { count: hits.len() as u64, hits, warnings, is_cut_short: false })
+    }
+
+    async fn follow(&self, target: &Target, bookmarks: &mut Bookmarks, limit: usize) -> Result<Found, SearchError> {
+        let (own, before) = (target.clone(), bookmarks.clone());
+        let ((hits, bookmark), warnings) =
+            self.search(move |snapshot| find::follow(snapshot, &own, &before, limit)).await?;
+        bookmarks.insert(target.name().to_owned(), bookmark);
+        Ok(Found { count: hits.len() as u64, hits, warnings, is_cut_short: false })
+    }
+
+    async fn aggregate(&self, targets: &[Target], aggregation: &Aggregation) -> Result<Groups, SearchError> {
+        let (targets, aggregation) = (targets.to_vec(), aggregation.clone());
+        let work = move |store: &Store| store.read(|snapshot| stats::aggregate(snapshot, &targets, &aggregation));
+        let (mut groups, warnings) = self.run(&self.0.aggregations, work).await?;
+        groups.warnings.extend(warnings);
+        Ok(groups)
+    }
+
+    async fn delete(&self, targets: &[Target], forget: bool) -> Result<(u64, Vec<String>), SearchError> {
+        let targets = targets.to_vec();
+        self.run(&self.0.chores, move |store| store.delete(&targets, forget)).await
     }
 
     async fn dead_letters(&self, log_type: &str, after: Option<&str>, limit: usize) -> Result<Page, SearchError> {
-        Ok(self.letters.page(log_type, after, limit).await?)
+        let after = after.map(str::to_owned);
+        self.look_up(log_type, move |catalog, log_type| letters::newest(catalog, log_type, after.as_deref(), limit))
+            .await
     }
 
     async fn dead_letters_in_file_order(&self, log_type: &str, after: Option<&str>) -> Result<Page, SearchError> {
-        Ok(self.letters.in_file_order(log_type, after).await?)
+        let after = after.unwrap_or_default().to_owned();
+        self.look_up(log_type, move |catalog, log_type| letters::in_file_order(catalog, log_type, &after)).await
     }
 
     async fn reasons(&self, log_type: &str) -> Result<(Vec<Reason>, u64), SearchError> {
-        Ok(self.letters.reasons(log_type).await?)
+        self.look_up(log_type, letters::reasons).await
     }
 
     async fn remove_dead_letters(&self, log_type: &str, letters: &[DeadLetter]) -> Result<(), SearchError> {
-        Ok(self.letters.remove(log_type, letters).await?)
+        let (log_type, ids) = (log_type.to_owned(), Vec::from_iter(letters.iter().map(|letter| letter.id)));
+        let remove = move |store: &Store| {
+            let turn = store.turn(&log_type);
+            let _turn = turn.lock();
+            store.note_removal(&log_type, None);
+            store.transact(|catalog| ids.iter().try_for_each(|id| letters::remove(catalog, &log_type, *id).map(drop)))
+        };
+        self.run(&self.0.commits, remove).await
     }
 
-    async fn expire(&self, before: jiff::Timestamp) -> Result<(), SearchError> {
-        let expired = find::translate(&Query::And(Vec::new()).between(None, Some(before.as_millisecond())));
-        self.with_ledger(move |ledger| ledger.delete(expired)).await?;
-        Ok(self.letters.expire(before.as_millisecond()).await?)
-    }
-}
-
-struct Writer {
-    embedded: Embedded,
-    mapping: Arc<Mapping>,
-    unflushed_since: Option<Rollbacks>,
-}
-
-impl Writer {
-    /// Waits until tantivy's queue has room for `bytes` more.
-    async fn room(&self, bytes: usize) -> Result<OwnedSemaphorePermit, SearchError> {
-        loop {
-            let room = self.embedded.queue.clone().acquire_many_owned(bytes.min(QUEUE_BYTES) as u32);
-            match timeout(STALL, room).await {
-                Ok(room) => return Ok(room.expect("the semaphore is never closed")),
-                // An indexing thread that has died frees nothing, and only a commit finds that out.
-                Err(_) => self.embedded.with_ledger(Ledger::commit).await?,
-            }
-        }
-    }
-
-    /// The documents of a batch's events, and letters for the events that do not fit the mapping.
-    async fn build(&self, batch: Batch, room: OwnedSemaphorePermit) -> (Vec<Queued>, Vec<DeadLetter>) {
-        let (room, mapping) = (Arc::new(room), self.mapping.clone());
-        blocking(move || {
-            let (mut builder, mut documents, mut rejected) = (Builder::new(&mapping), Vec::new(), Vec::new());
-            for event in &batch.events {
-                let json = &batch.json[event.json.clone()];
-                match builder.build(event, json) {
-                    Ok(document) => documents.push(Queued { id: event.id, document, _room: room.clone() }),
-                    Err(reason) => rejected.push(DeadLetter::rejected(event, json, &reason)),
-                }
-            }
-            (documents, rejected)
-        })
-        .await
-    }
-}
-
-#[async_trait]
-impl IndexWriter for Writer {
-    async fn add(&mut self, mut batch: Batch) -> Result<Vec<DeadLetter>, SearchError> {
-        let mut letters = std::mem::take(&mut batch.dead_letters);
-        let mut rejected = Vec::new();
-        if !batch.events.is_empty() {
-            let room = self.room(batch.json.len()).await?;
-            let documents;
-            (documents, rejected) = self.build(batch, room).await;
-            let mapping = self.mapping.clone();
-            let rollbacks = self.embedded.with_ledger(move |ledger| ledger.add(&mapping.log_type, documents)).await?;
-            self.unflushed_since.get_or_insert(rollbacks);
-            letters.extend_from_slice(&rejected);
-        }
-        if !letters.is_empty() {
-            self.embedded.letters.put(&self.mapping.log_type, letters).await?;
-        }
-        Ok(rejected)
-    }
-
-    async fn flush(&mut self) -> Result<(), SearchError> {
-        if let Some(since) = self.unflushed_since {
-            self.embedded.with_ledger(move |ledger| ledger.commit_since(since)).await?;
-            self.unflushed_since = None;
-        }
-        Ok(())
+    async fn expire(&self, log_type: &str, before: Timestamp) -> Result<(), SearchError> {
+        let log_type = log_type.to_owned();
+        self.run(&self.0.chores, move |store| store.expire(&log_type, before.as_millisecond())).await
     }
 }

@@ -6,6 +6,7 @@ use jiff::tz::TimeZone;
 use reqwest::{Method, StatusCode};
 use serde_json::{Map, Value, json};
 
+use super::document::{POSITION, SOURCE, WORDS};
 use super::{Cluster, ServerError};
 use crate::workers::logs::log_type::{EXTRA, FieldType};
 use crate::workers::logs::search::{Mapping, words};
@@ -16,9 +17,6 @@ const DAY: &str = "%Y.%m.%d";
 const PRIORITY: u32 = 500;
 /// Room for the deepest JSON that a log type accepts. Elasticsearch's default is 20.
 const DEEPEST_EXTRA: u32 = 100;
-
-/// The key that orders events of the same millisecond. A search does not show it.
-pub(super) const POSITION: &str = "@position";
 
 pub(super) fn day_of(time: Timestamp) -> Date {
     TimeZone::UTC.to_datetime(time).date()
@@ -39,6 +37,22 @@ impl Cluster {
         format!("{}@*", self.stem(log_type))
     }
 
+    pub(super) fn all_patterns(&self) -> String {
+        format!("{}-*@*", self.prefix)
+    }
+
+    /// The log type whose events an index holds.
+    pub(super) fn log_type_of(&self, index: &str) -> Option<String> {
+        let (stem, _) = index.strip_prefix(&self.prefix)?.strip_prefix('-')?.rsplit_once('@')?;
+        let mut parts = stem.split('~');
+        let first = parts.next()?.to_owned();
+        Some(parts.fold(first, |mut name, part| {
+            let mut letters = part.chars();
+            name.extend(letters.next().into_iter().flat_map(char::to_uppercase).chain(letters));
+            name
+        }))
+    }
+
     pub(super) fn index(&self, log_type: &str, day: Date) -> String {
         format!("{}@{}", self.stem(log_type), day.strftime(DAY))
     }
@@ -52,7 +66,7 @@ impl Cluster {
     pub(super) async fn put_any_template(&self, name: &str, pattern: &str, mappings: Value) -> Result<(), ServerError> {
         let mut settings = self.index_settings.clone();
         settings["analysis"] = json!({
-            "tokenizer": {"words": {"type": "pattern", "pattern": words::PATTERN, "group": 0}},
+            "tokenizer": {"words": {"type": "pattern", "pattern": words::pattern(), "group": 0}},
             "filter": {"words": {"type": "truncate", "length": words::LONGEST}},
             "analyzer": {"words": {"tokenizer": "words", "filter": ["lowercase", "words"]}},
         });
@@ -77,21 +91,30 @@ impl Cluster {
         Ok(())
     }
 
-    /// Adds the mapping's new fields to existing `indices`, which a template does not reach.
-    pub(super) async fn put_fields(&self, mapping: &Mapping, indices: &str) -> Result<(), ServerError> {
+    /// Adds the mapping's new fields, and `further` ones, to existing `indices`, which a template does not reach.
+    pub(super) async fn put_fields(
+        &self,
+        mapping: &Mapping,
+        indices: &str,
+        further: Map<String, Value>,
+    ) -> Result<(), ServerError> {
         let path = format!("{indices}/_mapping?allow_no_indices=true&ignore_unavailable=true&expand_wildcards=open");
-        let mappings = self.mappings(mapping).await?;
+        let mut mappings = self.mappings(mapping).await?;
+        further.into_iter().for_each(|(name, property)| mappings["properties"][name] = property);
         match self.client.call(Method::PUT, &path, Some(&mappings)).await {
             Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => Ok(()),
             // One field that an index holds with another type must not keep the others out.
             Err(conflict) if conflict.status() == Some(StatusCode::BAD_REQUEST) => {
+                let (types, mut refusal) = (self.stored_types(indices).await?, None);
                 for (name, property) in mappings["properties"].as_object().into_iter().flatten() {
                     match self.client.call(Method::PUT, &path, Some(&json!({"properties": {name: property}}))).await {
                         Err(error) if error.status() != Some(StatusCode::BAD_REQUEST) => return Err(error),
-                        _ => {}
+                        // A field that was retyped keeps its old type in the old indices, and a search casts it.
+                        Err(_) if mapping.fields.get(name).is_some_and(|kind| !types.agree_with(name, *kind)) => {}
+                        outcome => refusal = refusal.or(outcome.err()),
                     }
                 }
-                Err(conflict)
+                refusal.map_or(Ok(()), Err)
             }
             outcome => outcome.map(drop),
         }
@@ -105,6 +128,8 @@ impl Cluster {
         let mut properties: Map<_, _> =
             mapping.fields.iter().map(|(name, &kind)| (name.clone(), property(kind))).collect();
         properties.insert(POSITION.into(), json!({"type": "long", "index": false}));
+        properties.insert(SOURCE.into(), property(FieldType::Keyword));
+        properties.insert(WORDS.into(), property(FieldType::Text));
         if mapping.open {
             let property = if self.product().await?.is_opensearch {
                 json!({"type": "flat_object"})
@@ -122,9 +147,9 @@ impl Cluster {
         Ok(listed.as_object().into_iter().flat_map(Map::keys).cloned().collect())
     }
 
-    /// Deletes our dated indices of the days before `first_kept`.
-    pub(super) async fn delete_indices(&self, first_kept: Date) -> Result<(), ServerError> {
-        for index in self.indices(&format!("{}-*@*", self.prefix)).await? {
+    /// Deletes a log type's indices of the days before `first_kept`.
+    pub(super) async fn delete_indices(&self, log_type: &str, first_kept: Date) -> Result<(), ServerError> {
+        for index in self.indices(&self.pattern(log_type)).await? {
             let day = index.rsplit_once('@').and_then(|(_, day)| Date::strptime(DAY, day).ok());
             if day.is_some_and(|day| day < first_kept) {
                 self.client.call(Method::DELETE, &format!("{index}?ignore_unavailable=true"), None).await?;

@@ -2,6 +2,8 @@
 //!
 //! A letter may be for an event that was too large for the server, so a long one is kept as several documents.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
@@ -10,10 +12,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::bulk::Bulk;
+use super::document::LETTER_SUFFIX;
+use super::indices::day_of;
+use super::writer::Writer;
 use super::{Cluster, ServerError};
-use crate::workers::logs::event::{DeadLetter, EventId};
-use crate::workers::logs::search::SearchError;
+use crate::workers::logs::event::{AddedFields, Batch, DeadLetter, EventId, Zone};
 use crate::workers::logs::search::dead_letters::{MAX_REASONS, Page, Reason};
+use crate::workers::logs::search::{IndexWriter, Mapping, SearchError};
 
 /// Small enough that a full page of first parts stays under the limit on an answer.
 const PART_BYTES: usize = 32 << 10;
@@ -34,6 +39,13 @@ struct Part {
     file: String,
     decoded: bool,
     truncated: bool,
+    #[serde(default)]
+    zone: Zone,
+    #[serde(default)]
+    added: AddedFields,
+    /// Whether its log type's index has a copy for searches to find. An earlier release made none.
+    #[serde(default)]
+    searchable: bool,
     /// In Base64.
     raw: String,
 }
@@ -46,6 +58,18 @@ fn document_id(log_type: &str, id: EventId, part: usize) -> String {
     format!("{log_type}:{id}:{part}")
 }
 
+fn mappings() -> Value {
+    let of = |kind: &str| json!({"type": kind});
+    let properties = json!({
+        "logType": of("keyword"), "id": of("keyword"), "part": of("integer"), "parts": of("integer"),
+        "cursor": of("keyword"), "readAt": of("date"), "cause": of("keyword"), "reason": of("keyword"),
+        "host": of("keyword"), "file": of("keyword"), "decoded": of("boolean"), "truncated": of("boolean"),
+        "raw": of("binary"), "zone": of("keyword"), "added": {"type": "object", "enabled": false},
+    "searchable": of("boolean"),
+    });
+    json!({"dynamic": "strict", "properties": properties})
+}
+
 fn damaged(error: impl ToString) -> SearchError {
     SearchError::Damaged(error.to_string())
 }
@@ -56,20 +80,13 @@ impl Cluster {
     }
 
     /// Unlike the index's name, a pattern finds nothing, rather than failing, before the first letter.
-    fn letters_pattern(&self) -> String {
+    pub(super) fn letters_pattern(&self) -> String {
         format!("{}*", self.letters_index())
     }
 
     pub(super) async fn put_letters_template(&self) -> Result<(), ServerError> {
-        let of = |kind: &str| json!({"type": kind});
-        let properties = json!({
-            "logType": of("keyword"), "id": of("keyword"), "part": of("integer"), "parts": of("integer"),
-            "cursor": of("keyword"), "readAt": of("date"), "cause": of("keyword"), "reason": of("keyword"),
-            "host": of("keyword"), "file": of("keyword"), "decoded": of("boolean"), "truncated": of("boolean"),
-            "raw": of("binary"),
-        });
         let index = self.letters_index();
-        self.put_any_template(&index, &index, json!({"dynamic": "strict", "properties": properties})).await
+        self.put_any_template(&index, &index, mappings()).await
     }
 
     /// A letter replaces an earlier one with its id, so a replay brings its reason up to date.
@@ -92,6 +109,9 @@ impl Cluster {
                     file: letter.file.clone(),
                     decoded: letter.decoded,
                     truncated: letter.truncated,
+                    zone: letter.zone.clone(),
+                    added: letter.added.clone(),
+                    searchable: true,
                     raw: BASE64_STANDARD.encode(raw),
                 };
                 bulk.lines
@@ -99,11 +119,25 @@ impl Cluster {
                 bulk.end_item();
             }
         }
+        if bulk.send(&self.client, false).await?.is_empty() {
+            return Ok(());
+        }
+        // An earlier release made the index with fewer fields.
+        self.client.call(Method::PUT, &format!("{}/_mapping", self.letters_index()), Some(&mappings())).await?;
         self.send_all(&bulk, false).await
     }
 
     pub(super) async fn remove_letters(&self, log_type: &str, letters: &[DeadLetter]) -> Result<(), ServerError> {
-        let mut bulk = Bulk::default();
+        let (mut bulk, indices) = (Bulk::default(), self.indices(&self.pattern(log_type)).await?);
+        // The searchable copies go first, since nothing would lead to one whose letter had gone.
+        for letter in letters {
+            let (index, id) = (self.index(log_type, day_of(letter.read_at)), format!("{}{LETTER_SUFFIX}", letter.id));
+            if indices.contains(&index) {
+                bulk.lines.extend(json!({"delete": {"_index": index, "_id": id}}).to_string().bytes());
+                bulk.end_item();
+            }
+        }
+        self.send_all(&std::mem::take(&mut bulk), true).await?;
         for (letter, part) in letters.iter().flat_map(|letter| (0..parts(letter)).map(move |part| (letter, part))) {
             bulk.lines.extend(self.action("delete", log_type, letter, part).to_string().bytes());
             bulk.end_item();
@@ -181,8 +215,8 @@ impl Cluster {
             truncated,
             host,
             file,
-            zone: Default::default(),
-            added: Default::default(),
+            zone: first.zone,
+            added: first.added,
             reason,
         })
     }
@@ -198,10 +232,31 @@ impl Cluster {
         Ok((buckets.filter_map(reason).collect(), answer.hits.total.value))
     }
 
-    pub(super) async fn expire_letters(&self, before: Timestamp) -> Result<(), ServerError> {
-        let path = format!("{}/_delete_by_query?conflicts=proceed&refresh=true", self.letters_pattern());
-        let expired = json!({"query": {"range": {"readAt": {"lt": before}}}});
-        self.client.call(Method::POST, &path, Some(&expired)).await.map(drop)
+    pub(super) async fn log_types_with_letters(&self) -> Result<Vec<String>, ServerError> {
+        let request = json!({"size": 0, "aggs": {"names": {"terms": {"field": "logType", "size": 10_000}}}});
+        let answer = self.search::<Part>(&self.letters_pattern(), request).await?;
+        let buckets = answer.aggregations["names"]["buckets"].as_array().into_iter().flatten();
+        Ok(buckets.filter_map(|bucket| Some(bucket["key"].as_str()?.to_owned())).collect())
+    }
+
+    /// Writes anew the letters that an earlier release stored, which gives each a copy that searches find.
+    pub async fn make_letters_searchable(self: &Arc<Self>, mapping: &Mapping) -> Result<(), SearchError> {
+        let query =
+            json!({"bool": {"filter": first_parts(&mapping.log_type), "must_not": {"term": {"searchable": true}}}});
+        let mut request = json!({"query": query, "size": Page::clamp(usize::MAX), "sort": {"cursor": "asc"}});
+        let mut writer = Writer::new(self.clone(), mapping.clone());
+        loop {
+            let page = self.page(request.clone()).await?;
+            let Some(cursor) = page.cursor() else { return Ok(()) };
+            request["search_after"] = json!([cursor]);
+            writer.add(Batch { dead_letters: page.letters, ..Batch::default() }).await?;
+        }
+    }
+
+    pub(super) async fn expire_letters(&self, log_type: &str, before: Timestamp) -> Result<(), ServerError> {
+        let expired =
+            json!({"bool": {"filter": [{"term": {"logType": log_type}}, {"range": {"readAt": {"lt": before}}}]}});
+        self.delete_all(&self.letters_pattern(), &expired).await.map(drop)
     }
 }
 

@@ -2,26 +2,31 @@
 
 mod bulk;
 mod client;
+mod document;
 mod find;
 mod indices;
 mod letters;
+mod scripts;
 mod server;
+mod stats;
 #[cfg(test)]
 mod tests;
+mod translate;
 mod writer;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 pub(super) use self::client::Client;
 pub(crate) use self::client::ServerError;
+use super::aggregation::{Aggregation, Groups};
 use super::dead_letters::{Page, Reason};
-use super::find::{Found, Wanted};
-use super::query::Query;
-use super::{DeadLetter, IndexWriter, Mapping, Search, SearchError};
+use super::find::{Bookmarks, Found, Target, Wanted};
+use super::{DeadLetter, EventId, IndexWriter, Mapping, Search, SearchError};
 
 /// One installation's share of a cluster.
 pub(super) struct Cluster {
@@ -41,7 +46,7 @@ impl Cluster {
     /// Brings a log type's template and existing indices up to date.
     pub async fn prepare(&self, mapping: &Mapping) -> Result<(), ServerError> {
         self.put_templates(mapping).await?;
-        self.put_fields(mapping, &self.pattern(&mapping.log_type)).await
+        self.put_fields(mapping, &self.pattern(&mapping.log_type), Map::new()).await
     }
 }
 
@@ -55,8 +60,38 @@ impl Search for Arc<Cluster> {
         Box::new(writer::Writer::new(self.clone(), mapping))
     }
 
-    async fn find(&self, log_type: &str, query: &Query, wanted: Wanted) -> Result<Found, SearchError> {
-        Ok(Cluster::find(self, log_type, query, wanted).await?)
+    async fn log_types(&self) -> Result<Vec<String>, SearchError> {
+        let indices = self.indices(&self.all_patterns()).await?;
+        let names =
+            indices.iter().filter_map(|index| self.log_type_of(index)).chain(self.log_types_with_letters().await?);
+        Ok(BTreeSet::from_iter(names).into_iter().collect())
+    }
+
+    async fn fields(&self, log_type: &str) -> Result<BTreeSet<String>, SearchError> {
+        Ok(Cluster::fields(self, log_type).await?)
+    }
+
+    async fn find(&self, targets: &[Target], wanted: &Wanted) -> Result<Found, SearchError> {
+        Cluster::find(self, targets, wanted).await
+    }
+
+    async fn around(&self, target: &Target, id: EventId, lines: usize) -> Result<Found, SearchError> {
+        Cluster::around(self, target, id, lines).await
+    }
+
+    async fn follow(&self, target: &Target, bookmarks: &mut Bookmarks, limit: usize) -> Result<Found, SearchError> {
+        Cluster::follow(self, target, bookmarks, limit).await
+    }
+
+    async fn aggregate(&self, targets: &[Target], aggregation: &Aggregation) -> Result<Groups, SearchError> {
+        Cluster::aggregate(self, targets, aggregation).await
+    }
+
+    /// The server forgets the id of whatever it deletes.
+    async fn delete(&self, targets: &[Target], forget: bool) -> Result<(u64, Vec<String>), SearchError> {
+        let warning = "OpenSearch keeps deleted text on its disks until it merges those segments, and takes the lines anew if they are read again";
+        let deleted = Cluster::delete(self, targets).await?;
+        Ok((deleted, Vec::from_iter((deleted > 0 && !forget).then(|| warning.to_owned()))))
     }
 
     async fn dead_letters(&self, log_type: &str, after: Option<&str>, limit: usize) -> Result<Page, SearchError> {
@@ -75,8 +110,8 @@ impl Search for Arc<Cluster> {
         Ok(self.remove_letters(log_type, letters).await?)
     }
 
-    async fn expire(&self, before: Timestamp) -> Result<(), SearchError> {
-        self.delete_indices(indices::day_of(before)).await?;
-        Ok(self.expire_letters(before).await?)
+    async fn expire(&self, log_type: &str, before: Timestamp) -> Result<(), SearchError> {
+        self.delete_indices(log_type, indices::day_of(before)).await?;
+        Ok(self.expire_letters(log_type, before).await?)
     }
 }

@@ -75,6 +75,8 @@ impl Cluster {
             ("refresh an index", Method::POST, "_refresh", None),
             ("search", Method::POST, "_search", None),
             ("fetch a document", Method::POST, "_mget", Some(json!({"ids": ["1"]}))),
+            ("read an index's fields", Method::GET, "_field_caps?fields=*", None),
+            ("read an index's statistics", Method::GET, "_stats/docs", None),
             ("list indices", Method::GET, "_alias", None),
             ("delete by query", Method::POST, "_delete_by_query", Some(json!({"query": {"match_all": {}}}))),
         ] {

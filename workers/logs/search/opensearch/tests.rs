@@ -13,7 +13,7 @@ use tokio::net::TcpListener;
 use super::*;
 use crate::workers::logs::log_type::FieldType;
 use crate::workers::logs::search::contract::{
-    Bench, batch, cluster, eventually, id, mapping, numbered, numbers, real_url,
+    Bench, batch, cluster, eventually, id, letter, mapping, numbered, numbers, real_url,
 };
 
 /// What the front does with a bulk request.
@@ -104,6 +104,7 @@ async fn a_request_too_large_is_split_and_an_event_too_large_is_kept_whole_as_a_
     assert_eq!(bench.write(&numbers(), batch(events)).await, [id(4)]);
     bench.holds(&numbers(), 10).await;
     assert_eq!(bench.letters(&numbers(), 1).await[0].raw.len(), 2 << 20);
+    bench.counts(&numbers(), "@error:* @truncated:true", 1).await;
 }
 
 #[tokio::test]
@@ -253,4 +254,60 @@ async fn a_trial_write_finds_a_user_who_may_not_write_and_leaves_nothing_behind(
     assert_eq!(cluster.try_writing().await.unwrap_err().0, "write a document");
     cluster.try_writing().await.unwrap();
     assert!(cluster.indices(&format!("{}*", cluster.prefix)).await.unwrap().is_empty());
+}
+
+#[tokio::test]
+#[ignore = "needs OpenSearch: run tests/run"]
+async fn a_field_that_the_log_type_lacks_or_a_value_that_does_not_fit_makes_a_dead_letter() {
+    let bench = Bench::opensearch();
+    let events = [
+        json!({"n": "12", "env": "prod"}),
+        json!({"n": "abc", "@host": "web1", "@file": "/a.log"}),
+        json!({"nope": 1}),
+    ];
+    let mut rejected = bench.write(&numbers(), batch(events)).await;
+    rejected.sort();
+    assert_eq!(rejected, [1, 2].map(id));
+    bench.counts(&numbers(), "n:12 env:prod", 1).await;
+    let letters = bench.letters(&numbers(), 2).await;
+    assert_eq!((&*letters[1].raw, &*letters[1].host, &*letters[1].file), (&b"line 1"[..], "web1", "/a.log"));
+    assert!(letters[0].reason.contains("nope"), "{letters:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs OpenSearch: run tests/run"]
+async fn the_indices_of_the_first_release_take_new_events_and_its_dead_letters_become_searchable() {
+    let cluster = cluster(&[&real_url()]);
+    let put = async |path: &str, body| cluster.client.call(Method::PUT, path, Some(&body)).await.unwrap();
+    let strict = |types: &[(&str, &str)]| {
+        let properties = Map::from_iter(types.iter().map(|(name, kind)| (name.to_string(), json!({"type": kind}))));
+        json!({"mappings": {"dynamic": "strict", "properties": properties}})
+    };
+    let (events, letters) = (cluster.index("numbers", jiff::civil::date(2026, 3, 1)), cluster.letters_index());
+    let mut index = strict(&[("n", "long"), ("@timestamp", "date"), ("@raw", "text"), ("@position", "long")]);
+    index["settings"] = json!({"analysis": {"analyzer": {"words": {"tokenizer": "standard"}}}});
+    put(&events, index).await;
+    put(
+        &format!("{events}/_doc/{}", id(1)),
+        json!({"n": 1, "@timestamp": "2026-03-01T12:00:00Z", "@raw": "old", "@position": 1}),
+    )
+    .await;
+    let old = json!({"logType": "numbers", "id": id(2), "part": 0, "parts": 1, "cursor": letter(2, b"", "").cursor(),
+        "readAt": "2026-03-01T12:00:00Z", "cause": "no match", "reason": "no match", "host": "a", "file": "b",
+        "decoded": false, "truncated": false, "raw": "cGFuaWM="});
+    let kind = |key: &str| match key {
+        "part" | "parts" => "integer",
+        "decoded" | "truncated" => "boolean",
+        "readAt" => "date",
+        "raw" => "binary",
+        _ => "keyword",
+    };
+    put(&letters, strict(&Vec::from_iter(old.as_object().unwrap().keys().map(|key| (key.as_str(), kind(key)))))).await;
+    put(&format!("{letters}/_doc/numbers:{}:0?refresh=true", id(2)), old).await;
+
+    let bench = Bench::on(cluster.clone());
+    assert_eq!(bench.write(&numbers(), numbered([1, 3])).await, []);
+    cluster.make_letters_searchable(&numbers()).await.unwrap();
+    bench.counts(&numbers(), "old OR n:3 OR (panic @error:*)", 3).await;
+    assert_eq!(bench.letters(&numbers(), 1).await[0].raw, b"panic");
 }

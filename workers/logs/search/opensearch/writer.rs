@@ -1,28 +1,44 @@
 //! Writing one task's events to the cluster.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use jiff::civil::Date;
 use reqwest::StatusCode;
+use serde_json::Map;
 
 use super::bulk::{Bulk, Rejection};
-use super::indices::{POSITION, day_of};
+use super::document::{self, LETTER_SUFFIX};
+use super::indices::day_of;
 use super::{Cluster, ServerError};
 use crate::workers::logs::backend::Outage;
-use crate::workers::logs::event::{Batch, DeadLetter, Event};
+use crate::workers::logs::event::{Batch, DeadLetter, EventId};
 use crate::workers::logs::search::{IndexWriter, Mapping, SearchError};
+
+/// How many fields that no log type declares one batch may add to an index.
+const MOST_FURTHER_FIELDS: usize = 100;
 
 pub(super) struct Writer {
     cluster: Arc<Cluster>,
     mapping: Mapping,
     has_templates: bool,
+    /// The fields that a day's index has with another type than the log type now gives them.
+    misfits: BTreeMap<Date, Vec<String>>,
+}
+
+/// An event, or the searchable copy of a dead letter.
+struct Item<'a> {
+    id: EventId,
+    day: Date,
+    json: &'a [u8],
+    is_letter: bool,
 }
 
 impl Writer {
     pub fn new(cluster: Arc<Cluster>, mapping: Mapping) -> Self {
-        Self { cluster, mapping, has_templates: false }
+        Self { cluster, mapping, has_templates: false, misfits: BTreeMap::new() }
     }
 
     /// The `mappings` task has usually done this. But an index made without its template would stay wrong for good,
@@ -49,68 +65,106 @@ impl Writer {
         Ok(())
     }
 
-    /// Returns the events that were rejected.
-    async fn create<'a>(&self, json: &[u8], events: &[&'a Event]) -> Result<Vec<(&'a Event, Rejection)>, ServerError> {
-        let (mut bulk, mut indices) = (Bulk::default(), HashMap::new());
-        bulk.lines.reserve(json.len() + events.len() * 128);
-        for event in events {
-            let day = day_of(event.timestamp);
-            let index = indices.entry(day).or_insert_with(|| self.cluster.index(&self.mapping.log_type, day));
-            let (id, position) = (event.id, event.id.position.cast_signed());
-            write!(
-                bulk.lines,
-                "{{\"create\":{{\"_index\":\"{index}\",\"_id\":\"{id}\"}}}}\n{{\"{POSITION}\":{position},"
-            )
-            .expect("a Vec takes every write");
-            // A line break in an object from another producer would begin a new action.
-            let (object, start) = (json[event.json.clone()].trim_ascii(), bulk.lines.len());
-            bulk.lines.extend_from_slice(object.strip_prefix(b"{").unwrap_or(object));
-            while let Some(at) = memchr::memchr(b'\n', &bulk.lines[start..]) {
-                bulk.lines[start + at] = b' ';
-            }
+    fn write_document(&self, out: &mut Vec<u8>, item: &Item) {
+        let misfits = self.misfits.get(&item.day).map_or(&[][..], Vec::as_slice);
+        document::write(out, item.id, item.json, &self.mapping, misfits);
+    }
+
+    /// Sends the items with these numbers, and returns those that were rejected.
+    async fn send(&self, items: &[Item<'_>], numbers: &[usize]) -> Result<Vec<(usize, Rejection)>, ServerError> {
+        let (mut bulk, mut indices) = (Bulk::default(), BTreeMap::new());
+        bulk.lines.reserve(numbers.iter().map(|&number| items[number].json.len() + 160).sum());
+        for item in numbers.iter().map(|&number| &items[number]) {
+            let index = indices.entry(item.day).or_insert_with(|| self.cluster.index(&self.mapping.log_type, item.day));
+            // A letter replaces its earlier copy, whose reason may have been another.
+            let (verb, suffix) = if item.is_letter { ("index", LETTER_SUFFIX) } else { ("create", "") };
+            writeln!(bulk.lines, r#"{{"{verb}":{{"_index":"{index}","_id":"{}{suffix}"}}}}"#, item.id)
+                .expect("a Vec takes every write");
+            self.write_document(&mut bulk.lines, item);
             bulk.end_item();
         }
         let rejected = bulk.send(&self.cluster.client, false).await?;
-        Ok(rejected.into_iter().map(|(number, why)| (events[number], why)).collect())
+        Ok(rejected.into_iter().map(|(place, why)| (numbers[place], why)).collect())
     }
 
-    /// Gives a second try to events with a field that their index lacked, as it may only just have been added.
-    async fn create_or_reject<'a>(&self, batch: &'a Batch) -> Result<Vec<(&'a Event, Rejection)>, ServerError> {
-        let mut rejected = self.create(&batch.json, &Vec::from_iter(&batch.events)).await?;
-        let unmapped = rejected.extract_if(.., |(_, why)| why.kind == "strict_dynamic_mapping_exception");
-        let unmapped: Vec<_> = unmapped.map(|(event, _)| event).collect();
-        for day in unmapped.iter().map(|event| day_of(event.timestamp)).collect::<BTreeSet<_>>() {
-            match self.cluster.put_fields(&self.mapping, &self.cluster.index(&self.mapping.log_type, day)).await {
-                Err(error) if error.status() == Some(StatusCode::BAD_REQUEST) => {
-                    tracing::warn!(%error, "the log type no longer fits its index");
-                }
-                outcome => outcome?,
-            }
+    /// Writes the items. Those that did not fit their index get a second try, once that has gained the fields which it
+    /// lacked, and it is known which it has with another type.
+    async fn write(&mut self, items: &[Item<'_>]) -> Result<Vec<(usize, Rejection)>, ServerError> {
+        let days = BTreeSet::from_iter(items.iter().map(|item| item.day));
+        self.ensure_templates(&days.into_iter().map(|day| self.cluster.index(&self.mapping.log_type, day)).collect())
+            .await?;
+        let mut rejected = self.send(items, &Vec::from_iter(0..items.len())).await?;
+        let kinds = ["strict_dynamic_mapping_exception", "mapper_parsing_exception", "document_parsing_exception"];
+        let again =
+            Vec::from_iter(rejected.extract_if(.., |(_, why)| kinds.contains(&&*why.kind)).map(|(number, _)| number));
+        for day in again.iter().map(|&number| items[number].day).collect::<BTreeSet<_>>() {
+            self.adapt(day, again.iter().map(|&number| &items[number]).filter(|item| item.day == day).collect())
+                .await?;
         }
-        rejected.extend(self.create(&batch.json, &unmapped).await?);
+        rejected.extend(self.send(items, &again).await?);
         Ok(rejected)
+    }
+
+    async fn adapt(&mut self, day: Date, items: Vec<&Item<'_>>) -> Result<(), ServerError> {
+        let index = self.cluster.index(&self.mapping.log_type, day);
+        let types = self.cluster.stored_types(&format!("{index}*")).await?;
+        let misfits = self.mapping.fields.iter().filter(|(name, kind)| !types.agree_with(name, **kind));
+        self.misfits.insert(day, misfits.map(|(name, _)| name.clone()).collect());
+        let (mut further, mut document) = (Map::new(), Vec::new());
+        for item in items {
+            document.clear();
+            self.write_document(&mut document, item);
+            let room = MOST_FURTHER_FIELDS.saturating_sub(further.len());
+            further.extend(document::further_properties(&document, &self.mapping).into_iter().take(room));
+        }
+        match self.cluster.put_fields(&self.mapping, &index, further).await {
+            Err(error) if error.status() == Some(StatusCode::BAD_REQUEST) => {
+                tracing::warn!(%error, index, "the index cannot take a field of its log type");
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// The searchable copy goes first: a letter that is stored counts as having one.
+    async fn write_letters(&mut self, letters: &[DeadLetter]) -> Result<(), ServerError> {
+        let documents: Vec<_> = letters.iter().map(|letter| document::of_letter(letter, &self.mapping)).collect();
+        let item = |(letter, json): (&DeadLetter, _)| Item {
+            id: letter.id,
+            day: day_of(letter.read_at),
+            json,
+            is_letter: true,
+        };
+        let items: Vec<_> = letters.iter().zip(documents.iter().map(Vec::as_slice)).map(item).collect();
+        if let Some((_, why)) = self.write(&items).await?.first() {
+            tracing::warn!(%why, "a dead letter is kept, but search will not find it");
+        }
+        self.ensure_templates(&[self.cluster.letters_index()].into()).await?;
+        self.cluster.put_letters(&self.mapping.log_type, letters).await
     }
 }
 
 #[async_trait]
 impl IndexWriter for Writer {
     async fn add(&mut self, mut batch: Batch) -> Result<Vec<DeadLetter>, SearchError> {
-        let mut letters = std::mem::take(&mut batch.dead_letters);
-        if batch.events.is_empty() && letters.is_empty() {
-            return Ok(Vec::new());
+        let (mut letters, mut rejected) = (std::mem::take(&mut batch.dead_letters), Vec::new());
+        let items = batch.events.iter().map(|event| Item {
+            id: event.id,
+            day: day_of(event.timestamp),
+            json: &batch.json[event.json.clone()],
+            is_letter: false,
+        });
+        let items: Vec<_> = items.collect();
+        if !items.is_empty() {
+            let letter = |(number, why): (usize, Rejection)| {
+                DeadLetter::rejected(&batch.events[number], items[number].json, &why.to_string())
+            };
+            rejected.extend(self.write(&items).await?.into_iter().map(letter));
         }
-        let days = BTreeSet::from_iter(batch.events.iter().map(|event| day_of(event.timestamp)));
-        let indices = days.into_iter().map(|day| self.cluster.index(&self.mapping.log_type, day));
-        self.ensure_templates(&indices.collect()).await?;
-        let letter = |(event, why): (&Event, Rejection)| {
-            DeadLetter::rejected(event, &batch.json[event.json.clone()], &why.to_string())
-        };
-        let rejected = Vec::from_iter(self.create_or_reject(&batch).await?.into_iter().map(letter));
         letters.extend_from_slice(&rejected);
         if !letters.is_empty() {
-            self.ensure_templates(&[self.cluster.letters_index()].into()).await?;
+            self.write_letters(&letters).await?;
         }
-        self.cluster.put_letters(&self.mapping.log_type, &letters).await?;
         Ok(rejected)
     }
 

@@ -1,51 +1,51 @@
 //! The grammar of queries.
 //!
 //! ```text
-//! any   = all {OR all}
-//! all   = one {[AND] one}
-//! one   = (NOT | -) one | [field ":"] ("(" any ")" | term)
-//! term  = "*" | value ["*"] | (">" | ">=" | "<" | "<=") value | ("[" | "{") value TO value ("]" | "}")
+//! any   = all {(OR | "||") all}
+//! all   = one {[AND | "&&"] one}
+//! one   = (NOT | "-" | "!") one | [field (":" | "=" | "!=")] ("(" any ")" | term) | field comparison
+//! term  = pattern | comparison | ("[" | "{") value TO value ("]" | "}")
+//! comparison = (">" | ">=" | "<" | "<=") value
 //! ```
 
+use std::collections::BTreeMap;
 use std::ops::Bound;
 
-use super::{Field, MAX_BYTES, MAX_DEPTH, MAX_TERMS, Query, QueryError};
-use crate::workers::logs::log_type::{EXTRA, FieldType};
-use crate::workers::logs::search::mapping::{Mapping, RAW};
-use crate::workers::text::nearest;
+use super::{Field, MAX_BYTES, MAX_DEPTH, MAX_TERMS, Query, QueryError, Scope};
+use crate::workers::logs::log_type::FieldType;
+use crate::workers::logs::search::mapping::{LOG_TYPE, RAW};
+use crate::workers::logs::search::words::fits_wildcard;
 
 type Result<T> = std::result::Result<T, QueryError>;
 
-pub(super) fn parse(text: &str, mapping: &Mapping) -> Result<Query> {
+/// Why terms do not fit a log type, by their place in the query.
+type Misfits = BTreeMap<usize, QueryError>;
+
+pub(super) fn parse(text: &str, scope: Scope) -> Result<(Query, Misfits)> {
     if text.len() > MAX_BYTES {
         return Err(QueryError::TooLong);
     }
     if text.trim().is_empty() {
-        return Ok(Query::And(Vec::new()));
+        return Ok((Query::everything(), Misfits::new()));
     }
-    let mut parser = Parser { text, rest: text, mapping, terms: 0 };
-    let query = parser.any(&Field { name: RAW.to_owned(), kind: FieldType::Text }, 0)?;
-    if parser.rest.is_empty() { Ok(query) } else { Err(parser.expected("a `(` before the `)`")) }
+    let mut parser = Parser { text, rest: text, scope, terms: 0, misfits: Misfits::new() };
+    let query = parser.any(&Field { name: RAW.to_owned(), kind: FieldType::Text, is_declared: true }, 0)?;
+    if parser.rest.is_empty() { Ok((query, parser.misfits)) } else { Err(parser.expected("a `(` before the `)`")) }
 }
 
 struct Parser<'a> {
     text: &'a str,
     rest: &'a str,
-    mapping: &'a Mapping,
+    scope: Scope<'a>,
     terms: usize,
+    misfits: Misfits,
 }
 
-/// A value, with its quotes and backslashes resolved.
-struct Literal {
-    text: String,
-    ends_in_star: bool,
-}
-
-impl Parser<'_> {
+impl<'a> Parser<'a> {
     /// `field` is the one that a term searches if it names none.
     fn any(&mut self, field: &Field, depth: usize) -> Result<Query> {
         let mut parts = vec![self.all(field, depth)?];
-        while self.eat_operator("OR") {
+        while self.eat_operator("OR") || self.eat_operator("||") {
             parts.push(self.all(field, depth)?);
         }
         Ok(if parts.len() == 1 { parts.remove(0) } else { Query::Or(parts) })
@@ -53,7 +53,10 @@ impl Parser<'_> {
 
     fn all(&mut self, field: &Field, depth: usize) -> Result<Query> {
         let mut parts = vec![self.one(field, depth)?];
-        while self.eat_operator("AND") || !(self.rest.is_empty() || self.rest.starts_with(')') || self.is_at("OR")) {
+        let is_done = |parser: &mut Self| {
+            parser.is_at("OR") || parser.is_at("||") || parser.rest.is_empty() || parser.rest.starts_with(')')
+        };
+        while self.eat_operator("AND") || self.eat_operator("&&") || !is_done(self) {
             parts.push(self.one(field, depth)?);
         }
         Ok(if parts.len() == 1 { parts.remove(0) } else { Query::And(parts) })
@@ -63,14 +66,36 @@ impl Parser<'_> {
         if depth > MAX_DEPTH {
             return Err(QueryError::TooDeep);
         }
-        if self.eat_operator("NOT") || self.eat_minus(field) {
+        if self.eat_operator("NOT") || self.eat_minus(field) || self.eat_bang() {
             return Ok(Query::Not(Box::new(self.one(field, depth + 1)?)));
         }
-        if self.is_at("AND") || self.is_at("OR") {
+        if ["AND", "OR", "&&", "||"].iter().any(|operator| self.is_at(operator)) {
             return Err(self.expected("a term"));
         }
-        let named = self.field_name()?;
-        let field = named.as_ref().unwrap_or(field);
+        let Some((name, sign)) = self.field_name() else { return self.operand(field, depth) };
+        let (start, named) = (self.rest, self.scope.field(name));
+        if sign == "=" && named.is_err() {
+            return self.operand(field, depth);
+        }
+        let named = named.unwrap_or_else(|unknown| {
+            self.misfits.insert(self.terms, unknown);
+            Field::undeclared(name)
+        });
+        self.rest = &self.rest[name.len() + sign.len()..];
+        match sign {
+            "!=" | ":!=" | ":!" => Ok(Query::Not(Box::new(self.operand(&named, depth)?))),
+            // Logs are full of `key=value`, so this also means those words.
+            "=" if !self.rest.starts_with(['(', '"', '[', '{', '<', '>']) => {
+                let (term, by_field) = (self.terms, self.operand(&named, depth)?);
+                self.misfits.remove(&term);
+                (self.rest, self.terms) = (start, term);
+                Ok(Query::Or(vec![by_field, self.term(field)?]))
+            }
+            _ => self.operand(&named, depth),
+        }
+    }
+
+    fn operand(&mut self, field: &Field, depth: usize) -> Result<Query> {
         if !self.eat("(") {
             return self.term(field);
         }
@@ -78,18 +103,20 @@ impl Parser<'_> {
         if self.eat(")") { Ok(group) } else { Err(self.expected("a `)`")) }
     }
 
-    fn field_name(&mut self) -> Result<Option<Field>> {
-        let is_name = |name: &str| {
-            name.starts_with(|c: char| c.is_alphabetic() || "@_".contains(c))
-                && name.chars().all(|c| c.is_alphanumeric() || "@_.-".contains(c))
-        };
-        let Some((name, rest)) = self.rest.split_once(':').filter(|(name, _)| is_name(name)) else { return Ok(None) };
-        // The scheme of a URL.
-        if rest.starts_with("//") && !self.mapping.fields.contains_key(name) {
-            return Ok(None);
-        }
-        self.rest = rest;
-        resolve(name, self.mapping).map(Some)
+    /// The name of a field that is next, and the sign after it. That of a comparison is left for the term.
+    fn field_name(&self) -> Option<(&'a str, &'static str)> {
+        let end = self.rest.find(|c: char| !c.is_alphanumeric() && !"@_.-".contains(c))?;
+        let (name, rest) = self.rest.split_at(end);
+        let is_comparison = rest.starts_with(['<', '>'])
+            && rest[1..].trim_start_matches('=').starts_with(|c: char| c.is_ascii_digit() || "-.\"n".contains(c));
+        let sign = [":!=", ":!", ":=", ":", "!=", "==", "="].into_iter().find(|sign| rest.starts_with(sign));
+        let sign = sign.or(is_comparison.then_some(""))?;
+        let is_url = rest.starts_with("://") && !self.scope.mapping.fields.contains_key(name);
+        // `key=` with nothing after it, and `List<name>`, are text.
+        let is_text = (sign == "=" && !rest[1..].starts_with(|c: char| !c.is_whitespace() && c != ')'))
+            || (sign.is_empty() && rest[1..].starts_with('n') && !rest[1..].starts_with("now"));
+        (name.starts_with(|c: char| c.is_alphabetic() || "@_".contains(c)) && !is_url && !is_text)
+            .then_some((name, sign))
     }
 
     fn term(&mut self, field: &Field) -> Result<Query> {
@@ -97,17 +124,27 @@ impl Parser<'_> {
         if self.terms > MAX_TERMS {
             return Err(QueryError::TooManyTerms);
         }
-        // Raw text has no ranges, and is full of brackets.
-        if field.name != RAW
+        // Raw text has no ranges, and is full of brackets. A log type is known before any event is looked at.
+        let typed = if field.name != RAW
+            && field.name != LOG_TYPE
             && let Some((lower, upper)) = self.range()?
         {
-            return field.within(lower, upper);
-        }
-        match self.literal("()")? {
-            Literal { text, ends_in_star: false } => field.equals(&text),
-            Literal { text, .. } if !text.is_empty() => field.starts_with(&text),
-            _ => Ok(Query::Exists(field.clone())),
-        }
+            field.within(lower, upper)
+        } else {
+            match &self.pattern("()")?[..] {
+                parts if field.name == LOG_TYPE => Ok(match fits_wildcard(&self.scope.mapping.log_type, parts) {
+                    true => Query::everything(),
+                    false => Query::Or(Vec::new()),
+                }),
+                [text] => field.equals(text),
+                parts if parts.iter().all(String::is_empty) => Ok(Query::Exists(field.clone())),
+                parts => field.fits(parts),
+            }
+        };
+        Ok(typed.unwrap_or_else(|misfit| {
+            self.misfits.entry(self.terms - 1).or_insert(misfit);
+            Query::Or(Vec::new())
+        }))
     }
 
     fn range(&mut self) -> Result<Option<(Bound<String>, Bound<String>)>> {
@@ -133,37 +170,45 @@ impl Parser<'_> {
 
     /// `None` is the open end, `*`.
     fn range_end(&mut self) -> Result<Option<String>> {
-        match self.literal("()]}")? {
-            Literal { text, ends_in_star: false } => Ok(Some(text)),
-            Literal { text, .. } if text.is_empty() => Ok(None),
+        match &self.pattern("()]}")?[..] {
+            [text] => Ok(Some(text.clone())),
+            parts if parts.iter().all(String::is_empty) => Ok(None),
             _ => Err(self.expected("a range's end with no `*`")),
         }
     }
 
-    /// A quoted value, or a bare one that runs to a space or to one of `stops`.
-    fn literal(&mut self, stops: &str) -> Result<Literal> {
+    /// A quoted value, or a bare one that runs to a space or to one of `stops`, in the parts that its wildcards leave.
+    fn pattern(&mut self, stops: &str) -> Result<Vec<String>> {
+        let is_starred = self.rest.trim_start().starts_with("*\"") && self.eat("*");
+        let mut parts = vec![String::new(); usize::from(is_starred)];
         let is_quoted = self.eat("\"");
-        let ends = |c: char| if is_quoted { c == '"' } else { c.is_whitespace() || stops.contains(c) || c == '*' };
+        let ends = |c: char| if is_quoted { c == '"' } else { c.is_whitespace() || stops.contains(c) };
         let mut text = String::new();
         while let Some(mut c) = self.rest.chars().next().filter(|&c| !ends(c)) {
-            if c == '\\' {
-                self.rest = &self.rest[1..];
-                c = self.rest.chars().next().ok_or_else(|| self.expected("a character after the `\\`"))?;
+            if c == '*' && !is_quoted {
+                parts.push(std::mem::take(&mut text));
+            } else {
+                if c == '\\' {
+                    self.rest = &self.rest[1..];
+                    c = self.rest.chars().next().ok_or_else(|| self.expected("a character after the `\\`"))?;
+                }
+                text.push(c);
             }
-            text.push(c);
             self.rest = &self.rest[c.len_utf8()..];
         }
         if is_quoted && !self.eat_here("\"") {
             return Err(self.expected("a closing `\"`"));
         }
-        let ends_in_star = self.eat_here("*");
-        if ends_in_star && self.rest.starts_with(|c: char| !c.is_whitespace() && !stops.contains(c)) {
-            return Err(self.expected("the term to end after its `*`, which can only make a prefix,"));
-        }
-        if text.is_empty() && !is_quoted && !ends_in_star {
+        if text.is_empty() && !is_quoted && parts.is_empty() {
             return Err(self.expected("a value"));
         }
-        Ok(Literal { text, ends_in_star })
+        parts.push(text);
+        parts.extend((is_quoted && self.eat_here("*")).then(String::new));
+        Ok(parts)
+    }
+
+    fn eat_bang(&mut self) -> bool {
+        !self.rest.starts_with("!=") && self.eat_here("!")
     }
 
     fn eat(&mut self, sign: &str) -> bool {
@@ -200,20 +245,4 @@ impl Parser<'_> {
     fn expected(&self, expected: &'static str) -> QueryError {
         QueryError::Expected { expected, at: self.text[..self.text.len() - self.rest.len()].chars().count() + 1 }
     }
-}
-
-fn resolve(name: &str, mapping: &Mapping) -> Result<Field> {
-    if let Some(&kind) = mapping.fields.get(name) {
-        return Ok(Field { name: name.to_owned(), kind });
-    }
-    if mapping.open {
-        let name = name.strip_prefix(EXTRA).and_then(|name| name.strip_prefix('.')).unwrap_or(name);
-        return Ok(Field { name: format!("{EXTRA}.{name}"), kind: FieldType::Keyword });
-    }
-    let known: Vec<_> = mapping.fields.keys().map(String::as_str).collect();
-    let advice = match nearest(name, known.iter().copied()) {
-        Some(nearest) => format!("did you mean `{nearest}`?"),
-        None => format!("put text with a colon in double quotes, or name one of: {}", known.join(", ")),
-    };
-    Err(QueryError::UnknownField { name: name.to_owned(), advice })
 }

@@ -7,7 +7,7 @@ use crate::workers::logs::log_type::Schema;
 fn parse(text: &str) -> Result<Query, QueryError> {
     let fields = [("verb", FieldType::Keyword), ("response", FieldType::Long), ("client", FieldType::Ip)];
     let schema = Schema { fields: fields.map(|(name, kind)| (name.to_owned(), kind)).into(), open: false };
-    Query::parse(text, &Mapping::new("web", &schema))
+    Ok(Query::parse(text, &[Scope { mapping: &Mapping::new("web", &schema), stored: &BTreeSet::new() }])?.remove(0))
 }
 
 #[test]
@@ -29,6 +29,13 @@ fn other_spellings_mean_the_same() {
         ("10:05:03 [Error]", "\"10 05 03\" error"),
         ("http://example.org verb://a", "\"http example org\" verb:\"//a\""),
         ("/images/ki*", "images ki*"),
+        ("*.png", "png"),
+        ("a && !b || c", "a AND NOT b OR c"),
+        ("response!=502 verb:!GET", "NOT response:502 NOT verb:GET"),
+        ("response>=400 response<500 response==404", "response:>=400 response:<500 response:404"),
+        ("response=502", "response:502 OR \"response 502\""),
+        ("user=ann List<name> verb=", "\"user ann\" \"list name\" verb"),
+        ("verb:*\"a b\"*", r"verb:*a\ b*"),
     ] {
         assert_eq!(parse(one).unwrap(), parse(other).unwrap(), "{one}");
     }
@@ -40,7 +47,8 @@ fn a_bad_query_is_told_what_is_wrong() {
         ("respnse:404", "did you mean `response`?"),
         ("mailto:ann", "double quotes"),
         ("response:abc", "`abc` is not a whole number"),
-        ("response:4*", "use a range"),
+        ("@timestamp:2026*", "no wildcards"),
+        ("respnse>=400", "did you mean `response`?"),
         ("client:10.0.0.0/33", "not an IP address"),
         ("@timestamp:yesterday", "not a date"),
         ("(a OR b", "expected a `)` at character 8"),
@@ -48,9 +56,8 @@ fn a_bad_query_is_told_what_is_wrong() {
         ("a AND", "expected a value"),
         ("a OR OR b", "expected a term"),
         ("\"a", "closing"),
-        ("*.png", "only make a prefix"),
         ("response:[1 2]", "`TO`"),
-        ("a && b", "no letters or digits"),
+        ("a | b", "no letters or digits"),
     ] {
         let error = parse(query).unwrap_err().to_string();
         assert!(error.contains(message), "{query}: {error}");
@@ -70,7 +77,7 @@ proptest! {
 
     #[test]
     fn a_query_that_parses_means_the_same_in_parentheses(
-        text in r#"(verb:|response:|client:|[ ()"*\\\[\]{}<>=:/-]| AND | OR |NOT | TO |é|订|a|1){1,10}"#
+        text in r#"(verb:|response:|client:|[ ()"*\\\[\]{}<>=!:/-]| AND | OR |NOT | TO |é|订|a|1){1,10}"#
     ) {
         if let Ok(query) = parse(&text) && !text.trim().is_empty() {
             prop_assert_eq!(parse(&format!("({text})")), Ok(query));
@@ -80,7 +87,7 @@ proptest! {
     #[test]
     fn any_text_can_be_quoted(text in "\\PC{0,20}") {
         let quoted = text.replace('\\', "\\\\").replace('"', "\\\"");
-        let verb = Field { name: "verb".into(), kind: FieldType::Keyword };
+        let verb = Field { name: "verb".into(), kind: FieldType::Keyword, is_declared: true };
         prop_assert_eq!(parse(&format!("verb:\"{quoted}\"")), Ok(Query::Equals(verb, Value::Keyword(text))));
     }
 }

@@ -3,20 +3,23 @@
 use std::net::{IpAddr, Ipv6Addr};
 use std::ops::Bound;
 
+use ipnet::IpNet;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Field, Query, QueryError};
+use super::{Field, Number, Query, QueryError};
 use crate::Period;
-use crate::workers::logs::log_type::{EXTRA, FieldType};
-use crate::workers::logs::search::words::words;
+use crate::workers::logs::log_type::FieldType;
+use crate::workers::logs::search::words::{phrase, words};
+
+/// Stands for a wildcard while text is cut into words. It is a letter that has no case.
+const STAR: &str = "\u{1C2}";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Value {
     Keyword(String),
-    Long(i64),
-    Double(f64),
+    Number(Number),
     Boolean(bool),
     /// IPv4 addresses are mapped into IPv6.
     Ip(Ipv6Addr),
@@ -24,44 +27,87 @@ pub(crate) enum Value {
     Date(i64),
 }
 
-impl Field {
-    pub(super) fn equals(&self, text: &str) -> Result<Query, QueryError> {
-        if self.kind == FieldType::Text {
-            return Ok(Query::Phrase(self.clone(), some_words(text)?));
-        }
-        Ok(match self.span(text)? {
-            (least, greatest) if least == greatest => Query::Equals(self.clone(), least),
-            (least, greatest) => Query::Range(self.clone(), Bound::Included(least), Bound::Included(greatest)),
+impl Value {
+    /// One end of a range, which tells the type of both.
+    pub fn of_bounds<'a>(lower: Bound<&'a Self>, upper: Bound<&'a Self>) -> Option<&'a Self> {
+        [lower, upper].into_iter().find_map(|bound| match bound {
+            Bound::Included(value) | Bound::Excluded(value) => Some(value),
+            Bound::Unbounded => None,
         })
     }
+}
 
-    pub(super) fn starts_with(&self, text: &str) -> Result<Query, QueryError> {
+impl Field {
+    pub fn equals(&self, text: &str) -> Result<Query, QueryError> {
+        let between = |(least, greatest): (Value, Value)| match least == greatest {
+            true => Query::Equals(self.clone(), least),
+            false => Query::Range(self.clone(), Bound::Included(least), Bound::Included(greatest)),
+        };
         match self.kind {
-            FieldType::Keyword => Ok(Query::Prefix(self.clone(), text.to_owned())),
-            FieldType::Text => {
-                let mut words = some_words(text)?;
-                let last = Query::Prefix(self.clone(), words.pop().unwrap_or_default());
-                Ok(if words.is_empty() { last } else { Query::And(vec![Query::Phrase(self.clone(), words), last]) })
+            FieldType::Text => match phrase(text) {
+                phrase if phrase.is_empty() => Err(QueryError::NoWords(text.to_owned())),
+                phrase => Ok(Query::Phrase(self.clone(), phrase)),
+            },
+            FieldType::Keyword
+                if text.contains('/')
+                    && let Some(addresses) = span(FieldType::Ip, text) =>
+            {
+                Ok(Query::Or(vec![Query::Equals(self.clone(), Value::Keyword(text.to_owned())), between(addresses)]))
             }
-            _ => Err(self.unsupported("is neither a keyword nor text, so it has no prefixes: use a range")),
+            kind => self.span(kind, text).map(between),
+        }
+    }
+
+    /// `parts` are what lies around the wildcards. In text, each word is fitted by itself.
+    pub(super) fn fits(&self, parts: &[String]) -> Result<Query, QueryError> {
+        match self.kind {
+            FieldType::Text => {}
+            FieldType::Date | FieldType::Boolean => {
+                return Err(self.unsupported("is a date or a boolean, so it has no wildcards"));
+            }
+            _ => return Ok(Query::Wildcard(self.clone(), parts.to_vec())),
+        }
+        let words = words(&parts.join(STAR));
+        let mut conditions = Vec::new();
+        for run in words.chunk_by(|a, b| !a.contains(STAR) && !b.contains(STAR)) {
+            match Vec::from_iter(run[0].split(STAR).map(str::to_owned)) {
+                parts if parts.len() == 1 => conditions.push(Query::Phrase(self.clone(), run.join(" "))),
+                parts if parts.iter().all(String::is_empty) => {}
+                parts => conditions.push(Query::Wildcard(self.clone(), parts)),
+            }
+        }
+        match conditions.len() {
+            0 => Err(QueryError::NoWords(parts.join("*"))),
+            1 => Ok(conditions.remove(0)),
+            _ => Ok(Query::And(conditions)),
         }
     }
 
     pub(super) fn within(&self, lower: Bound<String>, upper: Bound<String>) -> Result<Query, QueryError> {
-        if self.name.starts_with(EXTRA) {
-            return Err(self.unsupported("has no declared type, so it has no ranges: add it to the log type's fields"));
-        }
-        if matches!(self.kind, FieldType::Text | FieldType::Boolean) {
-            return Err(self.unsupported("is text or a boolean, so it has no ranges"));
-        }
+        let ends = [&lower, &upper].map(|bound| match bound {
+            Bound::Included(text) | Bound::Excluded(text) => Some(text.as_str()),
+            Bound::Unbounded => None,
+        });
+        let all_are = |kind: &FieldType| ends.iter().flatten().all(|text| span(*kind, text).is_some());
+        let kind = match self.kind {
+            FieldType::Text | FieldType::Boolean => {
+                return Err(self.unsupported("is text or a boolean, so it has no ranges"));
+            }
+            // Numbers and addresses compare as what they are, whether or not they are declared.
+            FieldType::Keyword => {
+                [FieldType::Double, FieldType::Ip].into_iter().find(all_are).unwrap_or(FieldType::Keyword)
+            }
+            FieldType::Long => FieldType::Double,
+            kind => kind,
+        };
         let lower = match lower {
-            Bound::Included(text) => Bound::Included(self.span(&text)?.0),
-            Bound::Excluded(text) => Bound::Excluded(self.span(&text)?.1),
+            Bound::Included(text) => Bound::Included(self.span(kind, &text)?.0),
+            Bound::Excluded(text) => Bound::Excluded(self.span(kind, &text)?.1),
             Bound::Unbounded => Bound::Unbounded,
         };
         let upper = match upper {
-            Bound::Included(text) => Bound::Included(self.span(&text)?.1),
-            Bound::Excluded(text) => Bound::Excluded(self.span(&text)?.0),
+            Bound::Included(text) => Bound::Included(self.span(kind, &text)?.1),
+            Bound::Excluded(text) => Bound::Excluded(self.span(kind, &text)?.0),
             Bound::Unbounded => Bound::Unbounded,
         };
         Ok(match (lower, upper) {
@@ -70,20 +116,20 @@ impl Field {
         })
     }
 
-    /// The least and the greatest value that `text` stands for. They differ for a day and for a network.
-    fn span(&self, text: &str) -> Result<(Value, Value), QueryError> {
-        let both = |value: Value| (value.clone(), value);
-        let (span, expected) = match self.kind {
-            FieldType::Keyword | FieldType::Text => return Ok(both(Value::Keyword(text.to_owned()))),
-            FieldType::Long => (text.parse().ok().map(Value::Long).map(both), "a whole number"),
-            FieldType::Double => {
-                (text.parse().ok().filter(|number: &f64| number.is_finite()).map(Value::Double).map(both), "a number")
-            }
-            FieldType::Boolean => (text.to_lowercase().parse().ok().map(Value::Boolean).map(both), "true or false"),
-            FieldType::Ip => (network(text).map(|(a, z)| (Value::Ip(a), Value::Ip(z))), "an IP address or network"),
-            FieldType::Date => (time_span(text).map(|(a, z)| (Value::Date(a), Value::Date(z))), "a date or time"),
+    fn span(&self, kind: FieldType, text: &str) -> Result<(Value, Value), QueryError> {
+        let expected = match kind {
+            FieldType::Long => "a whole number",
+            FieldType::Double => "a number",
+            FieldType::Boolean => "true or false",
+            FieldType::Ip => "an IP address or network",
+            FieldType::Date => "a date or time",
+            FieldType::Keyword | FieldType::Text => "text",
         };
-        span.ok_or_else(|| QueryError::BadValue { field: self.name.clone(), text: text.to_owned(), expected })
+        span(kind, text).ok_or_else(|| QueryError::BadValue {
+            field: self.name.clone(),
+            text: text.to_owned(),
+            expected,
+        })
     }
 
     fn unsupported(&self, problem: &'static str) -> QueryError {
@@ -91,20 +137,24 @@ impl Field {
     }
 }
 
-fn some_words(text: &str) -> Result<Vec<String>, QueryError> {
-    Some(words(text)).filter(|words| !words.is_empty()).ok_or_else(|| QueryError::NoWords(text.to_owned()))
-}
-
-/// The first and last address of `10.0.0.0/8`, or of a single address.
-fn network(text: &str) -> Option<(Ipv6Addr, Ipv6Addr)> {
-    let (address, length) = text.split_once('/').map_or((text, None), |(address, length)| (address, Some(length)));
-    let (bits, width) = match address.parse().ok()? {
-        IpAddr::V4(address) => (address.to_ipv6_mapped().to_bits(), 32u32),
-        IpAddr::V6(address) => (address.to_bits(), 128),
+/// The least and the greatest value that `text` stands for. They differ for a day and for a network.
+fn span(kind: FieldType, text: &str) -> Option<(Value, Value)> {
+    let address = |address| match address {
+        IpAddr::V4(address) => Value::Ip(address.to_ipv6_mapped()),
+        IpAddr::V6(address) => Value::Ip(address),
     };
-    let host_bits = width.checked_sub(length.map_or(Ok(width), str::parse).ok()?)?;
-    let hosts = u128::MAX.unbounded_shr(128 - host_bits);
-    Some(((bits & !hosts).into(), (bits | hosts).into()))
+    let value = match kind {
+        FieldType::Keyword | FieldType::Text => Value::Keyword(text.to_owned()),
+        FieldType::Long => Value::Number(Number::Long(text.parse().ok()?)),
+        FieldType::Double => Value::Number(Number::parse(text)?),
+        FieldType::Boolean => Value::Boolean(text.to_lowercase().parse().ok()?),
+        FieldType::Ip if let Ok(net) = text.parse::<IpNet>() => {
+            return Some((address(net.network()), address(net.broadcast())));
+        }
+        FieldType::Ip => address(text.parse().ok()?),
+        FieldType::Date => return time_span(text).map(|(first, last)| (Value::Date(first), Value::Date(last))),
+    };
+    Some((value.clone(), value))
 }
 
 /// The first and last millisecond of a day, a time, `now` or `now-15m`. A time that names no offset is in UTC.

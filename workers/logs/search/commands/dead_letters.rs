@@ -1,75 +1,11 @@
-//! `hotseat search` and `hotseat dead-letters`.
+//! `hotseat dead-letters`.
 
 use clap::{Args, Parser, Subcommand};
-use serde_json::{Map, Value};
 
-use super::mapping::RAW;
-use super::operations::{Letter, Letters, PageRequest, Reasons, Replayed, SearchReply, SearchRequest};
+use super::output::indented;
 use crate::Error;
 use crate::cli::{Cli, Client, Connection, Table, print, printable};
-use crate::workers::logs::log_type::TIMESTAMP;
-
-/// Search the events of a log type, newest first
-#[derive(Parser)]
-#[command(
-    name = "search",
-    after_help = "Examples:
-  hotseat search nginx-access 'response:404 AND verb:GET'
-  hotseat search nginx-access 'response:>=500 NOT request:/health*' --since 15m --count
-  hotseat search java '\"connection reset\"' --json"
-)]
-pub(super) struct Search {
-    /// The log type, such as nginx-access
-    log_type: String,
-    /// Words, "phrases", prefix*, field:value and field:[1 TO 9], with AND, OR, NOT and ( ) [default: every event]
-    query: Option<String>,
-    /// Print only how many events match
-    #[arg(long)]
-    count: bool,
-    /// Print each event as a JSON object
-    #[arg(long)]
-    json: bool,
-    /// How many events to print
-    #[arg(long, value_name = "N", default_value_t = 20)]
-    limit: usize,
-    /// Only events from this time on: 15m (ago), 2026-03-01 or 2026-03-01T10:00:00Z
-    #[arg(long, value_name = "TIME")]
-    since: Option<String>,
-    /// Only events before this time
-    #[arg(long, value_name = "TIME")]
-    until: Option<String>,
-    #[command(flatten)]
-    connection: Connection,
-}
-
-pub(super) async fn search(search: Search, _: Cli) -> Result<(), Error> {
-    let Search { log_type, query, count, json, limit, since, until, connection } = search;
-    let limit = Some(if count { 0 } else { limit });
-    let request = SearchRequest { q: query.unwrap_or_default(), since, until, limit, buckets: None };
-    let reply: SearchReply = connection.client()?.get(&["search", &log_type]).query(&request).send().await?;
-    if count {
-        return print(format_args!("{}\n", reply.count));
-    }
-    for event in &reply.events {
-        print(if json { serde_json::to_string(event)? + "\n" } else { event_text(event) })?;
-    }
-    if reply.count > reply.events.len() as u64 {
-        eprintln!("the newest {} of {} events; --limit shows more", reply.events.len(), reply.count);
-    } else if reply.count == 0 {
-        eprintln!("no event matches");
-    }
-    Ok(())
-}
-
-fn event_text(event: &Map<String, Value>) -> String {
-    let text = |key| event.get(key).and_then(Value::as_str).unwrap_or_default();
-    format!("{}  {}\n", printable(text(TIMESTAMP)), indented(text(RAW)))
-}
-
-/// Raw text that is safe for a terminal, with its later lines set in.
-fn indented(raw: &str) -> String {
-    Vec::from_iter(raw.lines().map(|line| printable(&line.replace('\t', "    ")))).join("\n    ")
-}
+use crate::workers::logs::search::operations::{Letter, Letters, PageRequest, Reasons, Replayed};
 
 /// List or replay the text that did not become events
 #[derive(Parser)]

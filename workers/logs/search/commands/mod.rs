@@ -1,0 +1,79 @@
+//! `hotseat search`, `stats`, `delete`, `dead-letters` and `backup`.
+
+mod backup;
+mod dead_letters;
+mod delete;
+mod output;
+mod search;
+mod stats;
+
+use clap::Args;
+
+use super::operations::{self, AroundRequest, Fields, Index, SearchReply, SearchRequest, StatsReply, StatsRequest};
+use crate::cli::{Client, Connection};
+use crate::{ApiError, Error, Registry};
+
+pub(super) fn register(registry: &mut Registry) {
+    registry.command(search::search).command(stats::stats).command(delete::delete);
+    registry.command(dead_letters::dead_letters).command(backup::backup);
+}
+
+#[derive(Args)]
+struct TimeRange {
+    /// Only events from this time on: 15m (ago), 2026-03-01 or 2026-03-01T10:00:00Z
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
+    /// Only events before this time
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
+}
+
+/// What answers a question: a node, or the files of one that is stopped.
+enum Answerer {
+    Node(Client),
+    Files(Index),
+}
+
+fn refusal(error: ApiError) -> Error {
+    if error.status().is_client_error() { Error::usage(error) } else { Error::failed(error) }
+}
+
+impl Answerer {
+    async fn new(connection: &Connection) -> Result<Self, Error> {
+        if let Some(directory) = connection.stopped_data_dir()
+            && let Some(index) = Index::stopped(&directory).await.map_err(refusal)?
+        {
+            eprintln!("its node is stopped, so the index in {} is read directly", directory.display());
+            return Ok(Self::Files(index));
+        }
+        connection.client().map(Self::Node)
+    }
+
+    async fn search(&self, types: &str, request: &SearchRequest) -> Result<SearchReply, Error> {
+        match self {
+            Self::Node(client) => client.get(&["search", types]).query(request).send().await,
+            Self::Files(index) => operations::search(index.clone(), types, request).await.map_err(refusal),
+        }
+    }
+
+    async fn around(&self, types: &str, request: &AroundRequest) -> Result<SearchReply, Error> {
+        match self {
+            Self::Node(client) => client.get(&["search", types, "around"]).query(request).send().await,
+            Self::Files(index) => operations::around(index.clone(), types, request).await.map_err(refusal),
+        }
+    }
+
+    async fn fields(&self, types: &str) -> Result<Fields, Error> {
+        match self {
+            Self::Node(client) => client.get(&["search", types, "fields"]).send().await,
+            Self::Files(index) => operations::fields(index.clone(), types).await.map_err(refusal),
+        }
+    }
+
+    async fn stats(&self, types: &str, request: &StatsRequest) -> Result<StatsReply, Error> {
+        match self {
+            Self::Node(client) => client.get(&["stats", types]).query(request).send().await,
+            Self::Files(index) => operations::stats(index.clone(), types, request).await.map_err(refusal),
+        }
+    }
+}
