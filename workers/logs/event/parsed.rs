@@ -107,3 +107,49 @@ pub(crate) struct DeadLetter {
     /// A fixed phrase, by which dead letters are grouped, then perhaps a colon and the details.
     pub reason: String,
 }
+
+const REJECTED: &str = "rejected by the index";
+
+/// The keys of a stored event that its letter needs.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct OwnKeys {
+    #[serde(rename = "@timestamp")]
+    timestamp: Option<Timestamp>,
+    #[serde(rename = "@raw")]
+    raw: Option<serde::de::IgnoredAny>,
+    #[serde(rename = "@host")]
+    host: String,
+    #[serde(rename = "@file")]
+    file: String,
+}
+
+impl DeadLetter {
+    /// The letter for an event that the index would not take. It holds the event's JSON, since `@raw` may not be the
+    /// log's text, and the zone in which that was parsed is not known here.
+    pub fn rejected(event: &Event, json: &[u8], reason: &str) -> Self {
+        let OwnKeys { host, file, .. } = serde_json::from_slice(json).unwrap_or_default();
+        Self {
+            id: event.id,
+            read_at: event.timestamp,
+            raw: json.to_vec(),
+            decoded: true,
+            truncated: false,
+            host,
+            file,
+            zone: Zone::default(),
+            added: AddedFields::new(),
+            reason: format!("{REJECTED}: {reason}"),
+        }
+    }
+
+    /// Appends the event that a [rejected](Self::rejected) letter holds, and says whether this is such a letter.
+    pub fn restore_event(&self, out: &mut Batch) -> bool {
+        let is_rejected = self.decoded && self.reason.starts_with(REJECTED);
+        let own = is_rejected.then(|| serde_json::from_slice(&self.raw).ok()).flatten();
+        let Some(OwnKeys { timestamp: Some(timestamp), raw: Some(_), .. }) = own else { return false };
+        out.events.push(Event { id: self.id, timestamp, json: out.json.len()..out.json.len() + self.raw.len() });
+        out.json.extend_from_slice(&self.raw);
+        true
+    }
+}

@@ -72,7 +72,7 @@ impl Table {
     /// Makes room for events whose raw text comes to `bytes`.
     pub fn reserve(&mut self, events: usize, bytes: usize) {
         self.rows.reserve(events);
-        self.cells.reserve(events * 12);
+        self.cells.reserve(events * 16);
         self.text.reserve(bytes + bytes / 16);
     }
 

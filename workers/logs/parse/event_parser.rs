@@ -69,6 +69,9 @@ impl EventParser {
         // The mask may be newer than the letter.
         let mut letter = letter.clone();
         self.mask().apply_to_letter(&mut letter);
+        if letter.restore_event(out) {
+            return;
+        }
         let DeadLetter { id, read_at, host, file, zone, added, .. } = letter;
         let mut raw = RawBatch::new(Origin { source: id.source, read_at, host, file, zone, added, mask: None });
         raw.push(id.position, &letter.raw, letter.truncated);

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use encoding_rs::{Encoding, UTF_8};
 use serde::{Deserialize, Serialize};
 
-use crate::workers::logs::event::{DeadLetter, Event, decode};
+use crate::workers::logs::event::{DeadLetter, decode};
 
 pub(super) const MAX_REASONS: usize = 100;
 const MAX_REASON_BYTES: usize = 500;
@@ -51,38 +51,6 @@ impl Page {
 }
 
 impl DeadLetter {
-    /// The letter for an event that the index would not take.
-    pub(super) fn rejected(event: &Event, json: &[u8], reason: &str) -> Self {
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct Origin {
-            #[serde(rename = "@raw")]
-            raw: Option<String>,
-            #[serde(rename = "@host")]
-            host: String,
-            #[serde(rename = "@file")]
-            file: String,
-            #[serde(rename = "@truncated")]
-            truncated: bool,
-        }
-        // Where not even that much can be read, the object itself is what must not be lost.
-        let Origin { raw, host, file, truncated } = serde_json::from_slice(json).unwrap_or_default();
-        let raw = raw.map_or_else(|| json.to_vec(), String::into_bytes);
-        let reason = format!("rejected by the index: {reason}");
-        Self {
-            id: event.id,
-            read_at: event.timestamp,
-            raw,
-            decoded: true,
-            truncated,
-            host,
-            file,
-            zone: Default::default(),
-            added: Default::default(),
-            reason,
-        }
-    }
-
     /// Text that sorts as letters do: by time, then by their place in the source.
     pub(super) fn cursor(&self) -> String {
         let (time, id) = (self.read_at.as_millisecond().cast_unsigned() ^ (1 << 63), self.id);

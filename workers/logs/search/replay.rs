@@ -6,6 +6,8 @@ use std::ops::Range;
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 
+use super::find::Target;
+use super::query::Query;
 use super::{Mapping, Search, SearchError};
 use crate::workers::logs::backend::blocking;
 use crate::workers::logs::event::{Batch, DeadLetter, EventId};
@@ -14,6 +16,10 @@ use crate::workers::logs::parse::{Boundary, MAX_PARSED_BYTES};
 
 /// How many bytes of line breaks may lie between two letters that were neighbours in their file.
 const WIDEST_GAP: u64 = 4;
+/// How much shorter a mask may have made a letter.
+const MOST_MASKED: u64 = 4096;
+/// How many lines of a file are looked up at a time.
+const LINES_AT_ONCE: usize = 500;
 
 /// The result of replaying one page. Each count is of texts as the log type now cuts them.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -55,9 +61,11 @@ pub(super) async fn replay(
     mut reparse: impl FnMut(&DeadLetter, &mut Batch) + Send + 'static,
 ) -> Result<Replayed, SearchError> {
     let page = search.dead_letters_in_file_order(&mapping.log_type, after).await?;
+    let neighbours =
+        if framing.boundary.is_some() { neighbours(search, mapping, &page.letters).await? } else { HashSet::new() };
     let (mut letters, texts, unparsed, mut batch) = blocking(move || {
         let (is_full, mut letters) = (page.is_full(), page.letters);
-        let mut texts = frame(&letters, &framing);
+        let mut texts = frame(&letters, &neighbours, &framing);
         if is_full {
             leave_last_event(&mut letters, &mut texts);
         }
@@ -79,7 +87,7 @@ pub(super) async fn replay(
     // A letter that was parsed in part leaves its rest as a letter, where the next page begins.
     let rest = unparsed.first().map(|text| text.parts[0].clone()).and_then(|(number, bytes)| {
         let rest = (bytes.start > 0)
-            .then(|| piece(&letters[number], bytes.start, letters[number].raw[bytes.start..].to_vec()));
+            .then(|| Cutter::new(&letters[number]).piece(bytes.start, letters[number].raw[bytes.start..].to_vec()));
         letters[number].raw.truncate(bytes.start);
         letters.truncate(number + usize::from(rest.is_some()));
         rest
@@ -110,10 +118,10 @@ fn ids(letters: &[DeadLetter]) -> HashSet<EventId> {
     letters.iter().map(|letter| letter.id).collect()
 }
 
-fn frame(letters: &[DeadLetter], framing: &Framing) -> Vec<Text> {
+fn frame(letters: &[DeadLetter], neighbours: &HashSet<(EventId, EventId)>, framing: &Framing) -> Vec<Text> {
     let mut texts = Vec::new();
     let mut first = 0;
-    for run in letters.chunk_by(are_neighbours) {
+    for run in letters.chunk_by(|before, after| neighbours.contains(&(before.id, after.id))) {
         frame_run(letters, first..first + run.len(), framing, &mut texts);
         first += run.len();
     }
@@ -125,11 +133,32 @@ fn is_whole(letter: &DeadLetter) -> bool {
     letter.decoded || letter.truncated || letter.raw.iter().all(u8::is_ascii_whitespace)
 }
 
-fn are_neighbours(before: &DeadLetter, after: &DeadLetter) -> bool {
-    // A letter holds its lines without their carriage returns.
-    let breaks = memchr::memchr_iter(b'\n', &before.raw).count() as u64;
-    let gap = after.id.position.checked_sub(before.id.position.saturating_add(before.raw.len() as u64));
-    !is_whole(before) && !is_whole(after) && gap.is_some_and(|gap| (1..=breaks + WIDEST_GAP).contains(&gap))
+/// The pairs of letters that follow one another in their file.
+///
+/// Their positions usually show it. But a mask or UTF-16 makes a letter's length differ from the file's, so where they
+/// are only near, the index is asked whether any line lies between them.
+async fn neighbours(
+    search: &dyn Search,
+    mapping: &Mapping,
+    letters: &[DeadLetter],
+) -> Result<HashSet<(EventId, EventId)>, SearchError> {
+    let target = Target { mapping: mapping.clone().into(), query: Query::everything() };
+    let (mut neighbours, mut lines) = (HashSet::new(), Vec::<EventId>::new());
+    for [before, after] in letters.array_windows().filter(|pair| !pair.iter().any(is_whole)) {
+        let (length, distance) = (before.raw.len() as u64, after.id.position.wrapping_sub(before.id.position));
+        // A letter holds its lines without their carriage returns.
+        let breaks = memchr::memchr_iter(b'\n', &before.raw).count() as u64;
+        let mut are_neighbours = (length + 1..=length + breaks + WIDEST_GAP).contains(&distance);
+        if !are_neighbours && (1..=2 * (length + breaks) + MOST_MASKED).contains(&distance) {
+            if lines.last().is_none_or(|last| *last <= before.id) {
+                let found = search.around(&target, before.id, LINES_AT_ONCE).await?;
+                lines = found.hits.iter().map(|hit| hit.cursor.id()).collect();
+            }
+            are_neighbours = lines.iter().find(|line| line.position > before.id.position) == Some(&after.id);
+        }
+        neighbours.extend(are_neighbours.then_some((before.id, after.id)));
+    }
+    Ok(neighbours)
 }
 
 fn frame_run(letters: &[DeadLetter], run: Range<usize>, framing: &Framing, texts: &mut Vec<Text>) {
@@ -149,21 +178,38 @@ fn frame_run(letters: &[DeadLetter], run: Range<usize>, framing: &Framing, texts
     framer.push(&joined, &mut keep);
     framer.finish(keep);
 
+    let mut cutters: Vec<_> = letters[run.clone()].iter().map(Cutter::new).collect();
     for (offset, raw) in frames {
         let (end, within) = (offset + raw.len(), starts.partition_point(|&start| start <= offset) - 1);
         let parts = (within..starts.len()).take_while(|&number| starts[number] < end).map(|number| {
             let (start, length) = (starts[number], letters[run.start + number].raw.len());
             (run.start + number, offset.saturating_sub(start)..length.min(end - start))
         });
-        let letter = piece(&letters[run.start + within], offset - starts[within], raw);
+        let letter = cutters[within].piece(offset - starts[within], raw);
         texts.push(Text { letter, parts: parts.collect() });
     }
 }
 
-/// A letter for text that begins `offset` bytes into another.
-fn piece(letter: &DeadLetter, offset: usize, raw: Vec<u8>) -> DeadLetter {
-    let id = EventId { position: letter.id.position.wrapping_add(offset as u64), ..letter.id };
-    DeadLetter { id, raw, ..letter.without_text() }
+/// Makes letters for the text at rising offsets within another.
+struct Cutter<'a> {
+    letter: &'a DeadLetter,
+    offset: usize,
+    /// How many bytes UTF-16 would take up to there.
+    in_utf16: usize,
+}
+
+impl<'a> Cutter<'a> {
+    fn new(letter: &'a DeadLetter) -> Self {
+        Self { letter, offset: 0, in_utf16: 0 }
+    }
+
+    /// The file may have been in UTF-16, and a position beyond the letter's end there could be another event's.
+    fn piece(&mut self, offset: usize, raw: Vec<u8>) -> DeadLetter {
+        let passed = &self.letter.raw[std::mem::replace(&mut self.offset, offset)..offset];
+        self.in_utf16 += 2 * str::from_utf8(passed).map_or(passed.len(), |text| text.encode_utf16().count());
+        let position = self.letter.id.position.wrapping_add(offset.min(self.in_utf16) as u64);
+        DeadLetter { id: EventId { position, ..self.letter.id }, raw, ..self.letter.without_text() }
+    }
 }
 
 /// The last event may continue on the next page, so it is left for that page, with the letters that it shares.
@@ -188,8 +234,9 @@ fn still_dead(letters: &[DeadLetter], texts: &[Text], reasons: &HashMap<u64, &St
         if let Some(&(_, reason)) = parts.first().filter(|_| parts.iter().all(|(_, reason)| reason.is_some())) {
             parts = vec![(0..letter.raw.len(), reason)];
         }
+        let mut cutter = Cutter::new(letter);
         dead.extend(parts.into_iter().filter_map(|(bytes, reason)| {
-            Some(DeadLetter { reason: reason?.to_string(), ..piece(letter, bytes.start, letter.raw[bytes].to_vec()) })
+            Some(DeadLetter { reason: reason?.to_string(), ..cutter.piece(bytes.start, letter.raw[bytes].to_vec()) })
         }));
     }
     dead

@@ -7,7 +7,9 @@ contract!(
     a_repeat_is_ignored_whoever_writes_it,
     log_types_with_like_names_stay_apart,
     an_added_field_reaches_an_existing_index,
+    an_event_of_an_earlier_definition_is_kept_and_found,
     what_the_index_rejects_becomes_a_dead_letter,
+    a_replay_joins_neighbours_whose_text_is_not_as_long_as_in_their_file,
     a_dead_letter_is_found_like_an_event_until_it_is_replayed,
     a_delete_takes_events_and_dead_letters_and_nothing_else,
     dead_letters_keep_their_bytes_and_are_grouped_by_reason,
@@ -47,6 +49,33 @@ async fn an_added_field_reaches_an_existing_index(bench: Bench) {
     assert_eq!(bench.write(&wider, batch([json!({"note": "Brand new"})])).await, []);
     bench.holds(&wider, 2).await;
     assert_eq!(bench.find(&wider, "note:brand").await.len(), 1);
+}
+
+/// A stream may hold such events when a log type changes.
+async fn an_event_of_an_earlier_definition_is_kept_and_found(bench: Bench) {
+    let events = [json!({"n": "12", "env": "prod"}), json!({"n": "abc"}), json!({"gone": 1})];
+    assert_eq!(bench.write(&numbers(), batch(events)).await, []);
+    bench.holds(&numbers(), 3).await;
+    bench.counts(&numbers(), "n:12 env:prod", 1).await;
+    assert_eq!(bench.find(&numbers(), "n:a*").await[0]["n"], "abc");
+    assert_eq!(bench.find(&numbers(), "NOT n:*").await[0]["gone"], 1);
+}
+
+async fn a_replay_joins_neighbours_whose_text_is_not_as_long_as_in_their_file(bench: Bench) {
+    let corrected = "grok = ['^event %{INT:n:int}']\nmultiline.start = '^event'";
+    let compiled = Compiled::new(&toml::from_str(corrected).unwrap(), &Plugins::default()).unwrap();
+    // As after a mask, or from UTF-16. The last letter follows an event, and is no part of the letter before it.
+    let letters = [(100, "event 1 XXXX"), (130, "  at a"), (144, "  at b"), (200, "event 2"), (230, "  at c")];
+    let dead_letters = letters.map(|(position, text)| letter(position, text.as_bytes(), "old")).to_vec();
+    bench.write(&numbers(), Batch { dead_letters, ..numbered([216]) }).await;
+    bench.letters(&numbers(), 5).await;
+    bench.counts(&numbers(), "", 6).await;
+    let (mut parser, framing) =
+        (EventParser::new(&compiled), Framing { charset: compiled.charset(), boundary: compiled.boundary() });
+    let reparse = move |letter: &DeadLetter, batch: &mut Batch| parser.reparse(letter, batch);
+    let outcome = replay(&*bench.search, &numbers(), None, framing, reparse).await.unwrap();
+    assert_eq!((outcome.replayed, outcome.failed), (2, 1));
+    bench.counts(&numbers(), "n:1 \"XXXX at a at b\"", 1).await;
 }
 
 async fn what_the_index_rejects_becomes_a_dead_letter(bench: Bench) {

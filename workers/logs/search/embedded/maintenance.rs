@@ -158,7 +158,15 @@ impl Store {
     fn copy_letters(&self) -> Result<bool, SearchError> {
         let chores = self.chores.lock().letters.clone();
         for (log_type, changed) in chores {
-            let loose = self.with_catalog(|catalog| letters::loose(catalog, &log_type))?;
+            let loose = self.transact(|catalog| {
+                // Small copies are merged by dropping them, after which their letters are copied together.
+                let small = "SELECT id FROM segments WHERE log_type = ? AND day IS NULL AND weight < ?";
+                let small: Vec<i64> = catalog::list(catalog, small, params![log_type, SETTLED_WEIGHT as i64 / 4])?;
+                if small.len() >= SEGMENTS_IN_A_MERGE {
+                    small.into_iter().try_for_each(|id| catalog::remove(catalog, id))?;
+                }
+                letters::loose(catalog, &log_type)
+            })?;
             let is_quiet = changed.elapsed() >= QUIET_LETTERS;
             let is_due = |info: &&SegmentInfo| is_quiet && (info.rows >= LOOSE_LETTERS || loose.len() > 1);
             let Some(&Location::Letters(first, last)) = loose.first().filter(is_due).map(|info| &info.location) else {

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
@@ -36,7 +36,7 @@ pub(super) const SET_ASIDE: &str = "damaged";
 pub(super) struct Chores {
     /// The days of log types that may have segments to merge, with the time of their last commit.
     pub days: HashMap<(String, i64), Instant>,
-    /// The log types whose dead letters have changed, with when they last did.
+    /// The log types whose dead letters have changed, with when one was last removed.
     pub letters: HashMap<String, Instant>,
     /// The segments whose word index could not be read.
     pub word_indexes: Vec<i64>,
@@ -143,7 +143,10 @@ impl Store {
 
         let mut chores = self.chores.lock();
         chores.days.extend(days.keys().map(|&day| ((log_type.clone(), day), Instant::now())));
-        chores.letters.extend((!dead.is_empty()).then(|| (log_type.clone(), Instant::now())));
+        if !dead.is_empty() {
+            // It marks a change, but a steady trickle of letters must not put off their copy for ever.
+            *chores.letters.entry(log_type.clone()).or_insert_with(Instant::now) += Duration::from_nanos(1);
+        }
         Ok(())
     }
 

@@ -34,8 +34,17 @@ pub(super) const LETTER_SUFFIX: &str = "-error";
 
 type Members<'a> = BTreeMap<String, &'a RawValue>;
 
-/// Appends the document for an event, on one line. `misfits` are fields that its index has with another type.
-pub(super) fn write(out: &mut Vec<u8>, id: EventId, json: &[u8], mapping: &Mapping, misfits: &[String]) {
+/// The fields of an event that its index is known not to take.
+#[derive(Clone, Copy)]
+pub(super) enum Misfits<'a> {
+    /// Those that it has with another type.
+    Named(&'a [String]),
+    /// It has refused the event twice, so all but hotseat's own.
+    All,
+}
+
+/// Appends the document for an event, on one line.
+pub(super) fn write(out: &mut Vec<u8>, id: EventId, json: &[u8], mapping: &Mapping, misfits: Misfits) {
     #[derive(Deserialize)]
     struct Text {
         #[serde(rename = "@raw")]
@@ -51,7 +60,9 @@ pub(super) fn write(out: &mut Vec<u8>, id: EventId, json: &[u8], mapping: &Mappi
     {
         out.extend(format!(r#""{WORDS}":{},"#, json!(readings)).bytes());
     }
-    let split = (json.len() > LONGEST_KEYWORD || !misfits.is_empty()).then(|| split(json, mapping, misfits)).flatten();
+    let split = (json.len() > LONGEST_KEYWORD || !matches!(misfits, Misfits::Named([])))
+        .then(|| split(json, mapping, misfits))
+        .flatten();
     let object = split.as_deref().unwrap_or(json).trim_ascii();
     out.extend_from_slice(object.strip_prefix(b"{").unwrap_or(object));
     // A line break in an object from another producer would begin a new action.
@@ -59,11 +70,14 @@ pub(super) fn write(out: &mut Vec<u8>, id: EventId, json: &[u8], mapping: &Mappi
 }
 
 /// The object with what cannot be indexed moved aside, if there is any such thing.
-fn split(json: &[u8], mapping: &Mapping, misfits: &[String]) -> Option<Vec<u8>> {
+fn split(json: &[u8], mapping: &Mapping, misfits: Misfits) -> Option<Vec<u8>> {
     let is_long = |value: &RawValue| value.get().len() > LONGEST_KEYWORD;
     let mut members: Members = serde_json::from_slice(json).ok()?;
     let cannot_go = |key: &String, value: &mut &RawValue| {
-        let is_misfit = misfits.iter().any(|name| name == key || is_inside(name, key));
+        let is_misfit = match misfits {
+            Misfits::Named(names) => names.iter().any(|name| name == key || is_inside(name, key)),
+            Misfits::All => ![TIMESTAMP, RAW, HOST, FILE, TRUNCATED, ERROR].contains(&key.as_str()),
+        };
         is_misfit || (is_long(value) && key != EXTRA && mapping.fields.get(key) != Some(&FieldType::Text))
     };
     let mut aside: Members = members.extract_if(.., cannot_go).collect();

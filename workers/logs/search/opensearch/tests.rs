@@ -11,10 +11,13 @@ use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::*;
+use crate::workers::logs::event::Batch;
 use crate::workers::logs::log_type::FieldType;
+use crate::workers::logs::parse::{Compiled, EventParser, Plugins};
 use crate::workers::logs::search::contract::{
-    Bench, batch, cluster, eventually, id, letter, mapping, numbered, numbers, real_url,
+    Bench, batch, cluster, eventually, id, letter, mapping, numbered, numbers, push, real_url,
 };
+use crate::workers::logs::search::replay::{Framing, replay};
 
 /// What the front does with a bulk request.
 enum Fault {
@@ -103,7 +106,8 @@ async fn a_request_too_large_is_split_and_an_event_too_large_is_kept_whole_as_a_
     let events = (0..11).map(|n| json!({"@raw": "-".repeat(if n == 4 { 2 << 20 } else { 300 << 10 })}));
     assert_eq!(bench.write(&numbers(), batch(events)).await, [id(4)]);
     bench.holds(&numbers(), 10).await;
-    assert_eq!(bench.letters(&numbers(), 1).await[0].raw.len(), 2 << 20);
+    let kept: Value = serde_json::from_slice(&bench.letters(&numbers(), 1).await[0].raw).unwrap();
+    assert_eq!(kept["@raw"].as_str().unwrap().len(), 2 << 20);
     bench.counts(&numbers(), "@error:* @truncated:true", 1).await;
 }
 
@@ -258,20 +262,25 @@ async fn a_trial_write_finds_a_user_who_may_not_write_and_leaves_nothing_behind(
 
 #[tokio::test]
 #[ignore = "needs OpenSearch: run tests/run"]
-async fn a_field_that_the_log_type_lacks_or_a_value_that_does_not_fit_makes_a_dead_letter() {
-    let bench = Bench::opensearch();
-    let events = [
-        json!({"n": "12", "env": "prod"}),
-        json!({"n": "abc", "@host": "web1", "@file": "/a.log"}),
-        json!({"nope": 1}),
-    ];
-    let mut rejected = bench.write(&numbers(), batch(events)).await;
-    rejected.sort();
-    assert_eq!(rejected, [1, 2].map(id));
-    bench.counts(&numbers(), "n:12 env:prod", 1).await;
-    let letters = bench.letters(&numbers(), 2).await;
-    assert_eq!((&*letters[1].raw, &*letters[1].host, &*letters[1].file), (&b"line 1"[..], "web1", "/a.log"));
-    assert!(letters[0].reason.contains("nope"), "{letters:?}");
+async fn a_rejected_event_is_replayed_as_itself_under_its_own_id() {
+    let (cluster, _) =
+        front(|number, _| if number == 1 { Fault::SecondItem(400, "novel", None) } else { Fault::None }).await;
+    let (bench, mut siblings) = (Bench::on(cluster), Batch::default());
+    for ordinal in 0..3 {
+        push(
+            &mut siblings,
+            EventId { ordinal, ..id(0) },
+            json!({"n": ordinal, "@raw": "not the log's text", "@host": "web1"}),
+        );
+    }
+    bench.write(&numbers(), siblings).await;
+    assert_eq!(bench.letters(&numbers(), 1).await[0].host, "web1");
+    let compiled = Compiled::new(&toml::from_str("grok = ['.']").unwrap(), &Plugins::default()).unwrap();
+    let (mut parser, framing) = (EventParser::new(&compiled), Framing { charset: compiled.charset(), boundary: None });
+    let reparse = move |letter: &DeadLetter, batch: &mut Batch| parser.reparse(letter, batch);
+    assert_eq!(replay(&*bench.search, &numbers(), None, framing, reparse).await.unwrap().replayed, 1);
+    bench.counts(&numbers(), "n:1", 1).await;
+    bench.counts(&numbers(), "", 3).await;
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use jiff::civil::Date;
@@ -10,7 +11,7 @@ use reqwest::StatusCode;
 use serde_json::Map;
 
 use super::bulk::{Bulk, Rejection};
-use super::document::{self, LETTER_SUFFIX};
+use super::document::{self, LETTER_SUFFIX, Misfits};
 use super::indices::day_of;
 use super::{Cluster, ServerError};
 use crate::workers::logs::backend::Outage;
@@ -19,11 +20,15 @@ use crate::workers::logs::search::{IndexWriter, Mapping, SearchError};
 
 /// How many fields that no log type declares one batch may add to an index.
 const MOST_FURTHER_FIELDS: usize = 100;
+/// How long an index that was seen is taken to exist still.
+const LISTING_LASTS: Duration = Duration::from_secs(10);
 
 pub(super) struct Writer {
     cluster: Arc<Cluster>,
     mapping: Mapping,
     has_templates: bool,
+    /// The indices that existed at the last look, and when that was.
+    listing: (Vec<String>, Instant),
     /// The fields that a day's index has with another type than the log type now gives them.
     misfits: BTreeMap<Date, Vec<String>>,
 }
@@ -34,11 +39,13 @@ struct Item<'a> {
     day: Date,
     json: &'a [u8],
     is_letter: bool,
+    /// Whether all of its fields are to go unindexed.
+    is_misfit: bool,
 }
 
 impl Writer {
     pub fn new(cluster: Arc<Cluster>, mapping: Mapping) -> Self {
-        Self { cluster, mapping, has_templates: false, misfits: BTreeMap::new() }
+        Self { cluster, mapping, has_templates: false, listing: (Vec::new(), Instant::now()), misfits: BTreeMap::new() }
     }
 
     /// The `mappings` task has usually done this. But an index made without its template would stay wrong for good,
@@ -55,8 +62,12 @@ impl Writer {
 
     /// Someone may have deleted a template, so it is checked again whenever a write is about to make an index.
     async fn try_templates(&mut self, indices: &BTreeSet<String>) -> Result<(), ServerError> {
-        for index in indices {
-            self.has_templates = self.has_templates && !self.cluster.indices(&format!("{index}*")).await?.is_empty();
+        let has_all = |listing: &[String]| indices.iter().all(|index| listing.contains(index));
+        if self.listing.1.elapsed() > LISTING_LASTS || !has_all(&self.listing.0) {
+            let patterns =
+                format!("{},{}", self.cluster.pattern(&self.mapping.log_type), self.cluster.letters_pattern());
+            self.listing = (self.cluster.indices(&patterns).await?, Instant::now());
+            self.has_templates &= has_all(&self.listing.0);
         }
         if !self.has_templates {
             self.cluster.put_templates(&self.mapping).await?;
@@ -67,6 +78,7 @@ impl Writer {
 
     fn write_document(&self, out: &mut Vec<u8>, item: &Item) {
         let misfits = self.misfits.get(&item.day).map_or(&[][..], Vec::as_slice);
+        let misfits = if item.is_misfit { Misfits::All } else { Misfits::Named(misfits) };
         document::write(out, item.id, item.json, &self.mapping, misfits);
     }
 
@@ -88,20 +100,24 @@ impl Writer {
     }
 
     /// Writes the items. Those that did not fit their index get a second try, once that has gained the fields which it
-    /// lacked, and it is known which it has with another type.
-    async fn write(&mut self, items: &[Item<'_>]) -> Result<Vec<(usize, Rejection)>, ServerError> {
+    /// lacked, and it is known which it has with another type. At the third, none of their fields is indexed.
+    async fn write(&mut self, items: &mut [Item<'_>]) -> Result<Vec<(usize, Rejection)>, ServerError> {
         let days = BTreeSet::from_iter(items.iter().map(|item| item.day));
         self.ensure_templates(&days.into_iter().map(|day| self.cluster.index(&self.mapping.log_type, day)).collect())
             .await?;
         let mut rejected = self.send(items, &Vec::from_iter(0..items.len())).await?;
         let kinds = ["strict_dynamic_mapping_exception", "mapper_parsing_exception", "document_parsing_exception"];
-        let again =
-            Vec::from_iter(rejected.extract_if(.., |(_, why)| kinds.contains(&&*why.kind)).map(|(number, _)| number));
-        for day in again.iter().map(|&number| items[number].day).collect::<BTreeSet<_>>() {
-            self.adapt(day, again.iter().map(|&number| &items[number]).filter(|item| item.day == day).collect())
-                .await?;
+        for is_last_try in [false, true] {
+            let again = Vec::from_iter(
+                rejected.extract_if(.., |(_, why)| kinds.contains(&&*why.kind)).map(|(number, _)| number),
+            );
+            again.iter().for_each(|&number| items[number].is_misfit = is_last_try);
+            for day in again.iter().map(|&number| items[number].day).collect::<BTreeSet<_>>() {
+                self.adapt(day, again.iter().map(|&number| &items[number]).filter(|item| item.day == day).collect())
+                    .await?;
+            }
+            rejected.extend(self.send(items, &again).await?);
         }
-        rejected.extend(self.send(items, &again).await?);
         Ok(rejected)
     }
 
@@ -134,9 +150,10 @@ impl Writer {
             day: day_of(letter.read_at),
             json,
             is_letter: true,
+            is_misfit: false,
         };
-        let items: Vec<_> = letters.iter().zip(documents.iter().map(Vec::as_slice)).map(item).collect();
-        if let Some((_, why)) = self.write(&items).await?.first() {
+        let mut items: Vec<_> = letters.iter().zip(documents.iter().map(Vec::as_slice)).map(item).collect();
+        if let Some((_, why)) = self.write(&mut items).await?.first() {
             tracing::warn!(%why, "a dead letter is kept, but search will not find it");
         }
         self.ensure_templates(&[self.cluster.letters_index()].into()).await?;
@@ -153,13 +170,15 @@ impl IndexWriter for Writer {
             day: day_of(event.timestamp),
             json: &batch.json[event.json.clone()],
             is_letter: false,
+            is_misfit: false,
         });
-        let items: Vec<_> = items.collect();
+        let mut items: Vec<_> = items.collect();
         if !items.is_empty() {
+            let refusals = self.write(&mut items).await?;
             let letter = |(number, why): (usize, Rejection)| {
                 DeadLetter::rejected(&batch.events[number], items[number].json, &why.to_string())
             };
-            rejected.extend(self.write(&items).await?.into_iter().map(letter));
+            rejected.extend(refusals.into_iter().map(letter));
         }
         letters.extend_from_slice(&rejected);
         if !letters.is_empty() {

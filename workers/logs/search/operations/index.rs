@@ -118,7 +118,7 @@ impl Index {
         };
         // What is stored is looked up only if the definitions leave a doubt.
         let mut stored = vec![BTreeSet::new(); mappings.len()];
-        if filter.q.contains('=') || mappings.len() > 1 || understand(&stored).is_err() {
+        if filter.q.contains('=') || understand(&stored).is_err() {
             for (mapping, stored) in mappings.iter().zip(&mut stored).filter(|(mapping, _)| !mapping.open) {
                 *stored = self.search.fields(&mapping.log_type).await?;
             }
