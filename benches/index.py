@@ -28,7 +28,10 @@ STATS = {
         "response:>=400 --by request --top 10",
         "SELECT request, count(*) FROM e WHERE response >= 400 GROUP BY 1 ORDER BY 2 DESC LIMIT 10",
     ),
-    "top 10 clients": ("--by clientip --top 10", "SELECT clientip, count(*) FROM e GROUP BY 1 ORDER BY 2 DESC LIMIT 10"),
+    "top 10 clients": (
+        "--by clientip --top 10",
+        "SELECT clientip, count(*) FROM e GROUP BY 1 ORDER BY 2 DESC LIMIT 10",
+    ),
     "count by hour and status": (
         "--every 1h --by response",
         'SELECT epoch_us("@timestamp") // 3600000000, response, count(*) FROM e GROUP BY 1, 2',
@@ -104,10 +107,14 @@ def loading(bench: Bench, log: Path, tenth: Path) -> None:
     small, large = bench.load(HOTSEAT, "tenth", tenth), bench.load(HOTSEAT, "all", log)
     files = (bench.place.directory / "all").rglob("*")
     disk = sum(file.stat().st_size for file in files if file.is_file()) / log.stat().st_size
-    bench.report(f"load: {large.cpu:.1f} CPU seconds, {large.cpu / peer:.2f}x lognormalizer", "3x", large.cpu <= 3 * peer)
+    bench.report(
+        f"load: {large.cpu:.1f} CPU seconds, {large.cpu / peer:.2f}x lognormalizer", "3x", large.cpu <= 3 * peer
+    )
     bench.report(f"disk: {disk:.3f} of the log", "0.4", disk <= 0.4)
     figure = f"ten times the lines: {large.cpu / small.cpu:.1f}x the CPU, {small.mebibytes:.0f} then {large.mebibytes:.0f} MiB"
-    bench.report(figure, f"about 10x, under {MEMORY_LIMIT} MiB", large.cpu < 13 * small.cpu and large.mebibytes < MEMORY_LIMIT)
+    bench.report(
+        figure, f"about 10x, under {MEMORY_LIMIT} MiB", large.cpu < 13 * small.cpu and large.mebibytes < MEMORY_LIMIT
+    )
 
 
 def analysis(bench: Bench, node: Server, lines: int) -> None:
@@ -127,7 +134,9 @@ def analysis(bench: Bench, node: Server, lines: int) -> None:
         return median_ms(time.monotonic, ask, HOTSEAT, server, "stats", "--by", "response", "--since", since)
 
     small, large = last_hour(bench.serve(HOTSEAT, "tenth"), lines // 10), last_hour(node, lines)
-    bench.report(f"the last hour: {small:.0f} ms, and {large:.0f} ms with ten times the history", "the same", large < 2 * small)
+    bench.report(
+        f"the last hour: {small:.0f} ms, and {large:.0f} ms with ten times the history", "the same", large < 2 * small
+    )
 
 
 def searching(bench: Bench, node: Server, log: Path, earlier: Path | None) -> None:
@@ -172,7 +181,9 @@ def many_log_types(bench: Bench, log: Path, count: int = 200) -> None:
 
 def main() -> int:
     arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("sample", type=Path, nargs="?", default=ROOT / "conf/sample-access.log", help="an access log")
+    arguments.add_argument(
+        "sample", type=Path, nargs="?", default=ROOT / "conf/sample-access.log", help="an access log"
+    )
     arguments.add_argument("--lines", type=int, default=5_000_000)
     arguments.add_argument("--earlier", type=Path, help="the binary of an earlier release, to compare searches with")
     options = arguments.parse_args()

@@ -96,7 +96,9 @@ async fn a_charset_a_stack_trace_and_a_cut_event_survive_the_streams() {
     run_until_idle(&scratch, definitions).await.ok();
 
     let reader = Node::builder(&scratch, "a").args(&["--groups", "mappings"]).start().await;
-    let events = json_lines(&reader.cli(&["search", "shop", "--json"]).await.ok());
+    let rest = json_lines(&reader.cli(&["search", "shop", "@error:*", "--json"]).await.ok());
+    assert_eq!((rest.len(), &rest[0]["@raw"]), (1, &json!("x".repeat(38))));
+    let events = json_lines(&reader.cli(&["search", "shop", "NOT @error:*", "--json"]).await.ok());
     let mut events: Vec<_> =
         events.iter().map(|event| (event["text"].to_string(), event["@truncated"] == true)).collect();
     events.sort();
