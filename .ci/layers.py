@@ -13,7 +13,7 @@ LAYERS = {
     "workers/logs": [
         "console cli",
         "tasks",
-        "pipeline",
+        "pipeline network",
         "files stream search",
         "frame",
         "parse",

@@ -29,9 +29,9 @@ pub use {axum, clap, metrics, schemars};
 pub use crate::{
     app::{App, EmbeddedNode, TaskOptions},
     catalog::{Applied, Bundle, Catalog, CatalogError, Change, DefinitionId, Kind, ValidationContext, Version},
-    config::{Error, Period, Problem, Secret, Section, Settings, check_name, read_text, with_causes},
+    config::{Error, Identity, Period, Problem, Secret, Section, Settings, check_name, read_text, with_causes},
     election::{CommitError, Progress, Report},
-    extension::{ApiError, ChildStatus, Extension, Finding, Listener, Registry, Supervisor, cli, console},
+    extension::{ApiError, ChildStatus, Extension, Finding, Listener, Registry, Socket, Supervisor, cli, console},
     runtime::{
         ActiveTerm, Cluster, Failure, Node, NodeInfo, Partition, Role, TaskState, TaskStatus, Term, TermHandle, Worker,
         WorkerStatus,

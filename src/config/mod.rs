@@ -19,9 +19,7 @@ pub(crate) use self::{
     name::check_stored_name,
     placement::{Placement, Splits},
     random::{new_owner_tag, random_hex},
-    settings::{
-        Identity, Layer, LogFormat, SectionType, ZooKeeperSettings, check_worker_count, default_data_dir, host_name,
-    },
+    settings::{Layer, LogFormat, SectionType, ZooKeeperSettings, check_worker_count, default_data_dir, host_name},
     state::SharedState,
     text::{did_you_mean, matches_glob, nearest, panic_message, read_bytes, shorten},
 };
@@ -31,6 +29,6 @@ pub use self::{
     period::Period,
     problem::Problem,
     secret::Secret,
-    settings::{Section, Settings},
+    settings::{Identity, Section, Settings},
     text::{read_text, with_causes},
 };

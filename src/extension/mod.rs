@@ -12,7 +12,7 @@ use clap::ArgMatches;
 
 pub use self::{
     api_error::ApiError,
-    listener::Listener,
+    listener::{Listener, Socket},
     registry::Registry,
     supervisor::{ChildStatus, Supervisor},
 };

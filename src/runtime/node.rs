@@ -218,7 +218,7 @@ impl Node {
     }
 
     /// Runs `work` unless the node begins to stop first.
-    pub(crate) async fn until_stopping<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+    pub async fn until_stopping<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         self.0.stopping.run_until_cancelled(work).await
     }
 

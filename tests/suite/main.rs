@@ -10,6 +10,8 @@ mod heal;
 #[cfg(feature = "jobs")]
 mod jobs;
 #[cfg(feature = "logs")]
+mod network;
+#[cfg(feature = "logs")]
 mod parsing;
 #[cfg(feature = "logs")]
 mod pipeline;

@@ -7,6 +7,7 @@ mod event;
 mod files;
 mod frame;
 mod log_type;
+mod network;
 mod parse;
 mod pipeline;
 mod search;
@@ -52,6 +53,7 @@ impl Extension for Logs {
         registry.kind(LogTypes(self.plugins.clone()));
         cli::register(registry, self.plugins.clone());
         stream::register(registry);
+        network::register(registry);
         search::register(registry);
         tasks::register(registry, &self.plugins);
         console::register(registry);
@@ -76,11 +78,12 @@ impl Extension for Logs {
     async fn join(&self, node: &Node) -> Result<(), Error> {
         stream::join(node, tasks::topology(node));
         search::join(node).await?;
+        network::join(node)?;
         tasks::join(node)
     }
 
     async fn stop(&self, node: &Node) {
-        search::stop(node).await;
+        tokio::join!(network::stop(node), search::stop(node));
     }
 
     async fn diagnose(&self, settings: &Settings) -> Vec<Finding> {

@@ -12,9 +12,10 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use self::node::Identity;
 pub(crate) use self::{
     layer::Layer,
-    node::{Identity, LogFormat, NodeSettings, ZooKeeperSettings, check_worker_count, default_data_dir, host_name},
+    node::{LogFormat, NodeSettings, ZooKeeperSettings, check_worker_count, default_data_dir, host_name},
 };
 use crate::config::{Error, Problem, schema};
 

@@ -81,9 +81,11 @@ pub(crate) struct ZooKeeperTls {
 
 /// Two PEM files.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
-pub(crate) struct Identity {
-    pub(crate) certificate: PathBuf,
-    pub(crate) key: PathBuf,
+pub struct Identity {
+    /// The certificate chain.
+    pub certificate: PathBuf,
+    /// Its private key.
+    pub key: PathBuf,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]

@@ -91,7 +91,7 @@ fn open_files() -> Finding {
 
 async fn api(settings: &Settings) -> Vec<Finding> {
     let (address, tls) = (settings.listen(), settings.node.api.tls.as_ref());
-    if let Some(Err(error)) = tls.map(crate::extension::listener::acceptor) {
+    if let Some(Err(error)) = tls.map(|identity| crate::extension::listener::acceptor(identity, "api.tls")) {
         return vec![Finding::problem(error.to_string(), "name a PEM certificate chain and its private key")];
     }
     let mut findings = vec![match Listener::bind(address, settings).await {

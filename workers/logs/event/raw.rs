@@ -36,6 +36,9 @@ pub(crate) struct Origin {
     /// The fingerprint of the mask that the text has been through, so that no later task applies it again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mask: Option<u64>,
+    /// Whether the events are single lines, cut with no log type at hand, which a multi-line one has yet to join.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unjoined: bool,
 }
 
 /// What a container runtime wrote around an event's text.

@@ -73,7 +73,8 @@ impl EventParser {
             return;
         }
         let DeadLetter { id, read_at, host, file, zone, added, .. } = letter;
-        let mut raw = RawBatch::new(Origin { source: id.source, read_at, host, file, zone, added, mask: None });
+        let mut raw =
+            RawBatch::new(Origin { source: id.source, read_at, host, file, zone, added, ..Origin::default() });
         raw.push(id.position, &letter.raw, letter.truncated);
         let before = out.dead_letters.len();
         self.made = 0;

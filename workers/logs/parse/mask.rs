@@ -35,7 +35,6 @@ pub(crate) struct Mask {
 
 impl Mask {
     /// A mask for UTF-8 text that has no log type. A problem's key is like `mask[0].pattern`.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn new(rules: &[MaskRule]) -> Result<Self, Problem> {
         Self::for_log(rules, &Arc::new(Dictionary::logstash()), Cleaner::default(), UTF_8)
     }

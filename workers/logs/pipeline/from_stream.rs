@@ -1,5 +1,7 @@
 //! Reads a stream: hotseat's own batches, and lines that other programs publish.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -7,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::checkpoint::Place;
 use super::{Input, POLL, ReadPlan, Source};
 use crate::Failure;
+use crate::workers::logs::backend::blocking;
 use crate::workers::logs::event::{Origin, RawBatch, RawEvent, Zone, read_time};
 use crate::workers::logs::files::Format;
 use crate::workers::logs::frame::Frame;
@@ -52,9 +55,7 @@ pub(crate) enum Payload {
 
 pub(crate) struct FromStream {
     reader: Box<dyn StreamReader>,
-    progress: StreamProgress,
-    payload: Payload,
-    host: String,
+    unpacker: Unpacker,
     /// When the task's definition was last written.
     defined_at: Timestamp,
     /// Read, but waiting for the next plan.
@@ -63,6 +64,14 @@ pub(crate) struct FromStream {
     drained: bool,
     /// Met since the last plan.
     gap: Option<Gap>,
+}
+
+/// Turns messages into input. A clone does that on a thread that may block, since cutting events runs patterns.
+#[derive(Clone)]
+struct Unpacker {
+    progress: StreamProgress,
+    payload: Arc<Payload>,
+    host: String,
 }
 
 impl FromStream {
@@ -82,9 +91,25 @@ impl FromStream {
             zone: Zone::of_host(),
         });
         let reader = streams.reader(name, progress.next);
-        Self { reader, progress, payload, host, defined_at, held: None, lag: None, drained: false, gap: None }
+        Self {
+            reader,
+            unpacker: Unpacker { progress, payload: payload.into(), host },
+            defined_at,
+            held: None,
+            lag: None,
+            drained: false,
+            gap: None,
+        }
     }
 
+    /// Whether the task is new to the stream, and what is gone from it was published before the task was defined.
+    fn starts_late(&self, first: Option<&Received>) -> bool {
+        self.unpacker.progress.next.offset == 0
+            && first.and_then(|first| first.published).is_some_and(|at| at < self.defined_at)
+    }
+}
+
+impl Unpacker {
     /// Where a message that is not one of our batches comes from. `None` until its read time has been claimed.
     fn origin(&self, generation: u32, received: &Received) -> Option<Origin> {
         let covers = |claim: &&ReadTime| claim.generation == generation && received.offset < claim.end;
@@ -104,11 +129,6 @@ impl FromStream {
         needed.then(|| ReadTime { generation: next.generation, end: next.offset.saturating_add(*lag), at: read_time() })
     }
 
-    /// Whether the task is new to the stream, and what is gone from it was published before the task was defined.
-    fn starts_late(&self, first: Option<&Received>) -> bool {
-        self.progress.next.offset == 0 && first.and_then(|first| first.published).is_some_and(|at| at < self.defined_at)
-    }
-
     /// `None` if a claim is needed first.
     fn unpack(&self, delivery: &Delivery) -> Result<Option<Input>, Failure> {
         let mut input = Input::default();
@@ -117,14 +137,14 @@ impl FromStream {
             // Position zero would mean the first line of a file, which may be a header.
             let first = (received.offset + 1).wrapping_mul(MAX_MESSAGE_BYTES as u64);
             let origin = || self.origin(delivery.next.generation, received);
-            let unpacked = match (&self.payload, kind) {
+            let unpacked = match (&*self.payload, kind) {
                 // A broker can be set to take these, and their lines would get the ids of the next message's.
                 _ if body.len() > MAX_MESSAGE_BYTES => {
                     origin().map(|origin| input.refuse(origin, first, body, TOO_LARGE))
                 }
-                (Payload::Text(_), Kind::Raw) => match wire::decode_raw(body) {
+                (Payload::Text(format), Kind::Raw) => match wire::decode_raw(body) {
                     Some(batch) => {
-                        input.raw.push(batch);
+                        input.raw.push(join_lines(batch, format));
                         continue;
                     }
                     None => origin().map(|origin| input.refuse(origin, first, body, "the message is damaged")),
@@ -138,6 +158,28 @@ impl FromStream {
         }
         Ok(Some(input))
     }
+}
+
+/// Joins the lines that a network input took, as a file's would be. An event has the position of its first line.
+fn join_lines(lines: RawBatch, format: &Format) -> RawBatch {
+    if !lines.origin.unjoined || format.boundary.is_none() {
+        return lines;
+    }
+    let (mut text, mut starts) = (Vec::with_capacity(lines.text_bytes()), Vec::new());
+    for line in lines.events() {
+        starts.push((text.len() as u64, line.position));
+        text.extend_from_slice(line.text);
+        text.push(b'\n');
+    }
+    let mut joined = RawBatch::new(Origin { unjoined: false, ..lines.origin });
+    let mut keep = |frame: Frame| {
+        let (start, position) = starts[starts.partition_point(|(start, _)| *start <= frame.offset) - 1];
+        joined.push_event(frame.event(position.wrapping_sub(start)));
+    };
+    let mut framer = format.framer(0);
+    framer.push(&text, &mut keep);
+    framer.finish(keep);
+    joined
 }
 
 const TOO_LARGE: &str = "the message is larger than 16 MiB";
@@ -182,12 +224,12 @@ impl Input {
 #[async_trait]
 impl Source for FromStream {
     async fn plan(&mut self) -> Result<ReadPlan, Failure> {
-        let claim = self.held.as_ref().and_then(|held| self.read_time_for(held));
-        let StreamProgress { next, claims, .. } = &mut self.progress;
+        let claim = self.held.as_ref().and_then(|held| self.unpacker.read_time_for(held));
+        let StreamProgress { next, claims, .. } = &mut self.unpacker.progress;
         claims.retain(|claim| (claim.generation, claim.end) > (next.generation, next.offset));
         claims.extend(claim);
         self.drained = false;
-        let place = Place::Stream(self.progress.clone());
+        let place = Place::Stream(self.unpacker.progress.clone());
         Ok(ReadPlan { place: Some(place), lag: self.lag, gap: self.gap.take(), ..ReadPlan::default() })
     }
 
@@ -201,20 +243,30 @@ impl Source for FromStream {
         };
         if let Some(gap) = delivery.gap.take() {
             if !self.starts_late(delivery.messages.first()) {
-                gap.report(&self.progress.name);
+                gap.report(&self.unpacker.progress.name);
                 self.gap = Some(gap);
             }
             // Stepping over it at once keeps each new term from counting it again while the output is down.
-            self.progress.next.offset = delivery.messages.first().map_or(delivery.next.offset, |first| first.offset);
+            self.unpacker.progress.next.offset =
+                delivery.messages.first().map_or(delivery.next.offset, |first| first.offset);
         }
         // A term tells its lag before it passes anything on, since its output may be down.
         let is_first = self.lag.is_none() && !delivery.messages.is_empty();
-        let Some(input) = (if is_first { None } else { self.unpack(&delivery)? }) else {
+        let input;
+        (input, delivery) = match (is_first, delivery.messages.is_empty()) {
+            (true, _) => (Ok(None), delivery),
+            (_, true) => (Ok(Some(Input::default())), delivery),
+            _ => {
+                let unpacker = self.unpacker.clone();
+                blocking(move || (unpacker.unpack(&delivery), delivery)).await
+            }
+        };
+        let Some(input) = input? else {
             self.lag = Some(delivery.lag + delivery.messages.len() as u64);
             self.held = Some(delivery);
             return Ok(None);
         };
-        (self.progress.next, self.drained) = (delivery.next, delivery.lag == 0);
+        (self.unpacker.progress.next, self.drained) = (delivery.next, delivery.lag == 0);
         if self.lag.is_some() || self.drained {
             self.lag = Some(delivery.lag);
         }

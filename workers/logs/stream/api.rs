@@ -38,7 +38,7 @@ pub(super) fn routes() -> Router<Node> {
 
 fn parts(node: &Node) -> Result<(Arc<dyn Streams>, Arc<dyn Topology>), ApiError> {
     let starting = || ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the node is starting");
-    Ok((super::of(node), Arc::unwrap_or_clone(node.state().ok_or_else(starting)?)))
+    Ok((super::of(node), super::topology(node).ok_or_else(starting)?))
 }
 
 async fn list(State(node): State<Node>) -> Result<Json<Vec<Listed>>, ApiError> {

@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use metrics::{counter, describe_counter};
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::setup::{diagnose, is_embedded, join, of, register, start};
+pub(super) use self::setup::{diagnose, is_embedded, join, of, register, start, topology};
 pub(super) use self::topology::{Full, ReadingTask, StreamTasks, Topology};
 use super::backend::DatabaseError;
 use crate::store::StoreError;

@@ -154,6 +154,11 @@ pub(crate) fn of(node: &Node) -> Arc<dyn Streams> {
     Arc::unwrap_or_clone(node.state().expect("streams are opened as the node starts"))
 }
 
+/// `None` until the node has loaded the definitions.
+pub(crate) fn topology(node: &Node) -> Option<Arc<dyn Topology>> {
+    node.state().map(Arc::unwrap_or_clone)
+}
+
 /// Whether a node with these settings keeps streams on its own disk.
 pub(crate) fn is_embedded(settings: &Settings) -> bool {
     settings.get::<RabbitMqSettings>().is_none()

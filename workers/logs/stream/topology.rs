@@ -26,6 +26,14 @@ pub(crate) struct StreamTasks {
     pub readers: Vec<String>,
 }
 
+impl StreamTasks {
+    /// A task that writes parsed events to the stream, or expects them there.
+    pub fn of_parsed_events(&self) -> Option<&String> {
+        let writer = self.writers.iter().find(|task| task.starts_with("etl/"));
+        writer.or(self.readers.iter().find(|task| task.starts_with("index/")))
+    }
+}
+
 /// A task that reads a stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ReadingTask {

@@ -7,7 +7,7 @@ use super::topology::stream_of;
 use crate::workers::logs::files::Access;
 use crate::workers::logs::files::Patterns;
 use crate::workers::logs::pipeline::Destination;
-use crate::workers::logs::{search, stream};
+use crate::workers::logs::{network, search, stream};
 use crate::{Problem, Settings, ValidationContext};
 
 /// A task's table, in the terms that all three groups share.
@@ -84,8 +84,13 @@ impl Route {
             let mut tasks = context.tasks(group).into_iter();
             tasks.find(|(_, table)| stream_of(table, end) == Some(stream)).map(|(name, _)| format!("{group}/{name}"))
         };
-        let unparsed =
-            |stream| find(Collect::GROUP, "to", stream).map(|task| format!("{task} writes unparsed events to"));
+        let unparsed = |stream: &str| {
+            let input =
+                (context.settings().and_then(network::syslog_stream) == Some(stream)).then(|| "inputs.syslog".into());
+            input
+                .or_else(|| find(Collect::GROUP, "to", stream))
+                .map(|writer| format!("{writer} writes unparsed events to"))
+        };
         let (key, stream, conflict, advice) = match (&self.from, &self.to) {
             (_, Destination::RawStream(stream)) => {
                 let writer = find(Etl::GROUP, "to", stream).map(|task| format!("{task} writes parsed events to"));

@@ -1,0 +1,44 @@
+//! Network inputs: listeners that append what senders push to a stream.
+//!
+//! A listener is not elected, since its input cannot be read again. Each node gives every line an id, appends it to a
+//! stream, and only then acknowledges it. Elected etl tasks parse the stream.
+
+mod appender;
+mod http;
+mod lines;
+mod settings;
+mod syslog;
+
+use self::settings::InputSettings;
+use crate::{Error, Node, Registry, Settings};
+
+pub(super) fn register(registry: &mut Registry) {
+    registry.settings::<InputSettings>().open(http::routes());
+}
+
+/// Opens the inputs. A writer needs the definitions, to know its stream's readers.
+pub(super) fn join(node: &Node) -> Result<(), Error> {
+    let Some(InputSettings { syslog, http }) = node.settings().get() else { return Ok(()) };
+    if let Some(settings) = syslog {
+        node.provide(syslog::Syslog::listen(node, settings)?);
+    }
+    if let Some(settings) = http {
+        node.provide(http::Ingest::new(settings)?);
+    }
+    Ok(())
+}
+
+/// Waits until all that was received is in its stream.
+pub(super) async fn stop(node: &Node) {
+    if let Some(ingest) = node.state::<http::Ingest>() {
+        ingest.flush().await;
+    }
+    if let Some(syslog) = node.state::<syslog::Syslog>() {
+        syslog.flush().await;
+    }
+}
+
+/// The stream that a node with these settings writes syslog messages to.
+pub(super) fn syslog_stream(settings: &Settings) -> Option<&str> {
+    Some(&settings.get::<InputSettings>()?.syslog.as_ref()?.stream)
+}

@@ -1,0 +1,149 @@
+//! Finds the messages in a syslog connection, in either framing of RFC 6587.
+//!
+//! | a frame that begins with | ends |
+//! |---|---|
+//! | a number, a space and `<` | after that many bytes |
+//! | anything else | at a line break, or at the zero byte that Python's `SysLogHandler` sends |
+
+use crate::workers::logs::network::lines::{Line, Lines, trim};
+
+/// A longer message becomes several events.
+const MAX_EVENT_BYTES: usize = 64 << 10;
+const MOST_DIGITS: usize = 9;
+
+#[derive(Default)]
+pub(super) struct Framer {
+    /// Received, and not yet part of an event.
+    pub buffer: Vec<u8>,
+    /// The frame that `buffer` begins in the middle of.
+    frame: Option<Frame>,
+    /// Whether part of that frame has been passed on.
+    continues: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Frame {
+    Counted { remaining: usize },
+    Delimited,
+}
+
+/// The kind of frame that `text` begins with, and the length of its count. `None` if more text is needed to tell.
+fn begin(text: &[u8]) -> Option<(Frame, usize)> {
+    let digits = text.iter().take(MOST_DIGITS).take_while(|byte| byte.is_ascii_digit()).count();
+    match &text[digits..] {
+        [] => None,
+        [b' '] if digits > 0 => None,
+        [b' ', b'<', ..] if digits > 0 && text[0] != b'0' => {
+            let remaining = text[..digits].iter().fold(0, |count, digit| 10 * count + usize::from(digit - b'0'));
+            Some((Frame::Counted { remaining }, digits + 1))
+        }
+        _ => Some((Frame::Delimited, 0)),
+    }
+}
+
+impl Framer {
+    /// The whole events in the buffer. At the end of the connection, an unfinished one counts too.
+    pub fn take(&mut self, is_end: bool) -> Option<Lines> {
+        let (text, mut start, mut events) = (&self.buffer[..], 0, Vec::new());
+        while start < text.len() {
+            let begun = self.frame.map(|frame| (frame, 0)).or_else(|| begin(&text[start..]));
+            let Some((frame, skip)) = begun.or(is_end.then_some((Frame::Delimited, 0))) else { break };
+            (self.frame, start) = (Some(frame), start + skip);
+            let rest = &text[start..];
+            let window = &rest[..rest.len().min(MAX_EVENT_BYTES + 1)];
+            let whole = match frame {
+                Frame::Counted { remaining } => (remaining <= window.len()).then_some(remaining),
+                Frame::Delimited => memchr::memchr2(b'\n', 0, window).map(|end| end + 1),
+            };
+            let (length, truncated) = match (whole, frame) {
+                (Some(length), _) => (length, false),
+                _ if rest.len() > MAX_EVENT_BYTES => (character_boundary(rest, MAX_EVENT_BYTES), true),
+                (_, frame) if is_end => (rest.len(), matches!(frame, Frame::Counted { .. })),
+                _ => break,
+            };
+            let continues = std::mem::replace(&mut self.continues, truncated);
+            events.extend(trim(text, start..start + length).map(|range| Line {
+                truncated,
+                continues,
+                ..Line::new(range)
+            }));
+            start += length;
+            self.frame = truncated.then_some(match frame {
+                Frame::Counted { remaining } => Frame::Counted { remaining: remaining - length },
+                Frame::Delimited => Frame::Delimited,
+            });
+        }
+        if events.is_empty() {
+            self.buffer.drain(..start);
+            return None;
+        }
+        let unfinished = self.buffer[start..].to_vec();
+        Some(Lines { text: std::mem::replace(&mut self.buffer, unfinished), events, unjoined: false })
+    }
+}
+
+/// At or just before `at`, where no UTF-8 character is cut in two.
+fn character_boundary(text: &[u8], at: usize) -> usize {
+    (at - 3..=at).rfind(|&at| text[at] & 0xC0 != 0x80).unwrap_or(at)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// The text of each event, and whether it is cut, when `sent` arrives in reads of `size` bytes.
+    fn frame(sent: &[u8], size: usize) -> Vec<(Vec<u8>, bool)> {
+        let (mut framer, mut events) = (Framer::default(), Vec::new());
+        for (chunk, is_end) in sent.chunks(size).map(|chunk| (chunk, false)).chain([(&b""[..], true)]) {
+            framer.buffer.extend(chunk);
+            let lines = framer.take(is_end).unwrap_or_default();
+            events.extend(lines.events.iter().map(|line| (lines.text[line.range.clone()].to_vec(), line.truncated)));
+            assert!(framer.buffer.len() <= MAX_EVENT_BYTES);
+        }
+        events
+    }
+
+    #[test]
+    fn senders_habits_are_understood() {
+        let sent = b"<1>a\r\n\n<2>python\x007 <3>b\nc\n\n404 not found\n2026-01-01 d\n12";
+        let texts: Vec<_> = frame(sent, 3).into_iter().map(|(text, _)| String::from_utf8(text).unwrap()).collect();
+        assert_eq!(texts, ["<1>a", "<2>python", "<3>b\nc", "404 not found", "2026-01-01 d", "12"]);
+        assert_eq!(frame(b"99 <1>half", 100), [(b"<1>half".to_vec(), true)]);
+    }
+
+    #[test]
+    fn a_long_message_is_passed_on_whole_in_parts() {
+        let long = format!("<1>{}", "é".repeat(MAX_EVENT_BYTES));
+        for sent in [format!("{long}\n<2>next\n"), format!("{} {long}<2>next\n", long.len())] {
+            let (texts, cuts): (Vec<_>, Vec<_>) = frame(sent.as_bytes(), 5000).into_iter().unzip();
+            assert_eq!(cuts, [true, true, false, false]);
+            assert!(texts.iter().all(|text| str::from_utf8(text).is_ok()));
+            assert!(texts[..3].concat() == long.as_bytes() && texts[3] == b"<2>next");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn both_framings_can_be_mixed_and_split_anywhere(
+            messages in prop::collection::vec(("<[0-9]{1,3}>[a-z0-9 <]{0,20}", any::<bool>()), 0..8), size in 1..40usize,
+        ) {
+            let frame_of = |(text, is_counted): &(String, bool)| match is_counted {
+                true => format!("{} {text}", text.len()),
+                false => format!("{text}\n"),
+            };
+            let sent: String = messages.iter().map(frame_of).collect();
+            let expected: Vec<_> = messages.into_iter().map(|(text, _)| (text.into_bytes(), false)).collect();
+            prop_assert_eq!(frame(sent.as_bytes(), size), expected);
+        }
+
+        #[test]
+        fn how_any_bytes_are_split_makes_no_difference(sent in "[0-9 <a\n\r\0]{0,60}", size in 1..10usize) {
+            prop_assert_eq!(frame(sent.as_bytes(), size), frame(sent.as_bytes(), 100));
+        }
+    }
+}
