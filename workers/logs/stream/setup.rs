@@ -170,13 +170,12 @@ pub(crate) async fn diagnose(settings: &Settings) -> Vec<Finding> {
         let remedy = "run the release that wrote this file, or a later one";
         return Vec::from_iter(unreadable.map(|error| Finding::problem(error.to_string(), remedy)));
     };
-    let runs_readers = settings.runs("etl") || settings.runs("index");
     let findings = brokers.iter().map(async |broker| {
         if let Err(error) = broker.connect().await {
             let remedy = "start that broker, or mend url, user, password and caFile under [rabbitmq]";
             return Finding::problem(broker.failed(error).to_string(), remedy);
         }
-        match rabbitmq::try_out(broker, runs_readers).await {
+        match rabbitmq::try_out(broker).await {
             Ok(()) => {
                 Finding::ok(format!("RabbitMQ at {} lets this node make a stream and write to it", broker.address()))
             }

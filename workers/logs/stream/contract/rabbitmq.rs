@@ -134,3 +134,49 @@ async fn rabbitmq_reader_of_a_quiet_stream_leaves_no_delivery_unacknowledged() {
     // The message is delivered twice: to find the stream's end, and to be read.
     timeout(DEADLINE, acks.wait_for(|acks| *acks == 2)).await.expect("both are acknowledged").unwrap();
 }
+
+impl Fixture {
+    async fn until_the_broker_has_counted(&self) {
+        let counted = async {
+            while self.streams.size(&self.name).await.unwrap().unwrap().messages == 0 {
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+        };
+        timeout(DEADLINE, counted).await.expect("the broker counts the messages");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+async fn rabbitmq_backlog_that_the_previous_release_wrote_holds_writers_back() {
+    let (fixture, channel) = (Fixture::rabbitmq(), channel().await);
+    fixture.streams.writer(&fixture.name).make_room().await.unwrap();
+    channel.confirm_select(Default::default()).await.unwrap();
+    for message in numbered(0..3, 1_000_000) {
+        let (queue, unstamped) =
+            (fixture.name.as_str().into(), BasicProperties::default().with_app_id("hotseat".into()));
+        let sent = channel.basic_publish("".into(), queue, Default::default(), &message.body, unstamped);
+        sent.await.unwrap().await.unwrap();
+    }
+    fixture.until_the_broker_has_counted().await;
+    fixture.commit(&[Position::default()]);
+    assert_eq!(fixture.fill(3).await.0, 3);
+    fixture.commit(&[fixture.drain(Position::default()).await.next]);
+    assert!(fixture.fill(3).await.0 > 15);
+}
+
+#[tokio::test]
+#[ignore = "needs RabbitMQ: run tests/run"]
+async fn rabbitmq_reader_of_the_previous_release_holds_writers_back_only_while_it_is_behind() {
+    let (fixture, mut position, mut unread) = (Fixture::rabbitmq(), Position::default(), 0..1);
+    fixture.publish(&numbered(0..1, 100_000)).await;
+    fixture.until_the_broker_has_counted().await;
+    for _ in 0..3 {
+        let drained = fixture.drain(position).await;
+        assert!(drained.gaps.is_empty() && drained.messages == numbered(unread.clone(), 100_000));
+        position = Position { stamp: None, ..drained.next };
+        fixture.commit(&[position]);
+        unread = unread.end..fixture.fill(unread.end).await.0;
+        assert!((15..35).contains(&unread.len()), "{unread:?} fitted");
+    }
+}

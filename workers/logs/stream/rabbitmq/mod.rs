@@ -77,14 +77,14 @@ impl Streams for RabbitMqStreams {
     }
 }
 
-/// Does all that tasks do, on a stream that it makes and deletes. It reads only if the node `runs_readers`.
-pub(super) async fn try_out(broker: Broker<'_>, runs_readers: bool) -> Result<(), BrokerError> {
+/// Does all that tasks do, on a stream that it makes and deletes. Writers read too, to see what lies ahead of readers.
+pub(super) async fn try_out(broker: Broker<'_>) -> Result<(), BrokerError> {
     let connection = broker.open(&format!("hotseat-doctor-{:08x}", fastrand::u32(..))).await?;
     let tried = async {
         publisher::enable_confirms(&connection).await?;
         publisher::send(&connection, &[Message { content_type: None, body: b"a test by hotseat doctor".into() }], 0)
             .await?;
-        if runs_readers { check_readable(&connection).await } else { Ok(()) }
+        check_readable(&connection).await
     };
     tried.await.and(connection.delete().await)
 }

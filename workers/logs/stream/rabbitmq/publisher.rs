@@ -10,11 +10,13 @@ use lapin::{BasicProperties, Confirmation};
 use tokio::time::timeout;
 
 use super::broker::{APP_ID, Broker, BrokerError, Brokers, StreamConnection, with_timeout};
-use super::subscription::{STAMP, find_end};
+use super::subscription::{Entry, STAMP, find_end, peek};
 use crate::workers::logs::backend::{Outage, set_stall_reason};
 use crate::workers::logs::stream::{Message, StreamError};
 
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(30);
+/// About the size of a full message of events.
+const BATCH_BYTES: u64 = 1_100_000;
 const BLOCKED: &str = "rabbitmq is short of memory or disk";
 
 /// A writer's connection to one stream. It connects when it is first used, and rides out short outages.
@@ -28,6 +30,7 @@ pub(super) struct Publisher {
 enum Call<'a> {
     MaxBytes,
     FindEnd { wanted: u64 },
+    Unread { offset: u64, count: u64 },
     Send { messages: &'a [Message], stamp: u64 },
 }
 
@@ -44,6 +47,11 @@ impl Publisher {
     /// Whether a reader at `offset` has nothing left to read. A yes takes a few seconds.
     pub async fn ends_at(&mut self, offset: u64) -> Result<bool, StreamError> {
         Ok([0, offset].contains(&self.call(Call::FindEnd { wanted: offset + 1 }).await?))
+    }
+
+    /// The bytes ahead of a reader that has committed no stamp: it is new, or it runs the previous release.
+    pub async fn unread_from(&mut self, offset: u64, count: u64) -> Result<u64, StreamError> {
+        self.call(Call::Unread { offset, count }).await
     }
 
     /// `stamp` is the stream's byte count before these messages.
@@ -76,11 +84,30 @@ impl Publisher {
         let value = match *call {
             Call::MaxBytes => max_bytes,
             Call::FindEnd { wanted } => find_end(&connection, wanted).await?,
+            Call::Unread { offset, count } => estimate_unread(&connection, offset, count).await?,
             Call::Send { messages, stamp } => send(&connection, messages, stamp).await.map(|()| 0)?,
         };
         self.open = Some((connection, max_bytes));
         Ok(value)
     }
+}
+
+/// Goes by the message at `offset`. `count` is the stream's byte count.
+async fn estimate_unread(connection: &StreamConnection, offset: u64, count: u64) -> Result<u64, BrokerError> {
+    // Finding the end of an empty stream takes seconds.
+    if connection.confirm_exists().await? == 0 {
+        return Ok(count);
+    }
+    let end = find_end(connection, 0).await?;
+    let next = if offset < end { peek(connection, offset).await? } else { None };
+    let Some(Entry { received, stamp, is_ours, .. }) = next else { return Ok(0) };
+    let as_batches = end.saturating_sub(received.offset) * BATCH_BYTES;
+    Ok(match stamp {
+        Some(stamp) => count.saturating_sub(stamp) + stored_bytes(&received.message),
+        // The previous release counted nothing.
+        None if is_ours => as_batches,
+        None => as_batches.min(count),
+    })
 }
 
 pub(super) async fn enable_confirms(connection: &StreamConnection) -> Result<(), BrokerError> {

@@ -96,22 +96,18 @@ pub(super) struct Quota {
 pub(super) struct Usage {
     stored_count: u64,
     /// Readers may be ahead of the stored count, if the stream was deleted under its writers.
-    count: u64,
+    pub count: u64,
     /// How much may be unread: two segments short of the limit, since retention removes a whole one at a time.
     capacity: u64,
     segment: u64,
-    /// The one that is furthest behind comes first.
-    readers: Vec<ReadingTask>,
-}
-
-fn stamp(reader: &ReadingTask) -> u64 {
-    reader.position.stamp.unwrap_or(0)
+    /// Each with the bytes that it has yet to read.
+    pub readers: Vec<(ReadingTask, u64)>,
 }
 
 impl Usage {
     /// The readers that could lose messages if `bytes` more were published.
     pub fn endangered_by(&self, bytes: u64) -> impl Iterator<Item = &ReadingTask> {
-        self.readers.iter().filter(move |reader| self.count - stamp(reader) + bytes > self.capacity)
+        self.readers.iter().filter(move |(_, unread)| unread + bytes > self.capacity).map(|(reader, _)| reader)
     }
 
     pub fn headroom(&self) -> u64 {
@@ -131,10 +127,11 @@ impl Quota {
     }
 
     pub async fn usage(&self, max_bytes: u64) -> Result<Usage, StoreError> {
-        let mut readers = self.topology.readers(&self.stream).await?;
-        readers.sort_by_key(|reader| (stamp(reader), !reader.paused));
+        let readers = self.topology.readers(&self.stream).await?;
         let (stored_count, segment) = (self.counts.get(&self.stream).await?, segment_bytes(max_bytes));
+        let stamp = |reader: &ReadingTask| reader.position.stamp.unwrap_or(0);
         let count = readers.iter().map(stamp).fold(stored_count, u64::max);
+        let readers = readers.iter().map(|reader| (reader.clone(), count - stamp(reader))).collect();
         Ok(Usage { stored_count, count, capacity: max_bytes - 2 * segment, segment, readers })
     }
 

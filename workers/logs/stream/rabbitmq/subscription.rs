@@ -100,6 +100,11 @@ pub(super) async fn find_time(connection: &StreamConnection, time: i64) -> Resul
     Ok(since.next(SILENCE).await?.map(|entry| entry.received.offset))
 }
 
+/// The message at `offset`, or the oldest if that one is gone.
+pub(super) async fn peek(connection: &StreamConnection, offset: u64) -> Result<Option<Entry>, BrokerError> {
+    Subscription::at(connection, offset, 1).await?.next(SILENCE).await
+}
+
 /// The offset of the oldest message.
 pub(super) async fn find_start(connection: &StreamConnection) -> Result<Option<u64>, BrokerError> {
     let mut head = Subscription::open(connection, AMQPValue::LongString("first".into()), 1).await?;

@@ -1,5 +1,6 @@
 //! Publishing no faster than the stream's readers commit, so that retention removes only what they have read.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -32,7 +33,12 @@ impl Writer {
     }
 
     async fn usage(&mut self) -> Result<Usage, StreamError> {
-        Ok(self.quota.usage(self.publisher.max_bytes().await?).await?)
+        let mut usage = self.quota.usage(self.publisher.max_bytes().await?).await?;
+        for (reader, unread) in usage.readers.iter_mut().filter(|(reader, _)| reader.position.stamp.is_none()) {
+            *unread = self.publisher.unread_from(reader.position.offset, usage.count).await?;
+        }
+        usage.readers.sort_by_key(|(reader, unread)| (Reverse(*unread), !reader.paused));
+        Ok(usage)
     }
 
     /// Why `bytes` more may not be published, if they may not.
