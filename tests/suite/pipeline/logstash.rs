@@ -32,3 +32,22 @@ async fn an_imported_pipeline_is_searchable_with_its_types_and_without_what_it_h
     let exported = node.cli(&["export"]).await.ok();
     assert!(exported.contains("gsub") && !exported.contains("hunter2"), "{exported}");
 }
+
+#[tokio::test]
+async fn the_raw_text_is_the_first_message_or_else_the_values_that_are_left() {
+    let scratch = Scratch::new();
+    scratch.write("app.log", "1 kept\nann,,secret\n");
+    let filters = r#"filter {
+        if [message] =~ /,/ { csv { columns => [user, none, pin] remove_field => [message, pin] } }
+        else { grok { patterns_dir => "." match => [message, "\d %{WORD:message}"] } }
+    }
+    output { http { password => "hunter2" } }"#;
+    fs::create_dir(scratch.join("conf")).unwrap();
+    scratch.write("conf/app.conf", filters);
+    let task = "[tasks.etl.t]\nlogType = 'app'\nfrom.files = ['app.log']\nto.file = 'out.ndjson'";
+    let definitions = format!("[logTypes.app]\nlogstash = 'conf/app.conf'\n{task}");
+    run_until_idle(&scratch, &definitions).await.ok();
+    assert_eq!(output(&scratch).iter().map(|event| &event["@raw"]).collect::<Vec<_>>(), ["1 kept", "ann"]);
+    let exported = Node::builder(&scratch, "a").start().await.cli(&["export"]).await.ok();
+    assert!(exported.contains("patterns_dir") && !exported.contains("hunter2"), "{exported}");
+}

@@ -191,9 +191,13 @@ impl Record {
     /// Appends the text that stands for this record in `@raw`: its message, or else its values with spaces between.
     pub(super) fn write_raw(&self, message: Name, out: &mut String) {
         if let Some(value) = self.values(message).next() {
-            return out.push_str(self.text(value));
+            // Logstash's grok makes an array of the message and what it captured under that name.
+            let text = self.text(value);
+            let first = value.is_json.then(|| json::string(json::items(text)?.next()?)).flatten();
+            return out.push_str(first.as_deref().unwrap_or(text));
         }
-        for (index, (_, value)) in self.entries.iter().enumerate() {
+        let values = self.entries.iter().filter(|(_, value)| !value.is_json || self.text(*value) != "null");
+        for (index, (_, value)) in values.enumerate() {
             out.extend([if index == 0 { "" } else { " " }, self.text(*value)]);
         }
     }

@@ -8,6 +8,7 @@ use super::reject::Reject;
 use super::typing::Conversion;
 use super::{columns, json};
 use crate::workers::logs::event::{NESTED, Scalar, Table};
+use crate::workers::logs::log_type::FieldType::{Keyword, Text};
 use crate::workers::logs::log_type::{EXTRA, TIMESTAMP};
 
 const NONE: usize = usize::MAX;
@@ -62,6 +63,14 @@ impl Renderer {
         for (index, &(name, first)) in record.entries.iter().enumerate() {
             let plan = &self.plans[name.0];
             if plan.first != index {
+                continue;
+            }
+            // Most fields are one string, which needs none of the work below.
+            let is_text = matches!(plan.role, Role::Plain | Role::Typed(Conversion::To(Keyword | Text)));
+            if is_text && !first.is_json && self.next[index] == NONE {
+                out.extend_from_slice(&plan.key);
+                json::write_string(out, record.text(first));
+                out.push(b',');
                 continue;
             }
             let indices =

@@ -1,6 +1,6 @@
 //! The files that a log type names: on disk where it is written, and inside its definition once it is stored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -61,7 +61,10 @@ impl<'a> Sources<'a> {
             _ => Ok(()),
         };
         outcome.inspect_err(|error| _ = self.failure.get_or_insert(error.clone()))?;
-        self.used.extend(files.clone());
+        // A pipeline's text is kept without its passwords, and may be read again with the patterns beside it.
+        let known: BTreeSet<_> = self.used.keys().map(PathBuf::from).collect();
+        let new = files.iter().filter(|(name, _)| !known.contains(Path::new(name)));
+        self.used.extend(new.map(|(name, text)| (name.clone(), text.clone())));
         Ok(files)
     }
 

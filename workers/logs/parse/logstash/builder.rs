@@ -89,10 +89,10 @@ impl<'a, 's> Builder<'a, 's> {
         }
     }
 
-    /// Notes that every value of a field is converted.
+    /// Notes that a field's values are replaced by ones of this type.
     pub fn retype(&mut self, name: Name, field_type: FieldType) {
-        if !self.program.names.has_children(name) {
-            self.forget(name);
+        if self.depth == 0 && name != MESSAGE {
+            self.program.outputs.retain(|(known, _)| *known != name);
         }
         self.declare(name, Some(field_type));
     }

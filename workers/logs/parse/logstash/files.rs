@@ -1,6 +1,7 @@
 //! Reads a pipeline from its file, or from the files of a directory.
 
 use std::ops::Range;
+use std::path::Path;
 
 use super::input::APPLIED_OPTIONS;
 use super::syntax;
@@ -15,7 +16,10 @@ pub(super) fn load(name: &str, sources: &mut Sources) -> Result<Pipeline, Config
     let error = |message: String| ConfigError { place: name.to_owned(), message };
     let mut files = sources.read_named(name).map_err(|cause| error(cause.to_string()))?;
     // A directory of pipelines often holds their patterns too.
-    let is_other = |file: &String| file != name && !file.ends_with('/') && !file.to_lowercase().ends_with(".conf");
+    let is_other = |file: &String| {
+        let is_part = Path::new(file).parent() == Some(Path::new(name)) && file.to_lowercase().ends_with(".conf");
+        file != name && !is_part
+    };
     files.extract_if(.., |file, _| is_other(file)).for_each(|(file, _)| _ = sources.used.remove(&file));
     if files.values().map(String::len).sum::<usize>() > MAX_BYTES {
         return Err(error(format!("it is over the limit of {} MiB", MAX_BYTES >> 20)).into());

@@ -139,7 +139,9 @@ impl Operation {
             "update" => Self::Update(builder.field(field), builder.template(options, key, text)),
             "replace" => {
                 let template = builder.template(options, key, text);
-                Self::Replace(builder.output(None, field, FieldType::Keyword), template)
+                let field = builder.name(None, field);
+                builder.retype(field, FieldType::Keyword);
+                Self::Replace(field, template)
             }
             "rename" => {
                 let (from, to) =

@@ -37,7 +37,11 @@ pub(super) fn translate(options: &Options, builder: &mut Builder) -> Option<Acti
     let (source, target) = (builder.field(source_text), builder.name(None, target_text));
     let iterate_on = options.optional("iterate_on").map(|field| builder.field(field));
     let is_text = entries.iter().all(|(_, value)| value.is_string()) && iterate_on.is_none_or(|array| array == source);
-    builder.declare(target, is_text.then_some(FieldType::Keyword));
+    if is_text && source == target {
+        builder.retype(target, FieldType::Keyword);
+    } else {
+        builder.declare(target, is_text.then_some(FieldType::Keyword));
+    }
     let translate = Translate {
         lookup: Lookup::new(entries, options)?,
         fallback: options.optional("fallback").map(|text| builder.template(options, "fallback", text)),

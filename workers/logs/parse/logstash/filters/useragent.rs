@@ -24,6 +24,12 @@ const FIELDS: [(&str, &str); 13] = [
     ("device", "[device][name]"),
 ];
 
+/// Browsers that `woothee` takes for the one that they are built on.
+const DERIVED_BROWSERS: [&str; 6] = ["Chromium", "Iceweasel", "SeaMonkey", "Epiphany", "Opera Mini", "Konqueror"];
+
+/// Systems to look for when `woothee` names none, or only their family.
+const SYSTEMS: [&str; 6] = ["FreeBSD", "NetBSD", "OpenBSD", "Android", "Linux", "Windows"];
+
 pub(super) fn useragent(options: &Options, builder: &mut Builder) -> Option<Action> {
     if options.has("regexes") {
         options.refuse("regexes", "hotseat has rules of its own for user agents; remove this option");
@@ -60,13 +66,15 @@ fn describe(agent: &str) -> [String; FIELDS.len()] {
     let found = Parser::new().parse(agent).unwrap_or_default();
     let (os_version, is_mobile) = (known(&found.os_version), found.category == "smartphone");
     let product = || {
-        agent
-            .split([' ', ';'])
-            .next()
-            .and_then(|product| product.split_once('/'))
-            .filter(|(name, _)| *name != "Mozilla")
+        let named = agent.split_once("(compatible; ").map_or(agent, |(_, robot)| robot);
+        let product = named.split([' ', ';', ')']).next().and_then(|product| product.split_once('/'));
+        product.filter(|(name, _)| *name != "Mozilla" && !name.ends_with(':'))
     };
+    let derived = DERIVED_BROWSERS.iter().find(|name| agent.contains(*name));
     let (name, version) = match (known(found.name), known(found.version)) {
+        _ if let Some(name) = derived => (*name, version_after(agent, name)),
+        ("Google Search App", version) => ("Google", version),
+        ("Webview", version) => ("Mobile Safari UI/WKWebView", version),
         ("Internet Explorer", version) => ("IE", version),
         ("Safari", version) if found.os == "Android" => ("Android", version),
         ("Safari", version) if is_mobile => ("Mobile Safari", version),
@@ -79,7 +87,7 @@ fn describe(agent: &str) -> [String; FIELDS.len()] {
         found => found,
     };
     let (os, os_version) = match known(found.os) {
-        "" => (OTHER, ""),
+        "" | "BSD" => (SYSTEMS.into_iter().find(|system| agent.contains(system)).unwrap_or(OTHER), ""),
         "Mac OSX" => ("Mac OS X", os_version),
         "iPhone" | "iPad" | "iPod" => ("iOS", os_version),
         "ChromeOS" => ("Chrome OS", os_version.rsplit(' ').next().unwrap_or_default()),

@@ -204,6 +204,7 @@ fn a_long_pipeline_runs_and_a_runaway_one_is_stopped() {
 fn field_types_follow_from_the_filters() {
     let pipeline = r#"filter { grok { match => { message => "%{INT:n:int} %{WORD:w} %{NUMBER:x} %{WORD:host} %{WORD:gone}" } }
         if [x] { mutate { convert => { x => float } } } date { match => [w, UNIX] target => at }
+        grok { match => { message => "%{INT:code:int}" } } translate { source => code target => code dictionary => [200, OK] }
         mutate { rename => { n => "[a][n]" host => "[host][name]" } remove_field => gone } }"#;
     let compiled = Compiled::new(&log_type(pipeline), &Plugins::default()).unwrap();
     let types: Vec<_> =
@@ -212,6 +213,7 @@ fn field_types_follow_from_the_filters() {
     let expected = [
         ("a.n", Long),
         ("at", Date),
+        ("code", Keyword),
         ("host.name", Keyword),
         ("message", Text),
         ("tags", Keyword),
