@@ -26,6 +26,12 @@ pub trait Kind: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Whether a definition of this name exists without being stored. A stored one that replaces it may be removed
+    /// while tasks use it.
+    fn is_built_in(_name: &str) -> bool {
+        false
+    }
+
     /// Refuses a definition that deserializes but cannot work, before it is stored.
     fn check(&self, _definition: &Self::Definition, _context: &ValidationContext<'_>) -> Result<(), Problem> {
         Ok(())

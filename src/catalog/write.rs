@@ -219,7 +219,8 @@ impl Catalog {
     }
 
     fn first_user(&self, id: &DefinitionId) -> Option<DefinitionId> {
-        if id.group().is_some() {
+        let is_built_in = self.definition_types().find(&id.directory).is_ok_and(|kind| (kind.is_built_in)(id.name()));
+        if id.group().is_some() || is_built_in {
             return None;
         }
         self.definition_types().iter().find_map(|definition_type| {

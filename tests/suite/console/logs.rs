@@ -59,6 +59,8 @@ async fn a_log_that_cannot_work_is_refused_at_the_field_at_fault_and_nothing_is_
     for (field, text, status, cause) in [
         ("path", elsewhere.path().to_str().unwrap(), 422, "files.allow"),
         ("path", "logs", 422, "absolute"),
+        ("path", scratch.join("absent").to_str().unwrap(), 422, "no such directory"),
+        ("path", &scratch.write("plain.txt", ""), 422, "this is a file"),
         ("filePattern", "", 422, "required"),
         ("host", "b", 422, "one node"),
         ("firstLine", "(", 422, "multiline.start"),
@@ -160,8 +162,11 @@ async fn the_tester_joins_lines_types_any_format_and_has_limits() {
         ["mutate at p.conf:1: &lt;a&gt;", "grok at p.conf:1 failed", "Expected", "drop at p.conf:1 drops the event"];
     try_out(visitor, &format!("logstash = 'p.conf'\nfiles.'p.conf' = '{filters}'"), "xy").await.is(200, &steps);
 
-    try_out(visitor, strict, &"1\n".repeat(32 << 10)).await.is(200, &["20 passed", "first 20 of 32,768 events"]);
-    try_out(visitor, strict, &"1".repeat((64 << 10) + 1)).await.is(200, &["up to 64 KiB"]);
+    try_out(visitor, strict, &"1\n".repeat(32 << 10)).await.is(200, &["32768 passed", "20 are shown"]);
+    try_out(visitor, strict, &("1\n".repeat(100) + "late"))
+        .await
+        .is(200, &["1 failed", "100 passed", "Line 101: bad value"]);
+    try_out(visitor, strict, &"1".repeat((3 << 20) + 1)).await.is(200, &["up to 3 MiB"]);
 }
 
 #[tokio::test]
@@ -200,4 +205,82 @@ async fn search_and_dead_letters_come_in_pages_and_one_replay_takes_them_all() {
     visitor.get(&older).await.is(200, &["owed 470"]).lacks("owed 471");
     node.put("log-types/shop", json!({ "grok": ["^(?:paid|owed) %{INT:amount:int}"] })).await;
     visitor.submit("/dead-letters/shop", &[]).await.is(200, &["Replayed 520 of 521", "still refuses 1"]).lacks("Older");
+}
+
+#[tokio::test]
+async fn a_log_is_recognised_and_previewed_before_it_is_added_and_is_not_added_twice() {
+    let scratch = Scratch::new();
+    scratch.write("access.log", include_str!("../../../conf/sample-access.log"));
+    scratch.write("error.log", "2026/03/05 10:00:00 [error] 7#7: <b>\n");
+    let node = log_node(&scratch, "a").start().await;
+    let mut visitor = Visitor::signed_in(&node).await;
+    let both = new_log(&scratch, &[("logType", "")]);
+    visitor.post("/add-log", &both).await.is(422, &["different logs", "nginx-access", "nginx-error"]);
+
+    let errors = new_log(&scratch, &[("logType", ""), ("filePattern", "error.*")]);
+    visitor.post("/preview-log", &errors).await.is(200, &["<strong>nginx-error<", "1 passed", "&lt;b&gt;"]);
+    visitor.submit("/add-log", &errors).await.is(200, &["Created tasks/collect/app"]);
+    visitor.page_with("/search?logType=nginx-error", ">1 event<").await;
+    let again = new_log(&scratch, &[("logType", "nginx-error"), ("stream", "again")]);
+    visitor.post("/add-log", &again).await.is(422, &["error.log is already collected by tasks/collect/app"]);
+
+    let elsewhere = Scratch::new();
+    elsewhere.write("a.log", "private\n");
+    let form = new_log(&elsewhere, &[("logType", "")]);
+    visitor.post("/preview-log", &form).await.is(200, &["files.allow"]).lacks("private");
+}
+
+#[tokio::test]
+async fn a_proposal_fills_the_form_and_the_sample_outlives_saving() {
+    let scratch = Scratch::new();
+    let node = log_node(&scratch, "a").start().await;
+    let mut visitor = Visitor::signed_in(&node).await;
+    let sample = "25.03.2026 10:00:00 till=3 paid\n";
+    let proposed = try_out(&mut visitor, "", sample).await;
+    let json = proposed.is(200, &["dd.MM.yyyy HH:mm:ss"]).values_after("name=\"@proposal\" value=\"").remove(0);
+    let (json, form) =
+        (json.replace("&quot;", "\""), [("@directory", "log-types"), ("@name", "till"), ("@revision", "0")]);
+    let json = json.replace("&lt;", "<").replace("&gt;", ">");
+    let filled =
+        visitor.post("/new/log-types", &[&form[..], &[("@sample", sample), ("@proposal", &json)]].concat()).await;
+    filled.is(200, &["1 passed", "till=%{INT:till:int}", "2026-03-25T10:00:00Z"]);
+
+    let timeless = [&form[..], &[("@sample", sample), ("@text", "grok = ['paid']")]].concat();
+    visitor.submit("/new/log-types", &timeless).await.is(200, &["Saved", sample, "1 passed", "It has no timestamp"]);
+    try_out(&mut visitor, "", "{\"a\": 1}")
+        .await
+        .is(200, &["<code>json</code> reads these lines"])
+        .lacks("pattern fits");
+}
+
+#[tokio::test]
+async fn a_built_in_log_type_is_replaced_only_when_asked_and_comes_back_when_that_is_removed() {
+    let scratch = Scratch::new();
+    let node = log_node(&scratch, "a").start().await;
+    let mut visitor = Visitor::signed_in(&node).await;
+    let form = [("@directory", "log-types"), ("@name", "java"), ("@revision", "0"), ("@text", "json = true")];
+    visitor.post("/new/log-types", &form).await.is(409, &["Replace the built-in one"]);
+    let confirmed = [&form[..], &[("@replace", "java")]].concat();
+    visitor.submit("/new/log-types", &confirmed).await.is(200, &["Remove it to restore"]);
+
+    let file = scratch.write("app.log", "10:00:00.123 [main] WARN Checkout -- low\n");
+    node.put("tasks/etl/app", json!({ "logType": "java", "from": { "files": [file] }, "to": { "index": true } })).await;
+    visitor.page_with("/dead-letters/java", "1 letter").await;
+    visitor.submit("/remove/log-types/java", &[]).await.is(200, &["Removed"]);
+    visitor.submit("/dead-letters/java", &[]).await;
+    visitor.page_with("/search?logType=java&q=logger:Checkout", ">1 event<").await;
+}
+
+#[tokio::test]
+async fn dead_letters_are_loaded_in_file_order_whatever_their_size_and_joined_as_a_replay_joins_them() {
+    let scratch = Scratch::new();
+    let file = scratch.write("app.log", format!("1 owed\n  at a\n2 paid\n  at b\n3 {}\n", "long".repeat(20_000)));
+    let node = log_node(&scratch, "a").start().await;
+    node.put("log-types/app", json!({ "grok": [r"^\d paid"] })).await;
+    node.put("tasks/etl/app", json!({ "logType": "app", "from": { "files": [file] }, "to": { "index": true } })).await;
+    let mut visitor = Visitor::signed_in(&node).await;
+    visitor.page_with("/dead-letters/app", "4 letters").await;
+    node.put("log-types/app", json!({ "grok": [r"\A\d"], "multiline": { "start": r"^\d" } })).await;
+    let loaded = visitor.get("/log-types/app?letters=recent").await;
+    loaded.is(200, &["1 owed\n  at a\n⋯\n  at b\n3 longlong", "1 failed", "2 passed"]);
 }

@@ -95,7 +95,7 @@ async fn the_read_only_token_looks_and_tests_but_changes_nothing() {
 
     let form = [("@directory", "log-types"), ("@name", "new"), ("@revision", "0"), ("json", "true"), ("@sample", "{}")];
     visitor.post("/test-log-type", &form).await.is(200, &["1 passed"]);
-    let changes = "/new/log-types /new/tasks/etl /edit/log-types/shop /log-types/shop /remove/log-types/shop /add-log \
+    let changes = "/new/log-types /new/tasks/etl /edit/log-types/shop /log-types/shop /remove/log-types/shop /add-log /preview-log \
         /history/log-types/shop?revision=1 /dead-letters/shop /nodes/a/drain /tasks/etl/t/pause /members";
     for path in changes.split(' ') {
         visitor.post(path, &form).await.is(403, &["read-only token"]);

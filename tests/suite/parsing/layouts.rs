@@ -114,3 +114,16 @@ async fn a_time_with_no_zone_is_the_hosts_unless_the_log_type_names_one() {
         assert_eq!(events(&run(command, line).await)[0]["@timestamp"], expected, "{line}");
     }
 }
+
+#[tokio::test]
+async fn a_trace_with_no_log_line_before_it_is_one_event() {
+    for (log_type, trace, field, expected) in [
+        ("java", "java.io.IOException: full\n\tat a.B.c(B.java:1)", "exception", "java.io.IOException"),
+        ("python", "Traceback (most recent call last):\n  File \"a.py\"\nKeyError: 1", "exception", "KeyError"),
+        ("go", "goroutine 1 [running]:\nmain.main()", "stack_trace", "goroutine 1 [running]:\nmain.main()"),
+        ("text", "KeyError: 1\n  at a", "message", "KeyError: 1\n  at a"),
+    ] {
+        let found = parsed(&["--log-type", log_type], trace).await;
+        assert_eq!((found.as_array().unwrap().len(), &found[0][field]), (1, &json!(expected)), "{found}");
+    }
+}

@@ -60,6 +60,15 @@ async fn parse_shows_no_secret_even_where_it_explains_a_failure() {
 }
 
 #[tokio::test]
+async fn a_secret_that_straddles_the_size_limit_is_hidden_on_both_sides() {
+    let scratch = Scratch::new();
+    let table = "[logTypes.pay]\nextends = 'text'\nmask = [{ pattern = '\\d{16}', with = '' }]";
+    let log = format!("{} {CARD} {}\n", "a".repeat((1 << 20) - 9), "b".repeat(1000));
+    let printed = parse(&["--definitions", &scratch.write("pay.toml", table), "--log-type", "pay"], log).await.ok();
+    assert!(printed.lines().count() == 2 && !printed.contains("11") && printed.contains("[hidden]bbb"));
+}
+
+#[tokio::test]
 async fn a_mask_that_cannot_work_is_refused_with_its_key() {
     let scratch = Scratch::new();
     for (rule, words) in [

@@ -34,6 +34,7 @@ pub(super) struct EventSpan {
     pub bytes: Range<usize>,
     pub line: u64,
     pub truncated: bool,
+    pub continues: bool,
 }
 
 type Source = Box<dyn Read + Send>;
@@ -107,8 +108,13 @@ impl Reader {
                 closed.insert((source, framer))
             }
         };
-        let keep = |Frame { raw, line, truncated, .. }: Frame| {
-            chunk.events.push(EventSpan { bytes: chunk.text.len()..chunk.text.len() + raw.len(), line, truncated });
+        let keep = |Frame { raw, line, truncated, continues, .. }: Frame| {
+            chunk.events.push(EventSpan {
+                bytes: chunk.text.len()..chunk.text.len() + raw.len(),
+                line,
+                truncated,
+                continues,
+            });
             chunk.text.extend_from_slice(raw);
         };
         let outcome = source.read(&mut self.buffer);

@@ -13,7 +13,7 @@ use clap::{ArgGroup, Parser};
 use tracing::metadata::LevelFilter;
 
 use super::event::Zone;
-use super::parse::{Compiled, InputFormat, Plugins, Purpose, Recognition, Sources, check_file, recognize};
+use super::parse::{Compiled, InputFormat, Plugins, Purpose, Recognition, Sources, TEXT, check_file, recognize};
 use crate::cli::Cli;
 use crate::workers::logs::log_type::LogType;
 use crate::workers::logs::parse::LogTypes;
@@ -131,7 +131,7 @@ fn recognized(reader: &mut input::Reader, file: &Path) -> Result<Option<&'static
             let note = note.map(|note| format!("; {note}")).unwrap_or_default();
             (format!("reading {file} as {name}{note}"), Ok(LogType::built_in(name)))
         }
-        Ok(Recognition::Undecided) => return Ok(LogType::built_in("text")),
+        Ok(Recognition::Undecided) => return Ok(LogType::built_in(TEXT)),
         Ok(Recognition::Binary) => (format!("cannot read {file}: it is not text"), Err(Error::failed(""))),
         Err(error) => (format!("cannot read {file}: {error}"), Err(Error::failed(""))),
     };

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use super::input::{Chunk, EventSpan, Reader};
 use super::report::{self, Counts};
 use crate::Error;
-use crate::workers::logs::event::{Origin, decode};
+use crate::workers::logs::event::{Origin, RawEvent, decode};
 use crate::workers::logs::parse::InputFormat;
 use crate::workers::logs::parse::{Compiled, Explanation, Parser};
 
@@ -134,8 +134,9 @@ impl ParallelRun<'_> {
     }
 
     fn text<'a>(&self, chunk: &'a Chunk, event: &EventSpan) -> Cow<'a, str> {
-        let text = decode(self.log_type.charset(), &chunk.text[event.bytes.clone()]);
-        self.log_type.clean(self.log_type.mask().apply(text, event.truncated))
+        let EventSpan { truncated, continues, .. } = *event;
+        let raw = RawEvent { text: &chunk.text[event.bytes.clone()], truncated, continues, ..RawEvent::default() };
+        self.log_type.clean(self.log_type.mask().apply(decode(self.log_type.charset(), raw.text), raw))
     }
 
     /// Gives the command's result if it cannot go on.

@@ -1,10 +1,14 @@
 //! The log types, and the page that edits one beside its tester.
 
+use std::collections::VecDeque;
+
 use axum::extract::{Path, Query, State};
-use axum::response::Response;
+use axum::http::{StatusCode, header::LOCATION};
+use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
+use parking_lot::Mutex;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{add_a_log, log_type_names, tester};
 use crate::console::{Editor, Page, Posted, Tone, badge, count, manage, notice, path_with};
@@ -13,7 +17,15 @@ use crate::workers::logs::parse::LogTypes;
 use crate::workers::logs::search::operations;
 use crate::{ApiError, DefinitionId, Node, Problem, workers::text::shorten};
 
-const FEATURED: [&str; 3] = ["grok", "patternDefinitions", "fields"];
+const FEATURED: [&str; 5] = ["grok", "patternDefinitions", "timestamp", "multiline", "fields"];
+
+/// The button that confirms that a built-in log type is to be replaced. Its value is that log type's name.
+const REPLACE: &str = "@replace";
+
+const MAX_KEPT_SAMPLES: usize = 8;
+
+/// The samples of the latest saves, each under a random key, so that the page that follows a save can show its own.
+static KEPT_SAMPLES: Mutex<VecDeque<(String, String)>> = Mutex::new(VecDeque::new());
 
 pub(super) fn path(name: &str) -> String {
     path_with(&format!("/log-types/{name}"), &[])
@@ -56,6 +68,7 @@ fn summary(log_type: Result<LogType, Problem>) -> Markup {
                 @else if log_type.morphline.is_some() { "A morphline" }
                 @else { (count(log_type.grok.len() as u64, "grok pattern")) }
                 @if log_type.multiline.is_some() { ", multi-line" }
+                @if !log_type.grok.is_empty() && log_type.timestamp.is_none() { ", no timestamp" }
             }
         }
     }
@@ -68,14 +81,16 @@ pub(super) async fn create(State(node): State<Node>) -> Result<Page, ApiError> {
 
 #[derive(Deserialize)]
 pub(super) struct Sample {
-    /// If it is there at all, the tester starts with the newest dead letters.
+    /// If it is there at all, the tester starts with dead letters.
     letters: Option<String>,
+    /// The key of a kept sample.
+    sample: Option<String>,
 }
 
 pub(super) async fn show(
     State(node): State<Node>,
     Path(name): Path<String>,
-    Query(Sample { letters }): Query<Sample>,
+    Query(Sample { letters, sample }): Query<Sample>,
 ) -> Result<Page, ApiError> {
     let id = DefinitionId::of::<LogTypes>(&name);
     let editor = match LogType::built_in(&name) {
@@ -84,11 +99,14 @@ pub(super) async fn show(
         }
         _ => Editor::open(&node, &id).await?,
     };
-    let sample = if letters.is_some() { tester::dead_letters(&node, &name).await? } else { String::new() };
-    let results = tester::test(&node, editor.definition(), &sample).await;
+    let kept = sample.and_then(|key| Some(KEPT_SAMPLES.lock().iter().find(|kept| kept.0 == key)?.1.clone()));
+    let sample = if letters.is_some() { tester::dead_letters(&node, &name).await? } else { kept.unwrap_or_default() };
+    let results = tester::test(&node, editor.definition(), false, &sample).await;
     let remarks = html! {
         @if editor.stored().is_none() {
             (notice(Tone::Plain, "This log type is built in. Save it under this name to replace it, or under another to make a copy."))
+        } @else if LogType::built_in(&name).is_some() {
+            (notice(Tone::Plain, "This replaces the built-in log type of the same name. Remove it to restore that one."))
         }
         (waiting_letters(&node, &name).await)
     };
@@ -100,10 +118,47 @@ pub(super) async fn save(
     name: Option<Path<String>>,
     posted: Posted,
 ) -> Result<Response, ApiError> {
-    let (editor, name) = (Editor::posted(&node, &posted)?, name.as_deref().map(String::as_str));
-    let sample = posted.get(tester::SAMPLE).unwrap_or_default();
-    let panel = tester::panel(name, sample, tester::test(&node, editor.definition(), sample).await);
-    Ok(editor.submit(|editor| page(editor, name, Markup::default(), panel)).await)
+    let (name, new_name) = (name.as_deref().map(String::as_str), posted.get("@name").unwrap_or_default().trim());
+    let proposal = posted.get(tester::PROPOSAL).and_then(|json| serde_json::from_str::<Value>(json).ok());
+    let editor = match &proposal {
+        Some(table) => Editor::create(&node, &DefinitionId::of::<LogTypes>(new_name), table)?,
+        None => Editor::posted(&node, &posted)?,
+    };
+    let (sample, is_new) = (posted.get(tester::SAMPLE).unwrap_or_default(), editor.stored().is_none());
+    let panel = tester::panel(name, sample, tester::test(&node, editor.definition(), is_new, sample).await);
+    if proposal.is_some() {
+        return Ok(page(editor, name, Markup::default(), panel).into_response());
+    }
+    // The page of a built-in log type has said what saving does.
+    let is_confirmed = [name, posted.get(REPLACE)].contains(&Some(new_name)) || posted.get("@switch").is_some();
+    let is_stored = node.catalog().follow::<LogTypes>().get(new_name).is_some();
+    if is_new && !is_confirmed && !is_stored && LogType::built_in(new_name).is_some() {
+        return Ok(page(editor, name, replace_built_in(new_name), panel).status(StatusCode::CONFLICT).into_response());
+    }
+    let mut response = editor.submit(|editor| page(editor, name, Markup::default(), panel)).await;
+    if let Some(location) = response.headers_mut().get_mut(LOCATION).filter(|_| !sample.is_empty())
+        && let Ok(with_sample) = path_with(&path(new_name), &[("sample", &keep_sample(sample))]).parse()
+    {
+        *location = with_sample;
+    }
+    Ok(response)
+}
+
+fn replace_built_in(name: &str) -> Markup {
+    let question = html! {
+        .actions {
+            span { "Nothing was stored. " code { (name) } " is a built-in log type, and every task that uses it would use yours. Choose another name, or:" }
+            button.changes form="definition" name=(REPLACE) value=(name) { "Replace the built-in one" }
+        }
+    };
+    notice(Tone::Warning, question)
+}
+
+fn keep_sample(sample: &str) -> String {
+    let (key, mut kept) = (uuid::Uuid::new_v4().to_string(), KEPT_SAMPLES.lock());
+    kept.truncate(MAX_KEPT_SAMPLES - 1);
+    kept.push_front((key.clone(), sample.chars().take(tester::MAX_SAMPLE_BYTES).collect()));
+    key
 }
 
 /// The log type can be edited while the index is away.

@@ -5,12 +5,14 @@ mod dead_letters;
 mod events;
 mod histogram;
 mod log_types;
-mod pipeline;
+mod new_log;
+mod outcome;
+mod preview;
 mod search;
 mod tester;
-mod verdict;
 
 use axum::Router;
+use axum::extract::DefaultBodyLimit;
 use axum::routing::{get, post};
 use maud::{Markup, html};
 
@@ -21,14 +23,18 @@ use crate::{Node, Registry};
 const SECTION: &str = "Logs";
 
 pub(super) fn register(registry: &mut Registry) {
+    // A form may spell each byte of a sample as three.
+    let with_sample = DefaultBodyLimit::max(4 * tester::MAX_SAMPLE_BYTES);
     let routes = Router::new()
         .route("/search", get(search::show))
         .route("/dead-letters", get(dead_letters::list))
         .route("/dead-letters/{name}", get(dead_letters::show).post(dead_letters::replay))
         .route("/log-types", get(log_types::list))
-        .route("/log-types/{name}", get(log_types::show).post(log_types::save))
-        .route("/new/log-types", get(log_types::create).post(log_types::save))
-        .route("/add-log", get(add::show).post(add::submit));
+        .route("/log-types/{name}", get(log_types::show).post(log_types::save).layer(with_sample))
+        .route("/new/log-types", get(log_types::create).post(log_types::save).layer(with_sample))
+        .route("/add-log", get(add::show).post(add::submit))
+        // It reads files, which a read-only token may not.
+        .route(add::PREVIEW_PATH, post(add::inquire));
     registry
         .console()
         .link(SECTION, "Search", "/search")
@@ -38,7 +44,7 @@ pub(super) fn register(registry: &mut Registry) {
         .suggest("logType", log_type_names)
         .style(include_str!("logs.css"))
         .routes(routes)
-        .read_only_routes(Router::new().route(tester::PATH, post(tester::inquire)));
+        .read_only_routes(Router::new().route(tester::PATH, post(tester::inquire).layer(with_sample)));
 }
 
 /// Those that are stored, then the built-in ones.

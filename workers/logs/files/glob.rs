@@ -86,7 +86,7 @@ impl Glob {
 
     /// What the glob matches, and whatever could not be looked into on the way, in the order of their paths. A link
     /// at the end of a path is not followed.
-    pub(super) fn walk(&self) -> Vec<(PathBuf, io::Result<fs::Metadata>)> {
+    pub fn walk(&self) -> Vec<(PathBuf, io::Result<fs::Metadata>)> {
         let (mut paths, mut found) = (vec![PathBuf::new()], Vec::new());
         for step in &self.steps {
             let mut next = Vec::new();

@@ -91,7 +91,7 @@ pub(crate) struct LogType {
 }
 
 /// The field that becomes `@timestamp`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct TimestampRule {
     /// The field that holds the time.
@@ -114,6 +114,7 @@ pub(crate) struct TimestampRule {
 #[serde(deny_unknown_fields)]
 pub(crate) struct MaskRule {
     /// A grok pattern.
+    #[schemars(extend("format" = "regex"))]
     pub pattern: String,
     /// What takes the place of each match. `$1` and `${name}` stand for the pattern's groups.
     pub with: String,
@@ -142,7 +143,7 @@ pub(crate) enum Translation {
 }
 
 /// How lines join into events.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Multiline {
     /// A grok pattern for the first line of an event. Other lines join the event before them.
@@ -153,6 +154,10 @@ pub(crate) struct Multiline {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(extend("format" = "regex"))]
     pub header: Option<String>,
+    /// A grok pattern for a line that joins the event before it, but begins one if there is none, as a traceback does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("format" = "regex"))]
+    pub trace: Option<String>,
     /// How long a file may be quiet before its last event counts as complete. The default is 1s.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Period>,

@@ -1,5 +1,6 @@
 //! Finds where multi-line events begin.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +23,7 @@ pub(crate) struct Boundary {
 
 #[derive(Clone)]
 enum Rule {
-    Start { start: Arc<Pattern>, header: Option<Arc<Pattern>> },
+    Start { start: Arc<Pattern>, header: Option<Arc<Pattern>>, trace: Option<Arc<Pattern>> },
     Continuation(Continuation),
     Joins(Arc<Joins>),
 }
@@ -46,8 +47,13 @@ impl Continuation {
 }
 
 impl Boundary {
-    pub(super) fn starting(start: Pattern, header: Option<Pattern>, timeout: Option<Period>) -> Self {
-        let rule = Rule::Start { start: Arc::new(start), header: header.map(Arc::new) };
+    pub(super) fn starting(
+        start: Pattern,
+        header: Option<Pattern>,
+        trace: Option<Pattern>,
+        timeout: Option<Period>,
+    ) -> Self {
+        let rule = Rule::Start { start: Arc::new(start), header: header.map(Arc::new), trace: trace.map(Arc::new) };
         Self {
             rule,
             timeout: timeout.map_or(DEFAULT_TIMEOUT, |timeout| *timeout),
@@ -84,9 +90,9 @@ impl Boundary {
     /// A line that exhausts the match budget begins one, so that it cannot spoil the event before it.
     pub fn starts_event(&mut self, line: &[u8], pending: &[u8]) -> bool {
         let last_break = || memchr::memrchr(b'\n', pending);
-        let plain = |text| if self.keep_colors { lossy(text) } else { without_colors(lossy(text)) };
+        let plain = |text| plain(text, self.keep_colors);
         match &self.rule {
-            Rule::Start { start, header } => {
+            Rule::Start { start, header, .. } => {
                 let mut matches =
                     |pattern: &Pattern, text| pattern.regex.find(Subject::new(&plain(text)), &mut self.spans);
                 matches(start, line) != Ok(false)
@@ -105,6 +111,11 @@ impl Boundary {
     /// Whether `line`, with no event before it, may gather the lines after it. If not, it stands alone.
     pub fn is_first_line(&mut self, line: &[u8]) -> bool {
         match &self.rule {
+            Rule::Start { trace: Some(trace), .. }
+                if trace.regex.find(Subject::new(&plain(line, self.keep_colors)), &mut self.spans) == Ok(true) =>
+            {
+                true
+            }
             Rule::Start { .. } | Rule::Continuation(Continuation { with_next: false, .. }) => {
                 self.starts_event(line, b"")
             }
@@ -115,4 +126,8 @@ impl Boundary {
     pub fn timeout(&self) -> Duration {
         self.timeout
     }
+}
+
+fn plain(line: &[u8], keep_colors: bool) -> Cow<'_, str> {
+    if keep_colors { lossy(line) } else { without_colors(lossy(line)) }
 }

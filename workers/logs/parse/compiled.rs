@@ -119,7 +119,13 @@ impl Compiled {
             Some(multiline) => {
                 let header =
                     multiline.header.as_deref().map(|header| pattern("multiline.header", header)).transpose()?;
-                Some(Boundary::starting(pattern("multiline.start", &multiline.start)?, header, multiline.timeout))
+                let trace = multiline.trace.as_deref().map(|trace| pattern("multiline.trace", trace)).transpose()?;
+                Some(Boundary::starting(
+                    pattern("multiline.start", &multiline.start)?,
+                    header,
+                    trace,
+                    multiline.timeout,
+                ))
             }
             None => reader.and_then(|reader| reader.boundary.clone()),
         };

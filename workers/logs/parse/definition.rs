@@ -33,6 +33,10 @@ impl Kind for LogTypes {
         Ok(())
     }
 
+    fn is_built_in(name: &str) -> bool {
+        LogType::built_in(name).is_some()
+    }
+
     fn check(&self, log_type: &LogType, context: &ValidationContext<'_>) -> Result<(), Problem> {
         let compiled = Compiled::new(log_type, &self.0)?;
         compiled.warnings().iter().for_each(|warning| context.warn(warning));

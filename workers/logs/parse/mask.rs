@@ -64,12 +64,7 @@ impl Mask {
     }
 
     pub fn apply_to_letter(&self, letter: &mut DeadLetter) {
-        let event = RawEvent {
-            position: letter.id.position,
-            text: &letter.raw,
-            truncated: letter.truncated,
-            ..RawEvent::default()
-        };
+        let event = RawEvent { text: &letter.raw, truncated: letter.truncated, ..RawEvent::default() };
         if let Cow::Owned(masked) = self.apply_to_event(event, if letter.decoded { UTF_8 } else { self.charset }) {
             letter.raw = masked;
         }
@@ -81,27 +76,26 @@ impl Mask {
             return event.text.into();
         }
         let text = decode(charset, event.text);
-        let mut masked = self.apply((*text).into(), event.truncated);
-        if event.continues {
-            masked = [HIDDEN, &masked[masked.ceil_char_boundary(HIDDEN_AT_CUT)..]].concat().into();
-        }
-        match masked {
+        match self.apply((*text).into(), event) {
             Cow::Borrowed(_) => event.text.into(),
             Cow::Owned(masked) if charset == UTF_8 => masked.into_bytes().into(),
             Cow::Owned(masked) => charset.encode(&masked.replace('\u{fffd}', "?")).0.into_owned().into(),
         }
     }
 
-    /// Masks one event's text, whose end may have been `truncated`.
-    pub fn apply<'a>(&self, text: Cow<'a, str>, truncated: bool) -> Cow<'a, str> {
+    /// Masks the decoded text of `event`.
+    pub fn apply<'a>(&self, text: Cow<'a, str>, event: RawEvent) -> Cow<'a, str> {
         if self.rules.is_empty() {
             return text;
         }
         // A colour code or an escape beside a secret would keep a pattern from matching it.
         let text = self.cleaner.clean(text);
-        let text =
+        let mut text =
             if text.trim_ascii_start().starts_with('{') { self.replace_in_json(text) } else { self.replace(text) };
-        if !truncated || text.ends_with(HIDDEN) {
+        if event.continues {
+            text = [HIDDEN, &text[text.ceil_char_boundary(HIDDEN_AT_CUT)..]].concat().into();
+        }
+        if !event.truncated || text.ends_with(HIDDEN) {
             return text;
         }
         [&text[..text.floor_char_boundary(text.len().saturating_sub(HIDDEN_AT_CUT))], HIDDEN].concat().into()
@@ -184,15 +178,18 @@ mod tests {
             (r#"{"a": 4111111111111111, "b": [true]}"#, r#"{"a": "XXXX1111", "b": [true]}"#),
             ("41111111111111110", "41111111111111110"),
         ] {
-            assert_eq!(mask.apply(text.into(), false), expected);
+            assert_eq!(mask.apply(text.into(), RawEvent::default()), expected);
         }
     }
 
     #[test]
     fn what_cannot_be_checked_is_hidden() {
         let text = format!("/a END /{}! END 4111111111111111", "a".repeat(60));
-        assert_eq!(mask(&[(r"(/([\w.-]+)*)+ END", "x")]).apply(text.into(), false), "x[hidden]");
-        let cut = mask(&[CARD]).apply(format!("{} 411111111111111", "é".repeat(500)).into(), true);
+        assert_eq!(mask(&[(r"(/([\w.-]+)*)+ END", "x")]).apply(text.into(), RawEvent::default()), "x[hidden]");
+        let cut = mask(&[CARD]).apply(
+            format!("{} 411111111111111", "é".repeat(500)).into(),
+            RawEvent { truncated: true, ..RawEvent::default() },
+        );
         assert_eq!(cut, "é".repeat(380) + HIDDEN);
         let rest = format!("1111 {}", "x".repeat(300));
         let rest = RawEvent { text: rest.as_bytes(), continues: true, ..RawEvent::default() };

@@ -41,7 +41,7 @@ const SIGNATURES: [(&str, &str); 13] = [
         "syslog",
         r"\A(?:<\d{1,3}>(?:1 |%{STAMP} )|(?!\d+-\d+-\d+ )%{STAMP} (?!%{LOGLEVEL}\b)[\w.-]+ (?:[^\s\[:]+(?:\[\d+\])?:|last message |-- MARK))",
     ),
-    ("logfmt", r#"\A(?:[\w.@/-]+=(?:"(?:[^"\\]++|\\.)*+"|[^\s"]*+)(?: +|\z)){2,}\z"#),
+    ("logfmt", r#"\A(?!.*msg=audit\()(?:[\w.@/-]+=(?:"(?:[^"\\]++|\\.)*+"|[^\s"]*+)(?: +|\z)){2,}\z"#),
 ];
 
 /// What a log's first lines show.
@@ -85,11 +85,12 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| Patterns {
     has_ambiguous_date: compile(TEXT, r"\A%{PREFIX}(?=%{STAMP})%{AMBIGUOUS}"),
 });
 
-fn compile(log_type: &str, source: &str) -> Regex {
+/// Compiles a grok pattern that may use the `patternDefinitions` of a built-in log type.
+pub(super) fn compile(log_type: &str, source: &str) -> Regex {
     let mut dictionary = Dictionary::logstash();
     let definitions = LogType::built_in(log_type).into_iter().flat_map(|built_in| &built_in.pattern_definitions);
     definitions.for_each(|(name, pattern)| dictionary.define(name, pattern));
-    Pattern::new(source, &Arc::new(dictionary), Mode::Search).expect("the signatures are valid").regex
+    Pattern::new(source, &Arc::new(dictionary), Mode::Search).expect("the pattern is valid").regex
 }
 
 /// Recognises a log from its first bytes, after any decompression. The first call compiles patterns, and so may block.
@@ -121,13 +122,13 @@ pub(crate) fn recognize(start: &[u8]) -> Recognition {
     Recognition::LogType { name, note: is_ambiguous.then_some(AMBIGUOUS_DATES) }
 }
 
-/// A multi-line log type would join any lines that are not its own. So most lines with a time must be its own, and so
-/// must a fair share of those that are not indented.
+/// A multi-line log type would join any lines that are not its own. So most lines with a time must be its own, and
+/// unless the log begins with them, so must a fair share of those that are not indented.
 fn fits_multiline(own: &[bool], starts: &[bool], timed: &[bool]) -> bool {
     let Some(first) = own.iter().take(MAX_BANNER_LINES).position(|own| *own) else { return false };
     let others = |lines: &[bool], from| lines.iter().zip(own).skip(from).filter(|(line, own)| **line && !**own).count();
     let own = count(own);
-    is_most(own, own + others(timed, 0)) && others(starts, first) <= 4 * own
+    is_most(own, own + others(timed, 0)) && (others(starts, first) <= 4 * own || (first == 0 && own >= 3))
 }
 
 fn is_most(part: usize, whole: usize) -> bool {

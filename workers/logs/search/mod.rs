@@ -29,6 +29,7 @@ use self::aggregation::{Aggregation, Groups, MAX_GROUPS};
 use self::dead_letters::{Page, Reason};
 use self::find::{BadCursor, Bookmarks, Found, MAX_RESULT_BYTES, Target, Wanted};
 pub(crate) use self::mapping::Mapping;
+pub(crate) use self::replay::neighbours;
 pub(super) use self::setup::{diagnose, is_embedded, join, of, register, start, stop};
 use super::event::{Batch, DeadLetter, EventId};
 

@@ -137,7 +137,7 @@ fn is_whole(letter: &DeadLetter) -> bool {
 ///
 /// Their positions usually show it. But a mask or UTF-16 makes a letter's length differ from the file's, so where they
 /// are only near, the index is asked whether any line lies between them.
-async fn neighbours(
+pub(crate) async fn neighbours(
     search: &dyn Search,
     mapping: &Mapping,
     letters: &[DeadLetter],

@@ -6,6 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::preview::Found;
+use crate::console::Posted;
 use crate::workers::logs::log_type::{LogType, Multiline};
 use crate::workers::logs::parse::LogTypes;
 use crate::workers::logs::search::{self, operations};
@@ -22,9 +24,9 @@ pub(super) struct NewLog {
     path: String,
     /// A file's name, or a glob. Their rotations are followed too.
     file_pattern: String,
-    /// How the lines are parsed.
+    /// How the lines are parsed. Leave it empty to have it recognised from the files.
     #[schemars(example = &"nginx-access")]
-    log_type: String,
+    pub(super) log_type: Option<String>,
     /// Whether an event is one line, or can be several, as a stack trace is.
     #[schemars(extend("default" = "as the log type says"))]
     lines: Option<Lines>,
@@ -45,14 +47,45 @@ enum Lines {
 }
 
 impl NewLog {
+    /// The form as it stands while it is being filled in, once it names some files.
+    pub(super) fn draft(posted: &Posted) -> Option<Self> {
+        let text = |name| posted.get(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
+        Some(Self {
+            host: text("host")?,
+            path: text("path")?,
+            file_pattern: text("filePattern")?,
+            log_type: text("logType"),
+            lines: serde_json::from_value(json!(text("lines"))).ok().flatten(),
+            first_line: posted.get("firstLine").filter(|text| !text.is_empty()).map(str::to_owned),
+            stream: text("stream").unwrap_or_default(),
+        })
+    }
+
+    /// The log's files. `None` if they are on another node.
+    pub(super) async fn find(&self, node: &Node) -> Result<Option<Found>, Problem> {
+        let glob = self.files()?;
+        if self.host.trim() != node.name() {
+            return Ok(None);
+        }
+        Found::at(node, self.path.trim(), &glob).await.map(Some)
+    }
+
+    /// The name of the log type that was chosen, or else recognised.
+    pub(super) fn chosen<'a>(&'a self, found: Option<&Found>) -> Result<&'a str, Problem> {
+        match &self.log_type {
+            Some(name) => Ok(name.trim()),
+            None => found.unwrap_or(&Found::default()).log_type(),
+        }
+    }
+
     /// None of them may replace one that is stored.
-    pub(super) async fn definitions(&self, node: &Node) -> Result<Bundle, Problem> {
+    pub(super) async fn definitions(&self, node: &Node, chosen: &str) -> Result<Bundle, Problem> {
         let (host, name) = (self.host.trim(), self.stream.trim());
         check_name(host).map_err(|problem| problem.within("host"))?;
         check_name(name).map_err(|problem| problem.within("stream"))?;
         let files = self.files()?;
-        let variant = self.variant(node).await?;
-        let log_type = if variant.is_some() { name } else { self.log_type.trim() };
+        let variant = self.variant(node, chosen).await?;
+        let log_type = if variant.is_some() { name } else { chosen };
 
         // A task must stay with the streams or the index that lie on one node's disk.
         let is_cluster = !node.settings().is_embedded();
@@ -102,8 +135,7 @@ impl NewLog {
     }
 
     /// Lines are joined by the log type. If the chosen one joins them otherwise, this log gets a copy of its own.
-    async fn variant(&self, node: &Node) -> Result<Option<LogType>, Problem> {
-        let name = self.log_type.trim();
+    pub(super) async fn variant(&self, node: &Node, name: &str) -> Result<Option<LogType>, Problem> {
         let chosen = operations::log_type(node, name).map_err(|error| Problem::new("logType", error))?;
         let joins = async |log_type: &LogType, field: &str| {
             let compiled = operations::compile(node, log_type.clone()).await;
@@ -113,7 +145,7 @@ impl NewLog {
             (Some(Lines::Single), Some(_), _) => {
                 return Err(Problem::new("firstLine", "this is for multi-line events only"));
             }
-            (_, Some(start), _) => Some(Multiline { start: start.clone(), header: None, timeout: None }),
+            (_, Some(start), _) => Some(Multiline { start: start.clone(), ..Multiline::default() }),
             (Some(Lines::Multi), None, false) => {
                 return Err(Problem::new(
                     "firstLine",
