@@ -147,8 +147,9 @@ pub(super) fn string_length(text: &str) -> Option<usize> {
     }
 }
 
-/// Offers `replace` each string, number and word of text that is nearly JSON. `None` if it replaced nothing.
-pub(super) fn replace_scalars(text: &str, replace: impl Fn(&str) -> Option<String>) -> Option<String> {
+/// Offers `replace` each string, number and word of text that is nearly JSON, and whether it is a key. `None` if it
+/// replaced nothing.
+pub(super) fn replace_scalars(text: &str, replace: impl Fn(&str, bool) -> Option<String>) -> Option<String> {
     let is_structure = |character: char| character.is_ascii_whitespace() || "{}[],:".contains(character);
     let (mut out, mut copied, mut at) = (String::new(), 0, 0);
     while let Some(gap) = text[at..].find(|character| !is_structure(character)) {
@@ -156,12 +157,22 @@ pub(super) fn replace_scalars(text: &str, replace: impl Fn(&str) -> Option<Strin
         let length = if rest.starts_with('"') { string_length(rest) } else { rest.find(is_structure) };
         let scalar = &rest[..length.unwrap_or(rest.len())];
         at += gap + scalar.len();
-        if let Some(replacement) = replace(scalar) {
+        if let Some(replacement) = replace(scalar, text[at..].trim_ascii_start().starts_with(':')) {
             out.extend([&text[copied..at - scalar.len()], &replacement]);
             copied = at;
         }
     }
     (copied > 0).then(|| out + &text[copied..])
+}
+
+/// Whether it is one of the numbers that JSON lacks, but Python and others write.
+pub(super) fn is_nan(scalar: &str) -> bool {
+    matches!(scalar.trim_start_matches('-'), "NaN" | "Infinity")
+}
+
+/// The text with null for each such number, if it has any.
+pub(super) fn without_nan(text: &str) -> Option<String> {
+    replace_scalars(text, |scalar, _| is_nan(scalar).then(|| "null".to_owned()))
 }
 
 /// The digits of a number that has an exponent, as JSON libraries write large ones: `1.5E7` is `15000000`.

@@ -44,22 +44,20 @@ pub(super) struct Loader<'a> {
     now: Timestamp,
     /// The best time so far, and the place of its key in [`TIME_KEYS`].
     time: Option<(usize, Timestamp)>,
+    /// A date and a time of day under separate keys. Neither is a time alone.
+    date: Option<String>,
+    clock: Option<(usize, String)>,
 }
 
 impl<'a> Loader<'a> {
     pub fn new(record: &'a mut Record, typing: &'a Typing, now: Timestamp) -> Self {
-        Self { record, typing, now, time: None }
+        Self { record, typing, now, time: None, date: None, clock: None }
     }
 
     pub fn json(mut self, text: &str) -> Result<(), Reject> {
         match json::object(text) {
             Ok(object) => self.object(object, "")?,
-            Err(reject) => {
-                // Python and others write numbers that JSON lacks.
-                let is_unwritable = |scalar: &str| matches!(scalar.trim_start_matches('-'), "NaN" | "Infinity");
-                let repaired = json::replace_scalars(text, |scalar| is_unwritable(scalar).then(|| "null".to_owned()));
-                self.object(json::object(&repaired.ok_or(reject)?)?, "")?;
-            }
+            Err(reject) => self.object(json::object(&json::without_nan(text).ok_or(reject)?)?, "")?,
         }
         self.finish();
         Ok(())
@@ -127,16 +125,23 @@ impl<'a> Loader<'a> {
     fn consider_time(&mut self, key: &str, value: &str) {
         let better =
             if self.typing.time_field.is_some() { 0 } else { self.time.map_or(TIME_KEYS.len(), |best| best.0) };
-        if let Some(place) = TIME_KEYS[..better].iter().position(|known| *known == key)
-            && let Some(time) = time_text(key, value).and_then(|text| self.typing.any_time(&text, self.now))
-        {
+        let Some(place) = TIME_KEYS[..better].iter().position(|known| *known == key) else { return };
+        let Some(text) = time_text(key, value) else { return };
+        if text.trim_ascii_start().bytes().take(3).any(|byte| byte == b':') {
+            self.clock.get_or_insert((place, text.into_owned()));
+        } else if let Some(time) = self.typing.any_time(&text, self.now) {
             self.time = Some((place, time));
+        } else if key == "date" {
+            self.date = Some(text.into_owned());
         }
     }
 
     /// Gives the record its time as `@timestamp`. The key that it came from stays.
     fn finish(self) {
-        let Some((place, time)) = self.time else { return };
+        let joined = self.date.zip(self.clock).and_then(|(date, (place, clock))| {
+            Some((place, self.typing.any_time(&format!("{date} {clock}"), self.now)?))
+        });
+        let Some((place, time)) = self.time.or(joined) else { return };
         if place == 0 || self.record.get(TIMESTAMP).next().is_none() {
             let mut text = Vec::with_capacity(32);
             write_rfc3339(&mut text, time);

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use encoding_rs::{Encoding, UTF_8};
+use serde::de::IgnoredAny;
+use serde_json::{from_str, to_string};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::clean::Cleaner;
@@ -26,11 +28,16 @@ const MAX_MASKED_BYTES: usize = 14 << 20;
 /// Compiled [`MaskRule`]s. Clones share the compiled code. With no rules, it changes nothing and costs nothing.
 #[derive(Clone)]
 pub(crate) struct Mask {
-    rules: Arc<[(Regex, Replacement)]>,
+    rules: Arc<[Rule]>,
     /// Marks the batches that it has masked.
     fingerprint: u64,
     cleaner: Cleaner,
     charset: &'static Encoding,
+}
+
+struct Rule {
+    regex: Regex,
+    replacement: Replacement,
 }
 
 impl Mask {
@@ -89,9 +96,12 @@ impl Mask {
             return text;
         }
         // A colour code or an escape beside a secret would keep a pattern from matching it.
-        let text = self.cleaner.clean(text);
-        let mut text =
-            if text.trim_ascii_start().starts_with('{') { self.replace_in_json(text) } else { self.replace(text) };
+        let mut text = self.cleaner.clean(text);
+        let is_json = text.trim_ascii_start().starts_with('{');
+        for rule in self.rules.iter() {
+            let masked = if is_json { rule.replace_in_json(&text) } else { rule.replace(&text) };
+            text = masked.map_or(text, Cow::Owned);
+        }
         if event.continues {
             text = [HIDDEN, &text[text.ceil_char_boundary(HIDDEN_AT_CUT)..]].concat().into();
         }
@@ -100,50 +110,57 @@ impl Mask {
         }
         [&text[..text.floor_char_boundary(text.len().saturating_sub(HIDDEN_AT_CUT))], HIDDEN].concat().into()
     }
+}
 
-    fn replace<'a>(&self, mut text: Cow<'a, str>) -> Cow<'a, str> {
-        let (mut spans, mut out) = (Spans::default(), String::new());
-        for (regex, replacement) in self.rules.iter() {
-            match regex.replace(&text, replacement, MAX_MASKED_BYTES, &mut spans, &mut out) {
-                Ok(0) => continue,
-                Ok(_) => {}
-                // The rule could not be run to the end, and the rest of the text might hold a match.
-                Err(_) => out.push_str(HIDDEN),
-            }
-            text = std::mem::take(&mut out).into();
+impl Rule {
+    /// `None` if nothing matches.
+    fn replace(&self, text: &str) -> Option<String> {
+        let mut out = String::new();
+        match self.regex.replace(text, &self.replacement, MAX_MASKED_BYTES, &mut Spans::default(), &mut out) {
+            Ok(count) => (count > 0).then_some(out),
+            // The rule could not be run to the end, and the rest of the text might hold a match.
+            Err(_) => Some(out + HIDDEN),
         }
-        text
     }
 
-    /// Also looks behind the escapes of strings, and quotes a number that is one no longer.
-    fn replace_in_json<'a>(&self, text: Cow<'a, str>) -> Cow<'a, str> {
-        let masked = self.replace((*text).into());
-        let has_changed = matches!(masked, Cow::Owned(_));
-        if !(has_changed || text.contains('\\')) || json::object(&text).is_err() {
-            return if has_changed { masked.into_owned().into() } else { text };
+    /// Keeps JSON valid where it can, and looks behind the escapes of its strings.
+    fn replace_in_json(&self, text: &str) -> Option<String> {
+        let Some(masked) = self.replace(text) else { return self.replace_in_escaped_strings(text) };
+        if json::object(json::without_nan(text).as_deref().unwrap_or(text)).is_err() {
+            return self.replace_in_escaped_strings(&masked).or(Some(masked));
         }
-        let repaired = json::replace_scalars(&masked, |scalar| match json::string(scalar) {
-            Some(Cow::Owned(unescaped)) => match self.replace((*unescaped).into()) {
-                Cow::Owned(hidden) => serde_json::to_string(&hidden).ok(),
-                Cow::Borrowed(_) => None,
-            },
-            Some(Cow::Borrowed(_)) => None,
-            None if scalar.starts_with('"') || serde_json::from_str::<serde::de::IgnoredAny>(scalar).is_ok() => None,
-            None => serde_json::to_string(scalar).ok(),
-        });
-        match repaired {
-            Some(repaired) => repaired.into(),
-            None if has_changed => masked.into_owned().into(),
-            None => text,
+        // A rule such as `password=\S+` must stop at the end of its string, unless it needs the text around that.
+        let without_matches = replace_strings(text, |value, _| self.replace(value).map(|_| String::new()));
+        if without_matches.is_some_and(|rest| self.replace(&rest).is_none()) {
+            return replace_strings(text, |value, _| self.replace(value));
         }
+        let is_valid =
+            |scalar: &str| scalar.starts_with('"') || json::is_nan(scalar) || from_str::<IgnoredAny>(scalar).is_ok();
+        let quoted =
+            json::replace_scalars(&masked, |scalar, _| if is_valid(scalar) { None } else { to_string(scalar).ok() });
+        let masked = quoted.unwrap_or(masked);
+        self.replace_in_escaped_strings(&masked).or(Some(masked))
     }
+
+    fn replace_in_escaped_strings(&self, text: &str) -> Option<String> {
+        text.contains('\\')
+            .then(|| replace_strings(text, |value, is_escaped| is_escaped.then(|| self.replace(value))?))?
+    }
+}
+
+/// Offers `replace` the text of each string that is not a key, and whether it is written with escapes.
+fn replace_strings(text: &str, replace: impl Fn(&str, bool) -> Option<String>) -> Option<String> {
+    json::replace_scalars(text, |scalar, is_key| {
+        let value = json::string(scalar).filter(|_| !is_key)?;
+        to_string(&replace(&value, matches!(value, Cow::Owned(_)))?).ok()
+    })
 }
 
 fn compile(
     MaskRule { pattern, with }: &MaskRule,
     dictionary: &Arc<Dictionary>,
     charset: &'static Encoding,
-) -> Result<(Regex, Replacement), Problem> {
+) -> Result<Rule, Problem> {
     let regex = Pattern::new(pattern, dictionary, Mode::Mask).map_err(|error| Problem::new("pattern", error))?.regex;
     if regex.find(Subject::new(""), &mut Spans::default()) == Ok(true) {
         return Err(Problem::new("pattern", "it matches empty text, and so would match everywhere"));
@@ -152,13 +169,14 @@ fn compile(
         return Err(Problem::new("with", format!("it cannot be written in {}", charset.name())));
     }
     let replacement = Replacement::new(with, &regex).map_err(|error| Problem::new("with", error))?;
-    Ok((regex, replacement))
+    Ok(Rule { regex, replacement })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::workers::logs::event::Origin;
+    use crate::workers::logs::log_type::LogType;
 
     const CARD: (&str, &str) = (r"\b\d{12}(\d{4})\b", "XXXX$1");
 
@@ -176,9 +194,35 @@ mod tests {
             ("卡号4111111111111111已付", "卡号XXXX1111已付"),
             (r#"{"a":"paid\n4111111111111111","b":1}"#, r#"{"a":"paid\nXXXX1111","b":1}"#),
             (r#"{"a": 4111111111111111, "b": [true]}"#, r#"{"a": "XXXX1111", "b": [true]}"#),
+            (r#"{"a":"paid\n4111111111111111","b":NaN}"#, r#"{"a":"paid\nXXXX1111","b":NaN}"#),
+            (r#"{"a":"{\"m\":\"\\n4111111111111111\"}"}"#, r#"{"a":"{\"m\":\"\\nXXXX1111\"}"}"#),
+            (r#"{"a":"\u0034111111111111111", cut"#, r#"{"a":"XXXX1111", cut"#),
+            (
+                r#"m="\n4111111111111111\x224111111111111111" /%204111111111111111"#,
+                r#"m="\nXXXX1111\x22XXXX1111" /%20XXXX1111"#,
+            ),
             ("41111111111111110", "41111111111111110"),
         ] {
             assert_eq!(mask.apply(text.into(), RawEvent::default()), expected);
+        }
+    }
+
+    #[test]
+    fn a_colour_code_that_is_kept_does_not_shield_a_secret() {
+        let cleaner = Cleaner::new(&LogType { keep_colors: true, ..LogType::default() });
+        let masked = Mask { cleaner, ..mask(&[CARD]) }.apply("\x1b[1;36m4111111111111111".into(), RawEvent::default());
+        assert_eq!(masked, "\x1b[1;36mXXXX1111");
+    }
+
+    #[test]
+    fn in_json_a_rule_stops_at_the_end_of_a_string_unless_it_names_the_key() {
+        let text = r#"{"m":"in password=abc","pin":"12","to":"b o"}"#;
+        for (rule, expected) in [
+            ((r"(?<=password=)\S+", "*"), r#"{"m":"in password=*","pin":"12","to":"b o"}"#),
+            ((r#"("pin":)"[^"]*""#, "$1*"), r#"{"m":"in password=abc","pin":"*","to":"b o"}"#),
+            ((r#"(pin|password)([":=]*)\w*"#, "$1$2"), r#"{"m":"in password=","pin":"","to":"b o"}"#),
+        ] {
+            assert_eq!(mask(&[rule]).apply(text.into(), RawEvent::default()), expected);
         }
     }
 

@@ -18,7 +18,6 @@ use std::ops::Range;
 use memchr::memmem::Finder;
 
 use super::bytes::any_byte;
-use class::{Class, WORD};
 use emit::Target;
 pub(super) use pcre::MatchError;
 use pcre::{Budget, Program};
@@ -34,6 +33,11 @@ const QUICK_BYTES: usize = 4096;
 /// The steps that one match may take, and the further steps for each byte of text.
 const BUDGET_STEPS: usize = 500_000;
 const BUDGET_STEPS_PER_BYTE: usize = 8;
+
+/// Where a word may begin or end for a mask: also between an ASCII word and other letters, as in `卡号4111`, and after an
+/// escape or a colour code, as in `%204111`.
+const MASK_BOUNDARY: &str =
+    r"\b|(?<=\w)(?!\w)|(?<!\w)(?=\w)|(?<=\\[nrt]|\\x\h\h|\\u\h\h\h\h|%\h\h|\[m|[\[;]\dm|[\[;]\d\dm|;\d\d\dm)";
 
 /// Why an expression does not compile.
 #[derive(Debug, thiserror::Error)]
@@ -55,7 +59,7 @@ pub(super) enum Mode {
     Whole,
     /// Anywhere in the text, capturing every group under the number that its author gave it.
     Replace,
-    /// As `Replace`, and `\b` also holds between an ASCII word and other letters, as in `卡号4111`.
+    /// As `Replace`, but in [`Regex::replace`], `\b` stands for [`MASK_BOUNDARY`].
     Mask,
 }
 
@@ -102,7 +106,10 @@ impl Regex {
         }
         let required = optimize::required_literals(&tree).iter().map(|text| Finder::new(text).into_owned()).collect();
         let simple = optimize::optimize(optimize::for_simple_text(tree.clone()));
-        let tree = optimize::optimize(if mode == Mode::Mask { with_ascii_boundaries(tree) } else { tree });
+        if mode == Mode::Mask {
+            tree = with_boundary(tree, &syntax::parse(MASK_BOUNDARY, Dialect::Ruby, false)?.0);
+        }
+        let tree = optimize::optimize(tree);
         Ok(Self {
             simple: compile(&simple, Target::Simple)?,
             unicode: compile(&tree, Target::Unicode)?,
@@ -152,12 +159,10 @@ impl Regex {
     }
 }
 
-fn with_ascii_boundaries(node: Node) -> Node {
-    let word = |behind, negated| Node::Look { body: Box::new(Node::Class(Class::ascii(WORD))), behind, negated };
-    let edge = |start: bool| Node::sequence([word(true, start), word(false, !start)]);
+fn with_boundary(node: Node, boundary: &Node) -> Node {
     match node {
-        Node::Anchor(Anchor::WordBoundary) => Node::choice([node, edge(true), edge(false)]),
-        other => other.map_children(with_ascii_boundaries),
+        Node::Anchor(Anchor::WordBoundary) => boundary.clone(),
+        other => other.map_children(|child| with_boundary(child, boundary)),
     }
 }
 

@@ -70,7 +70,9 @@ impl Regex {
         spans: &mut Spans,
         out: &mut String,
     ) -> Result<usize, MatchError> {
-        let (subject, mut copied, mut count) = (Subject::new(text), 0, 0);
+        let (mut subject, mut copied, mut count) = (Subject::new(text), 0, 0);
+        // The program for simple text knows only the plain word boundary, which is several times faster.
+        subject.simple &= memchr::memchr2(b'\\', b'%', text.as_bytes()).is_none();
         out.clear();
         let mut found = self.find(subject, spans)?;
         while let Some(whole) = spans.get(0).filter(|_| found) {
