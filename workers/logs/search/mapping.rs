@@ -35,7 +35,7 @@ impl Mapping {
         Self { charset: log_type.charset(), ..Self::new(name, log_type.schema()) }
     }
 
-    pub(super) fn new(log_type: &str, schema: &Schema) -> Self {
+    pub fn new(log_type: &str, schema: &Schema) -> Self {
         let own = [
             (TIMESTAMP, FieldType::Date),
             (RAW, FieldType::Text),
