@@ -253,6 +253,7 @@ impl Contender {
             self.unrecorded = Some(Box::new(Unrecorded { epoch: term.epoch(), reason: ending.to_string(), at }));
             self.retries.pause_briefly();
         }
+        self.node.status_poller().read_soon(&self.task);
         let is_handed_on = matches!(ending, Ending::Requested(Request::Handover { .. }) | Ending::Balanced { .. });
         if is_handed_on || avoid_until.is_some() { Next::MoveToBack } else { Next::Stay }
     }

@@ -164,6 +164,7 @@ impl Contender {
         let withdrawn = refusal.publish(session, &self.task, self.node.owner()).await?;
         self.seats.vacate(session).await?;
         self.recount();
+        self.node.status_poller().read_soon(&self.task);
         tokio::select! {
             () = withdrawn => self.refused = None,
             () = sleep(CHECK_AGAIN_AFTER), if self.refused.is_none() => {}

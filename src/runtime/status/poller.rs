@@ -1,4 +1,7 @@
-//! A recent picture of every task. Watching them all would wake every node at every commit, so it is read in rounds.
+//! A recent picture of every task. Watching them all would wake every node at every commit, so it is read in steps.
+//!
+//! Each step reads the tasks that are in trouble or whose terms have changed on this node, and the next few of the rest.
+//! It reads fewer of the rest once a whole round has passed with no change to the nodes or the definitions.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,15 +15,17 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{TASKS, TaskStatus};
+use super::{TASKS, TaskState, TaskStatus};
 use crate::{
     election::{TaskId, clear_orphans, tasks_under},
     runtime::Node,
-    store::StoreError,
+    store::{Session, StoreError},
 };
 
-/// With nobody looking, a round reads this many tasks and then rests, which keeps a large idle node idle.
 const TASKS_PER_STEP: usize = 200;
+const TASKS_PER_QUIET_STEP: usize = 10;
+
+/// The pause after each step, unless somebody is looking.
 const REST: Duration = Duration::from_secs(4);
 
 /// The least time between rounds, even while somebody is looking.
@@ -29,6 +34,8 @@ const LEAST_PAUSE: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(crate) struct StatusPoller {
     tasks: Mutex<BTreeMap<TaskId, Arc<TaskStatus>>>,
+    /// Tasks to read ahead of their turn.
+    urgent: Mutex<BTreeSet<TaskId>>,
     wanted: Notify,
 }
 
@@ -43,12 +50,21 @@ impl StatusPoller {
         self.wanted.notify_one();
     }
 
+    /// Has `task` read at the next step. Beyond a step's worth of such tasks, it waits for its turn.
+    pub(crate) fn read_soon(&self, task: &TaskId) {
+        let mut urgent = self.urgent.lock();
+        if urgent.len() < TASKS_PER_STEP {
+            urgent.insert(task.clone());
+        }
+    }
+
     pub(crate) async fn run(node: Node) {
-        let mut hurried = false;
+        let (mut hurried, mut quiet_at) = (false, None);
         loop {
-            let began = Instant::now();
-            if let Err(error) = node.status_poller().round(&node, hurried).await {
-                error.log("cannot read the status of", "the tasks");
+            let (began, changes) = (Instant::now(), changes(&node));
+            match node.status_poller().round(&node, hurried, quiet_at).await {
+                Ok(is_unchanged) => quiet_at = is_unchanged.then_some(changes),
+                Err(error) => error.log("cannot read the status of", "the tasks"),
             }
             // At most half of the time goes to hurried rounds.
             sleep(began.elapsed().clamp(LEAST_PAUSE, REST)).await;
@@ -56,32 +72,77 @@ impl StatusPoller {
         }
     }
 
-    async fn round(&self, node: &Node, mut hurried: bool) -> Result<(), StoreError> {
+    /// Reads every task, slowly for as long as [`changes`] is `quiet_at`. Returns whether all were as before.
+    async fn round(&self, node: &Node, mut hurried: bool, quiet_at: Option<u64>) -> Result<bool, StoreError> {
         let session = node.store().session().await?;
         let defined = tasks_under(&session, TASKS).await?;
         clear_orphans(&session, &defined).await?;
-        let defined: Vec<_> = defined.iter().flat_map(|task| node.elected_for(task)).collect();
-        let mut gone: BTreeSet<_> = self.tasks.lock().keys().cloned().collect();
-        defined.iter().for_each(|task| _ = gone.remove(task));
+        let elected: Vec<_> = defined.iter().flat_map(|task| node.elected_for(task)).collect();
+        let expected: BTreeSet<_> = elected.iter().collect();
         // The parts of a group that this node does not know are found only as they are read.
-        let is_unknown = |task: &TaskId| node.worker_type(task.group()).is_none() && task.part().is_some();
-        self.tasks.lock().retain(|task, _| !gone.contains(task) || is_unknown(task));
-        for (index, step) in defined.chunks(TASKS_PER_STEP).enumerate() {
-            hurried = hurried || (index > 0 && self.rest().await);
-            let statuses = node.statuses(&session, step.to_vec()).await?;
-            for group in node.groups() {
-                let unseated = statuses.iter().filter(|status| status.group == group.name && status.awaits(node));
-                group.recheck_seats(unseated.map(TaskStatus::id).collect());
+        let is_unknown = |task: &TaskId| node.worker_type(task.group()).is_none() && defined.contains(&task.whole());
+        self.tasks.lock().retain(|task, _| expected.contains(task) || is_unknown(task));
+        drop(expected);
+
+        let (mut left, mut is_unchanged) = (&elected[..], true);
+        while !left.is_empty() {
+            // A quiet round can take an hour, so a change starts a new one.
+            if left.len() < elected.len() && quiet_at.is_some_and(|at| at != changes(node)) {
+                return Ok(false);
             }
-            statuses.iter().for_each(|status| _ = gone.remove(&status.id()));
-            self.tasks.lock().extend(statuses.into_iter().map(|status| (status.id(), Arc::new(status))));
+            let is_quiet =
+                !hurried && is_unchanged && elected.len() > TASKS_PER_STEP && quiet_at == Some(changes(node));
+            let step;
+            (step, left) = left.split_at(left.len().min(if is_quiet { TASKS_PER_QUIET_STEP } else { TASKS_PER_STEP }));
+            let mut tasks = std::mem::take(&mut *self.urgent.lock());
+            tasks.extend(step.iter().cloned());
+            is_unchanged &= self.read(node, &session, tasks).await?;
+            hurried = hurried || (!left.is_empty() && self.rest().await);
         }
-        self.tasks.lock().retain(|task, _| !gone.contains(task));
-        Ok(())
+        Ok(is_unchanged)
+    }
+
+    /// Returns whether each task had the same state and number of workers as before.
+    async fn read(&self, node: &Node, session: &Session, tasks: BTreeSet<TaskId>) -> Result<bool, StoreError> {
+        let statuses = node.statuses(session, tasks.iter().cloned().collect()).await?;
+        for group in node.groups() {
+            let unseated = statuses.iter().filter(|status| status.group == group.name && status.awaits(node));
+            group.recheck_seats(unseated.map(TaskStatus::id).collect());
+        }
+        let mut known = self.tasks.lock();
+        let before: BTreeMap<_, _> = tasks.iter().filter_map(|task| known.remove_entry(task)).collect();
+        for task in tasks.iter().filter(|task| task.part().is_none() && node.worker_type(task.group()).is_none()) {
+            // The names of its parts go on with `:` or `@`, which sort before `A`.
+            let parts = task.clone()..TaskId::new(task.group(), &format!("{}A", task.name()));
+            known.extract_if(parts, |id, _| id.whole() == *task).for_each(drop);
+        }
+        let mut is_unchanged = true;
+        for mut status in statuses {
+            // Nothing that uses this picture needs them, and they would be most of its memory.
+            status.workers.iter_mut().for_each(|worker| (worker.host, worker.seat) = Default::default());
+            status.workers.shrink_to_fit();
+            let id = status.id();
+            is_unchanged &= before
+                .get(&id)
+                .is_some_and(|old| (old.state, old.workers.len()) == (status.state, status.workers.len()));
+            if matches!(status.state, TaskState::Waiting | TaskState::Failed) {
+                self.read_soon(&id);
+            }
+            known.insert(tasks.get(&id).cloned().unwrap_or(id), Arc::new(status));
+        }
+        Ok(is_unchanged)
     }
 
     /// Whether the rest was cut short.
     async fn rest(&self) -> bool {
         timeout(REST, self.wanted.notified()).await.is_ok()
     }
+}
+
+/// Rises with each change to the nodes or the definitions.
+fn changes(node: &Node) -> u64 {
+    let catalog = node.catalog();
+    let mirrors =
+        catalog.definition_types().iter().filter_map(|definition_type| catalog.mirror(&definition_type.directory));
+    mirrors.chain([node.peers()]).map(|mirror| mirror.changes()).sum()
 }
