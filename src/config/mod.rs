@@ -8,6 +8,7 @@ mod period;
 mod placement;
 mod problem;
 mod random;
+mod schedule;
 pub(crate) mod schema;
 mod secret;
 mod settings;
@@ -28,6 +29,7 @@ pub use self::{
     name::check_name,
     period::Period,
     problem::Problem,
+    schedule::Schedule,
     secret::Secret,
     settings::{Identity, Section, Settings},
     text::{read_text, with_causes},

@@ -62,6 +62,8 @@ impl Layout {
         let mut ops = vec![Op::check(self.task.definition_path()).at_version(definition.version)];
         let mut new = BTreeMap::from([(self.task.clone(), None)]);
         new.extend(self.ids(partitions).into_iter().zip(checkpoints));
+        let ticks = self.records.values().filter_map(|record| record.tick.clone());
+        let tick = ticks.min_by_key(|tick| tick.at);
         let directories = [self.task.record_path(), self.task.with_part(Part::Partition(0)).record_path()];
         for path in directories {
             session.ensure(parent(&path)).await?;
@@ -73,7 +75,9 @@ impl Layout {
             // A full history for each of a thousand parts would not fit in the transaction.
             history.truncate(usize::from(partitions.is_none_or(|count| count <= 256)));
             let incarnation = Some(definition.created);
-            let record = Record { checkpoint, partitions, incarnation, version, epoch, history, ..Record::default() };
+            let tick = tick.clone().filter(|_| partitions.is_none() || id.part().is_some());
+            let record =
+                Record { checkpoint, tick, partitions, incarnation, version, epoch, history, ..Record::default() };
             ops.push(record.write_step(&id));
         }
         let left_over = self.records.iter().filter_map(|(id, record)| Some((id.record_path(), record.version?)));

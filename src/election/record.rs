@@ -33,6 +33,8 @@ pub(crate) struct Record {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) partitions: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) tick: Option<Box<Tick>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) term: Option<OpenTerm>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) report: Option<Report>,
@@ -74,6 +76,14 @@ pub(crate) struct PastTerm {
     pub(crate) since: Timestamp,
     pub(crate) until: Timestamp,
     pub(crate) reason: String,
+}
+
+/// How far a task that wakes on a schedule has come.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Tick {
+    pub(crate) schedule: String,
+    /// The last tick that is done, or else when the task began to follow this schedule.
+    pub(crate) at: Timestamp,
 }
 
 /// Why no term opens until the definitions change: a permanent failure, or the end of the work.

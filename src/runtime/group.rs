@@ -40,6 +40,8 @@ pub(crate) struct Group {
     pub(super) worker_type: WorkerType,
     /// Bounds how many definitions are checked at once.
     pub(super) checks: Semaphore,
+    /// Bounds how many new contenders take their seats at once. The memory for that would otherwise be needed for all.
+    pub(super) starts: Arc<Semaphore>,
     /// Whether no thread has been free for `worker.stuckAfter`.
     pub(super) stuck: watch::Sender<bool>,
     /// Seats held, over all tasks.
@@ -71,6 +73,7 @@ impl Group {
             name: kind.group,
             worker_type: kind.clone(),
             checks: Semaphore::new(2),
+            starts: Arc::new(Semaphore::new(256)),
             stuck: watch::Sender::new(false),
             seats: AtomicUsize::new(0),
             threads: Mutex::new(None),

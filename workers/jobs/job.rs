@@ -7,12 +7,11 @@ use serde::Deserialize;
 
 use super::{
     graph::Graph,
-    schedule::Schedule,
     settings::{ExecutorSettings, seconds},
     upgrade::{QUEUES_AND_FLOWS, require_protocol},
     validation::{check_label, check_param, require},
 };
-use crate::{Cluster, DefinitionId, Kind, Period, Problem, ValidationContext, workers::text::nearest};
+use crate::{Cluster, DefinitionId, Kind, Period, Problem, Schedule, ValidationContext, workers::text::nearest};
 
 const MOST_AT_ONCE: usize = 10_000;
 const MOST_RETRIES: u32 = 100;

@@ -23,7 +23,6 @@ mod operations;
 mod protocol;
 mod registration;
 mod run;
-mod schedule;
 mod settings;
 mod typed;
 mod upgrade;

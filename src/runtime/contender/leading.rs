@@ -32,7 +32,7 @@ pub(super) struct Unrecorded {
 /// What a term is opened with.
 struct Opening {
     requests: Requests,
-    record: Record,
+    record: Box<Record>,
 }
 
 impl Contender {
@@ -48,13 +48,18 @@ impl Contender {
             Err(next) => return Ok(next),
         };
         let (checkpoint, shows_error) = (record.checkpoint.clone(), record.error.is_some());
-        let fence = Box::pin(Fence::open(session, &self.task, seat, self.node.name(), record)).await?;
-        self.retries.unpark = false;
-        tracing::info!(task = %self.task, epoch = fence.epoch(), "term began");
+        // Boxed as one step, so that the record and the fence take no room here for the length of the term.
+        let term = Box::pin(async {
+            let fence = Fence::open(session, &self.task, seat, self.node.name(), *record).await?;
+            let state = TermState::new(self.node.clone(), self.task.clone(), fence, desired.spec.clone());
+            Ok::<_, StoreError>(TermHandle(Arc::new(state)))
+        })
+        .await?;
+        (self.retries.unpark, self.starting) = (false, None);
+        tracing::info!(task = %self.task, epoch = term.epoch(), "term began");
         counter!("hotseat_terms_total", "group" => self.group.name).increment(1);
 
-        let (began, spec) = (Instant::now(), desired.spec.clone());
-        let term = TermHandle(Arc::new(TermState::new(self.node.clone(), self.task.clone(), fence, spec)));
+        let began = Instant::now();
         let (group, desired) = (&*self.group, &self.desired);
         let runner = TermRunner { term: term.clone(), group, session, desired, requests: &mut requests, shows_error };
         let ending;
@@ -100,7 +105,7 @@ impl Contender {
         let is_due = Instant::now() >= self.retries.next_term_at && record.partitions == desired.spec.partitions;
         if !is_parked && is_due && session.lease().holds() {
             self.tidy(&mut record, &desired.spec);
-            return Ok(Ok(Opening { requests, record }));
+            return Ok(Ok(Opening { requests, record: record.into() }));
         }
         let Some(Request::Handover { to, rebalance }) = self.wait(session, &mut requests, desired, is_parked).await
         else {
@@ -170,6 +175,7 @@ impl Contender {
         desired: &DesiredState,
         is_parked: bool,
     ) -> Option<Request> {
+        self.starting = None;
         let ready = async {
             sleep_until(self.retries.next_term_at).await;
             session.lease().held().await;

@@ -9,7 +9,11 @@ use std::{
 };
 
 use metrics::counter;
-use tokio::{sync::watch, task::JoinHandle, time::sleep};
+use tokio::{
+    sync::{OwnedSemaphorePermit, watch},
+    task::JoinHandle,
+    time::sleep,
+};
 
 use self::retries::Retries;
 use super::{
@@ -42,6 +46,8 @@ pub(super) struct Contender {
     counted: usize,
     /// With the number of paths it has room for.
     slot: Option<(SessionSlot, usize)>,
+    /// Held until it first has to wait for something other than the store.
+    starting: Option<OwnedSemaphorePermit>,
     retries: Retries,
     /// Why this node could not begin a term on these definitions. It stands until they change or the task is restarted.
     refused: Option<(Arc<Spec>, String)>,
@@ -69,6 +75,7 @@ impl Contender {
             desired,
             counted: 0,
             slot: None,
+            starting: None,
             retries: Retries::default(),
             refused: None,
             has_published_refusal: false,
@@ -81,6 +88,7 @@ impl Contender {
         if let Some(predecessor) = predecessor {
             let _ = predecessor.await;
         }
+        self.starting = self.group.starts.clone().acquire_owned().await.ok();
         let mut backoff = Backoff::default();
         loop {
             let desired = self.desired.borrow_and_update().clone();
@@ -88,6 +96,7 @@ impl Contender {
                 Participation::Contend { seats } if self.blocked.is_none() => self.contend(&desired, seats).await,
                 _ => Box::pin(self.stand_down(&desired)).await,
             };
+            self.starting = None;
             match stepped {
                 Ok(()) if desired.participation.is_final() => return,
                 Ok(()) => backoff.reset(),
@@ -143,6 +152,7 @@ impl Contender {
             return Ok(Some(session));
         }
         self.leave(&session).await?;
+        self.starting = None;
         // The others may yet refuse the task. The status poller has this node look again while it has no seat.
         tokio::select! {
             () = self.group.seats_in_doubt(&self.task) => {}
@@ -164,6 +174,7 @@ impl Contender {
         let withdrawn = refusal.publish(session, &self.task, self.node.owner()).await?;
         self.seats.vacate(session).await?;
         self.recount();
+        self.starting = None;
         self.node.status_poller().read_soon(&self.task);
         tokio::select! {
             () = withdrawn => self.refused = None,
@@ -199,7 +210,7 @@ impl Contender {
             };
             self.leave(&session).await?;
         }
-        self.slot = None;
+        (self.slot, self.starting) = (None, None);
         self.recount();
         if desired.participation == Participation::StandDown(Cause::Removed) {
             election::clear(&*self.node.store().session().await?, &self.task).await?;
@@ -218,6 +229,7 @@ impl Contender {
 
     async fn stand_by(&mut self, session: &Session, desired: &DesiredState, ahead: &str) -> Result<Next, StoreError> {
         if let Some((_, gone)) = Box::pin(session.watch(&self.task.seat_path(ahead))).await? {
+            self.starting = None;
             tokio::select! {
                 () = gone => counter!("hotseat_standby_wakeups_total", "group" => self.group.name).increment(1),
                 () = self.group.seats_in_doubt(&self.task) => {}

@@ -4,8 +4,10 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
+    time::Duration,
 };
 
+use jiff::Timestamp;
 use metrics::{Gauge, counter};
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -15,8 +17,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     catalog::{DefinitionId, Kind},
-    config::Problem,
-    election::{CommitError, Fence, Parking, Part, Record, Report, TaskId},
+    config::{Problem, Schedule},
+    election::{CommitError, Fence, Parking, Part, Record, Report, TaskId, Tick},
     runtime::{
         Node, Partition,
         desired_state::{Spec, table_hash},
@@ -29,6 +31,8 @@ const LARGEST_CHECKPOINT: usize = 512 << 10;
 /// One unbroken run of a task's active worker. It also has every method of [`TermHandle`].
 pub struct Term<C> {
     checkpoint: C,
+    /// The tick that the worker has been given and has not yet finished.
+    open_tick: Option<Tick>,
     handle: TermHandle,
 }
 
@@ -57,7 +61,7 @@ pub(crate) struct TermState {
 
 impl<C> Term<C> {
     pub(crate) fn new(checkpoint: C, handle: TermHandle) -> Self {
-        Self { checkpoint, handle }
+        Self { checkpoint, open_tick: None, handle }
     }
 
     /// The last commit, by this term or an earlier one.
@@ -81,7 +85,7 @@ impl<C: Serialize> Term<C> {
 
     /// Stores a checkpoint and applies `ops` in the same fenced transaction: all of it exactly once, or none of it.
     pub async fn commit_with(&mut self, checkpoint: C, ops: Vec<Op>) -> Result<(), CommitError> {
-        self.write(&checkpoint, None, ops).await?;
+        self.write(&checkpoint, |_| {}, ops).await?;
         self.checkpoint = checkpoint;
         Ok(())
     }
@@ -92,39 +96,73 @@ impl<C: Serialize> Term<C> {
         let spec = &self.handle.0.spec;
         let done =
             Parking { fingerprint: spec.fingerprint.clone(), done: Some(table_hash(&spec.task)), ..Parking::default() };
-        self.write(&checkpoint, Some(done), Vec::new()).await
+        let state = self.handle.0.clone();
+        self.write(&checkpoint, |record| record.parked = Some(done), Vec::new()).await?;
+        state.finished.notify_one();
+        Ok(())
     }
 
-    fn write(
+    /// Waits for the next tick of `schedule`, and returns the time at which it was due. `None` means that the worker
+    /// should stop.
+    ///
+    /// A tick is done once [`Term::commit_tick`] or the next call of this method has stored that. Until then, a
+    /// successor gets the same tick again. Ticks that fell due while no term was open come at once, in order. A new
+    /// task, or a changed schedule, starts from the present.
+    pub async fn next_tick(&mut self, schedule: &Schedule) -> Result<Option<Timestamp>, CommitError> {
+        let (term, text) = (self.handle(), schedule.to_string());
+        let is_current = |tick: &Tick| tick.schedule == text;
+        let stored = term.0.fence.inspect(|record| record.tick.as_deref().cloned()).await.filter(is_current);
+        let last = match (self.open_tick.clone().filter(is_current), stored) {
+            (None, Some(stored)) => stored.at,
+            (finished, _) => {
+                let tick = finished.unwrap_or_else(|| Tick { schedule: text.clone(), at: Timestamp::now() });
+                let at = tick.at;
+                term.write(|record| record.tick = Some(tick.into()), Vec::new()).await.map(|()| at)?
+            }
+        };
+        self.open_tick = None;
+        let due = term.until_stopped(wait_until(schedule.first_after(last))).await;
+        self.open_tick = due.map(|at| Tick { schedule: text, at });
+        Ok(due)
+    }
+
+    /// Stores a checkpoint, and marks the tick from [`Term::next_tick`] as done in the same transaction. So what the
+    /// checkpoint counts happens exactly once for each tick.
+    pub async fn commit_tick(&mut self, checkpoint: C) -> Result<(), CommitError> {
+        let tick = self.open_tick.clone().map(Box::new);
+        self.write(&checkpoint, |record| record.tick = tick.or(record.tick.take()), Vec::new()).await?;
+        (self.checkpoint, self.open_tick) = (checkpoint, None);
+        Ok(())
+    }
+
+    /// The future borrows nothing, so that it can be sent even if a `C` cannot be shared.
+    fn write<E: FnOnce(&mut Record) + Send + 'static>(
         &self,
         checkpoint: &C,
-        done: Option<Parking>,
+        also: E,
         ops: Vec<Op>,
-    ) -> impl Future<Output = Result<(), CommitError>> + use<C> {
+    ) -> impl Future<Output = Result<(), CommitError>> + use<C, E> {
         let (json, term) = (checkpoint_json(checkpoint), self.handle());
         async move {
-            let (json, state) = (json?, term.0.clone());
-            if !term.is_held() {
-                return Err(CommitError::Ended);
-            }
-            // On the coordination threads it runs to its end, whatever becomes of the worker.
-            let write = term.node().store().threads().spawn(async move {
-                let is_last = done.is_some();
-                let edit = |record: &mut Record| {
-                    (record.checkpoint, record.error) = (Some(json), None);
-                    record.parked = done.or(record.parked.take());
-                    state.copy_report_to(&mut record.report);
-                };
-                state.fence.write(edit, ops).await?;
-                counter!("hotseat_commits_total", "group" => state.task.group().to_owned()).increment(1);
-                if is_last {
-                    state.finished.notify_one();
-                }
-                Ok(())
-            });
-            write.await.unwrap_or(Err(CommitError::Ended))
+            let json = json?;
+            let edit = |record: &mut Record| {
+                (record.checkpoint, record.error) = (Some(json), None);
+                also(record);
+            };
+            term.write(edit, ops).await?;
+            counter!("hotseat_commits_total", "group" => term.0.task.group().to_owned()).increment(1);
+            Ok(())
         }
     }
+}
+
+/// Goes by the wall clock, which may be set meanwhile. It waits for ever if there is no such time.
+async fn wait_until(time: Option<Timestamp>) -> Timestamp {
+    let Some(time) = time else { return std::future::pending().await };
+    while let Ok(left) = Duration::try_from(Timestamp::now().duration_until(time)) {
+        tokio::time::sleep(left.clamp(Duration::from_millis(1), Duration::from_secs(10))).await;
+    }
+    time
 }
 
 pub(crate) fn checkpoint_json(checkpoint: &impl Serialize) -> Result<Box<RawValue>, CommitError> {
@@ -164,6 +202,11 @@ impl TermHandle {
         let mut gauges = self.0.gauges.lock();
         let known = gauges.iter().find(|(known, _)| *known == name).map(|(_, value)| value.clone());
         Gauge::from_arc(known.unwrap_or_else(|| gauges.push_mut((name, Arc::default())).1.clone()))
+    }
+
+    /// The task or part as `status` names it, such as `etl/shop` or `etl/shop:3`.
+    pub fn id(&self) -> String {
+        self.0.task.to_string()
     }
 
     /// Higher than that of any earlier term of the task, so other systems can use it as a fencing token.
@@ -215,6 +258,22 @@ impl TermHandle {
             self.0.report_is_new.store(true, Ordering::Release);
             self.0.reported.notify_one();
         }
+    }
+
+    async fn write(&self, edit: impl FnOnce(&mut Record) + Send + 'static, ops: Vec<Op>) -> Result<(), CommitError> {
+        if !self.is_held() {
+            return Err(CommitError::Ended);
+        }
+        // On the coordination threads it runs to its end, whatever becomes of the worker.
+        let state = self.0.clone();
+        let write = self.node().store().threads().spawn(async move {
+            let edit = |record: &mut Record| {
+                edit(record);
+                state.copy_report_to(&mut record.report);
+            };
+            state.fence.write(edit, ops).await
+        });
+        write.await.unwrap_or(Err(CommitError::Ended))
     }
 }
 

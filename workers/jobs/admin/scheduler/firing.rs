@@ -8,10 +8,10 @@ use super::{
     SchedulerContext,
     job_state::{Definition, JobState},
 };
+use crate::Schedule;
 use crate::workers::jobs::{
     job::{Job, Misfire, Overlap},
     run::{Cause, Run, State},
-    schedule::Schedule,
 };
 
 /// A long gap in a quick schedule is not counted to its end.

@@ -12,14 +12,13 @@ use super::{
     open_runs::OpenRuns,
 };
 use crate::{
-    Problem,
+    Problem, Schedule,
     workers::{
         jobs::{
             admin::calls::{Call, Event, ExecutorRequest},
             job::Job,
             layout::{self, Cursor, to_json},
             run::{BYTES_KEPT, Cause, Dependency, Outcome, Run, State},
-            schedule::Schedule,
         },
         text::shorten,
     },

@@ -1,19 +1,22 @@
-//! When a job fires.
+//! Cron schedules and fixed rates, for jobs and for terms that wake on a schedule.
 
 mod cron;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
+use std::{borrow::Cow, fmt, str::FromStr};
 
 use jiff::{
     SignedDuration, Timestamp,
     tz::{Offset, TimeZone},
 };
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
 
 use self::cron::Cron;
-use super::validation::{check_label, require};
-use crate::{Period, Problem};
+use super::{Period, Problem};
+
+const LONGEST_CRON: usize = 255;
 
 const SECOND: SignedDuration = SignedDuration::from_secs(1);
 
@@ -25,39 +28,47 @@ const JAVA_ZONES: &str = "ACT=Australia/Darwin AET=Australia/Sydney AGT=America/
     NST=Pacific/Auckland PLT=Asia/Karachi PNT=America/Phoenix PRT=America/Puerto_Rico PST=America/Los_Angeles \
     SST=Pacific/Guadalcanal VST=Asia/Ho_Chi_Minh";
 
+/// When something recurs. In a `Config` it is written as a Quartz cron expression with an optional zone, such as
+/// `"0 30 2 * * ? Europe/Paris"`, or as a rate, such as `"every 10s"`. The default zone is UTC.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Schedule(Rule);
+
 #[derive(Clone, Debug)]
-pub(super) enum Schedule {
+enum Rule {
     Cron { text: String, cron: Box<Cron>, zone: TimeZone },
     Every(Period),
 }
 
 impl Schedule {
-    pub(super) fn new(cron: Option<&str>, zone: Option<&str>, every: Option<Period>) -> Result<Option<Self>, Problem> {
+    /// Reads a schedule that is given as the separate keys `cron`, `zone` and `every`. `None` if there is none.
+    pub fn new(cron: Option<&str>, zone: Option<&str>, every: Option<Period>) -> Result<Option<Self>, Problem> {
         require(zone.is_none() || cron.is_some(), "zone", "applies only to `cron`")?;
         match (cron, every) {
             (None, None) => Ok(None),
             (Some(_), Some(_)) => Err(Problem::new("every", "give either `cron` or `every`")),
             (Some(text), None) => Self::cron(text, zone.unwrap_or("UTC")).map(Some),
             (None, Some(period)) => {
-                require(period.as_secs() >= 1, "every", "must be at least 1s").map(|()| Some(Self::Every(period)))
+                require(period.as_secs() >= 1, "every", "must be at least 1s").map(|()| Some(Self(Rule::Every(period))))
             }
         }
     }
 
     fn cron(text: &str, zone: &str) -> Result<Self, Problem> {
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-        check_label("cron", &text)?;
+        let is_plain = (1..=LONGEST_CRON).contains(&text.len()) && !text.contains(char::is_control);
+        require(is_plain, "cron", &format!("must be one line of 1 to {LONGEST_CRON} bytes"))?;
         let cron =
             Cron::parse(&text).map_err(|error| Problem::new("cron", format!("`{text}` is not valid: {error}")))?;
         let zone = time_zone(zone.trim()).ok_or_else(|| {
             Problem::new("zone", format!("`{zone}` is not a time zone; write it like \"Asia/Shanghai\" or \"GMT+8\""))
         })?;
-        Ok(Self::Cron { text, cron: Box::new(cron), zone })
+        Ok(Self(Rule::Cron { text, cron: Box::new(cron), zone }))
     }
 
     /// What is allowed but probably not what the author meant.
-    pub(super) fn warnings(&self) -> Vec<String> {
-        let Self::Cron { cron, .. } = self else { return Vec::new() };
+    pub fn warnings(&self) -> Vec<String> {
+        let Rule::Cron { cron, .. } = &self.0 else { return Vec::new() };
         let never = "its cron expression matches no time in the future, so it will never fire";
         let never = self.first_after(Timestamp::now()).is_none().then(|| never.to_owned());
         cron.ignored.iter().cloned().chain(never).collect()
@@ -65,29 +76,33 @@ impl Schedule {
 
     /// Whether it sets a rate, and not certain hours of the day. A rate goes on steadily when clocks change, whereas
     /// a time of day fires once a day.
-    pub(super) fn is_rate(&self) -> bool {
-        match self {
-            Self::Cron { cron, .. } => cron.fires_every_hour(),
-            Self::Every(_) => true,
+    pub fn is_rate(&self) -> bool {
+        match &self.0 {
+            Rule::Cron { cron, .. } => cron.fires_every_hour(),
+            Rule::Every(_) => true,
         }
     }
 
     /// The first firing of a schedule that begins at `start`. Given a firing, that is the next one.
-    pub(super) fn first_after(&self, start: Timestamp) -> Option<Timestamp> {
+    pub fn first_after(&self, start: Timestamp) -> Option<Timestamp> {
         self.resume(start, start)
     }
 
     /// The first firing after `time`, of a schedule that fired at `earlier`.
-    pub(super) fn resume(&self, earlier: Timestamp, time: Timestamp) -> Option<Timestamp> {
-        match self {
-            Self::Cron { cron, zone, .. } => next_firing(cron, zone, Timestamp::from_second(time.as_second()).ok()?),
-            Self::Every(period) => {
+    pub fn resume(&self, earlier: Timestamp, time: Timestamp) -> Option<Timestamp> {
+        match &self.0 {
+            Rule::Cron { cron, zone, .. } => next_firing(cron, zone, Timestamp::from_second(time.as_second()).ok()?),
+            Rule::Every(period) => {
                 let period = i64::try_from(period.as_millis()).ok()?;
                 let periods = (time.as_millisecond() - earlier.as_millisecond()) / period + 1;
                 earlier.checked_add(SignedDuration::from_millis(periods * period)).ok()
             }
         }
     }
+}
+
+fn require(holds: bool, key: &str, rule: &str) -> Result<(), Problem> {
+    if holds { Ok(()) } else { Err(Problem::new(key, rule)) }
 }
 
 /// Searches each period in which the zone's offset is constant, in turn.
@@ -132,12 +147,52 @@ fn time_zone(name: &str) -> Option<TimeZone> {
 
 impl fmt::Display for Schedule {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Cron { text, zone, .. } => match (zone.iana_name(), zone.to_offset(Timestamp::UNIX_EPOCH)) {
+        match &self.0 {
+            Rule::Cron { text, zone, .. } => match (zone.iana_name(), zone.to_offset(Timestamp::UNIX_EPOCH)) {
                 (Some(name), _) => write!(formatter, "{text} {name}"),
                 (None, offset) => write!(formatter, "{text} GMT{offset}"),
             },
-            Self::Every(period) => write!(formatter, "every {period}"),
+            Rule::Every(period) => write!(formatter, "every {period}"),
         }
+    }
+}
+
+impl FromStr for Schedule {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let is_zone = |word: &str| word.starts_with(['+', '-']) || word.starts_with(char::is_alphabetic);
+        let schedule = match &text.split_whitespace().collect::<Vec<_>>()[..] {
+            [every, period @ ..] if every.eq_ignore_ascii_case("every") => {
+                Self::new(None, None, Some(period.join(" ").parse()?))
+            }
+            [fields @ .., zone] if fields.len() >= 6 && is_zone(zone) => Self::cron(&fields.join(" "), zone).map(Some),
+            _ => Self::cron(text, "UTC").map(Some),
+        };
+        schedule.map_err(|problem| problem.message)?.ok_or_else(|| "write a cron expression or a rate".to_owned())
+    }
+}
+
+impl TryFrom<String> for Schedule {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Schedule> for String {
+    fn from(schedule: Schedule) -> Self {
+        schedule.to_string()
+    }
+}
+
+impl JsonSchema for Schedule {
+    fn schema_name() -> Cow<'static, str> {
+        "Schedule".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "string", "examples": ["0 30 2 * * ? Europe/Paris"] })
     }
 }

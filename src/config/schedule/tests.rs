@@ -125,3 +125,18 @@ proptest! {
         prop_assert!(all.iter().all(|times| *times == all[0] && times.is_sorted_by(|a, b| a < b)));
     }
 }
+
+#[test]
+fn a_schedule_in_one_text_is_read_and_written_back() {
+    for (text, written) in [
+        ("0 30 2 * * MON", "0 30 2 * * MON UTC"),
+        ("0 30 2 * * ? 2030  Europe/Paris", "0 30 2 * * ? 2030 Europe/Paris"),
+        ("0 30 2 * * ? +05:30", "0 30 2 * * ? GMT+05:30"),
+        ("Every 1m 30s", "every 1m 30s"),
+    ] {
+        for text in [text, written] {
+            assert_eq!(text.parse::<Schedule>().unwrap().to_string(), written);
+        }
+    }
+    assert!("0 30 2 * * ? Mars".parse::<Schedule>().unwrap_err().contains("is not a time zone"));
+}
