@@ -29,7 +29,9 @@ pub use {axum, clap, metrics, schemars};
 pub use crate::{
     app::{App, EmbeddedNode, TaskOptions},
     catalog::{Applied, Bundle, Catalog, CatalogError, Change, DefinitionId, Kind, ValidationContext, Version},
-    config::{Error, Identity, Period, Problem, Schedule, Secret, Section, Settings, check_name, read_text, with_causes},
+    config::{
+        Error, Identity, Period, Problem, Schedule, Secret, Section, Settings, check_name, read_text, with_causes,
+    },
     election::{CommitError, Progress, Report},
     extension::{ApiError, ChildStatus, Extension, Finding, Listener, Registry, Socket, Supervisor, cli, console},
     runtime::{

@@ -8,6 +8,7 @@ mod logstash;
 mod morphlines;
 mod one_node;
 mod outages;
+mod partitions;
 mod rabbitmq_cluster;
 mod rabbitmq_opensearch;
 mod streams;

@@ -7,27 +7,31 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint::Place;
+use super::partitions::{EarlierPartition, own_share};
 use super::{Input, POLL, ReadPlan, Source};
-use crate::Failure;
 use crate::workers::logs::backend::blocking;
 use crate::workers::logs::event::{Origin, RawBatch, RawEvent, Zone, read_time};
 use crate::workers::logs::files::Format;
 use crate::workers::logs::frame::Frame;
 use crate::workers::logs::stream::wire::{self, Kind};
 use crate::workers::logs::stream::{Delivery, Gap, MAX_MESSAGE_BYTES, Position, Received, StreamReader, Streams};
+use crate::{Failure, Partition};
 
 /// How far a task has come in its stream.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StreamProgress {
-    name: String,
+    pub(super) name: String,
     /// Chosen at random, so that the ids of plain lines differ from those of an earlier stream of this name.
-    source: u64,
-    next: Position,
+    pub(super) source: u64,
+    pub(super) next: Position,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    claims: Vec<ReadTime>,
+    pub(super) claims: Vec<ReadTime>,
     /// The zone of the host that first ran the task, for lines that other programs publish.
     #[serde(default, skip_serializing_if = "Zone::is_utc")]
     zone: Zone,
+    /// The partitions that the task had before, for as long as they had got further than this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) earlier: Vec<EarlierPartition>,
 }
 
 impl StreamProgress {
@@ -39,10 +43,10 @@ impl StreamProgress {
 
 /// The read time of messages that bring none, up to an offset. It is committed before they are passed on.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct ReadTime {
-    generation: u32,
-    end: u64,
-    at: Timestamp,
+pub(super) struct ReadTime {
+    pub(super) generation: u32,
+    pub(super) end: u64,
+    pub(super) at: Timestamp,
 }
 
 /// What a task makes of its stream's messages.
@@ -78,7 +82,7 @@ impl FromStream {
     pub fn new(
         streams: &dyn Streams,
         name: &str,
-        stored: Option<StreamProgress>,
+        (stored, partition): (Option<StreamProgress>, Partition),
         payload: Payload,
         host: String,
         defined_at: Timestamp,
@@ -89,8 +93,9 @@ impl FromStream {
             next: Position::default(),
             claims: Vec::new(),
             zone: Zone::of_host(),
+            earlier: Vec::new(),
         });
-        let reader = streams.reader(name, progress.next);
+        let reader = own_share(streams.reader(name, progress.next), partition, &progress.earlier);
         Self {
             reader,
             unpacker: Unpacker { progress, payload: payload.into(), host },
@@ -225,9 +230,10 @@ impl Input {
 impl Source for FromStream {
     async fn plan(&mut self) -> Result<ReadPlan, Failure> {
         let claim = self.held.as_ref().and_then(|held| self.unpacker.read_time_for(held));
-        let StreamProgress { next, claims, .. } = &mut self.unpacker.progress;
+        let StreamProgress { next, claims, earlier, .. } = &mut self.unpacker.progress;
         claims.retain(|claim| (claim.generation, claim.end) > (next.generation, next.offset));
         claims.extend(claim);
+        earlier.retain(|partition| partition.reaches_beyond(next));
         self.drained = false;
         let place = Place::Stream(self.unpacker.progress.clone());
         Ok(ReadPlan { place: Some(place), lag: self.lag, gap: self.gap.take(), ..ReadPlan::default() })

@@ -11,6 +11,7 @@ mod from_stream;
 mod idle;
 mod output_file;
 mod parse_failures;
+mod partitions;
 mod sink;
 mod task_metrics;
 #[cfg(test)]
@@ -33,6 +34,7 @@ pub(super) use self::{
     from_files::FromFiles,
     from_stream::{FromStream, Payload},
     idle::IdleWatch,
+    partitions::{MOST_PARTITIONS, repartition, stream_start},
     sink::Destination,
     task_metrics::describe_metrics,
 };
@@ -112,7 +114,7 @@ impl Pipeline {
         destination: Destination,
         threads: usize,
     ) -> Result<Self, Failure> {
-        let metrics = TaskMetrics::new(group, term.name(), term.checkpoint());
+        let metrics = TaskMetrics::new(group, term.id(), term.checkpoint());
         let sink = Sink::open(term.handle(), metrics.task(), destination, name, log_type).await?;
         let converter = |_| Blocking::new(Converter::new(EventParser::new(log_type), sink.form));
         let converters = (0..log_type.threads(threads)).map(converter).collect();

@@ -67,10 +67,10 @@ pub(super) struct TaskMetrics {
 }
 
 impl TaskMetrics {
-    pub fn new(group: &'static str, name: &str, checkpoint: &Checkpoint) -> Self {
+    pub fn new(group: &'static str, task: String, checkpoint: &Checkpoint) -> Self {
         let labels = [("group", group)];
         Self {
-            task: format!("{group}/{name}"),
+            task,
             events: 0,
             dead_letters: checkpoint.dead_letters,
             history: VecDeque::new(),

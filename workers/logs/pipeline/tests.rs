@@ -53,8 +53,14 @@ impl StreamReader for OneMessage {
 /// Commits to `checkpoint` until the message is passed on, and not after.
 async fn first_input(stream: OneMessage, checkpoint: &mut Checkpoint) -> Input {
     let format = Format { charset: encoding_rs::UTF_8, boundary: None, timeout: Duration::ZERO, event_bytes: 64 };
-    let mut source =
-        FromStream::new(&stream, "lines", checkpoint.stream(), Payload::Text(format), "web1".into(), read_time());
+    let mut source = FromStream::new(
+        &stream,
+        "lines",
+        (checkpoint.stream(), crate::Partition { index: 0, count: 1 }),
+        Payload::Text(format),
+        "web1".into(),
+        read_time(),
+    );
     loop {
         *checkpoint = Checkpoint::new(0, None, source.plan().await.unwrap().place);
         if let Some(input) = source.read().await.unwrap() {

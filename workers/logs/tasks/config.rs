@@ -19,6 +19,7 @@ const MOST_THREADS: u8 = 64;
 /// The table of one group's tasks.
 pub(crate) trait Table: DeserializeOwned + JsonSchema + Send + Sync + 'static {
     const GROUP: &'static str;
+    const READS_STREAMS: bool = true;
 
     fn log_type(&self) -> &str;
 
@@ -103,6 +104,7 @@ struct Output {
 
 impl Table for Collect {
     const GROUP: &'static str = "collect";
+    const READS_STREAMS: bool = false;
 
     fn log_type(&self) -> &str {
         &self.log_type

@@ -22,7 +22,7 @@ use super::files::{Access, FileSettings, OpenFiles, sweep_daily};
 use super::log_type::LogType;
 use super::parse::LogTypes;
 use super::parse::{Compiled, Plugins};
-use super::pipeline::{Checkpoint, IdleWatch, Pipeline, describe_metrics};
+use super::pipeline::{Checkpoint, IdleWatch, Pipeline, describe_metrics, repartition};
 use crate::{DefinitionId, Error, Failure, Node, Problem, Registry, Term, ValidationContext, Worker};
 
 const GROUPS: [&str; 3] = [Collect::GROUP, Etl::GROUP, Index::GROUP];
@@ -88,11 +88,12 @@ impl<T: Table> Stage<T> {
 
 impl<T: Table> Worker for Stage<T> {
     const GROUP: &'static str = T::GROUP;
+    const PARTITIONS: bool = T::READS_STREAMS;
     type Config = T;
     type Checkpoint = Checkpoint;
 
     async fn run(&self, table: T, term: Term<Checkpoint>) -> Result<(), Failure> {
-        let (task, idle) = (format!("{}/{}", T::GROUP, term.name()), term.node().state::<IdleWatch>());
+        let (task, idle) = (term.id(), term.node().state::<IdleWatch>());
         let ended = self.run_pipeline(table, term, idle.as_deref()).await;
         ended.inspect_err(|failure| idle.into_iter().for_each(|watch| watch.failed(&task, failure.to_string())))
     }
@@ -102,6 +103,10 @@ impl<T: Table> Worker for Stage<T> {
         let known = LogType::resolve(name, context.definition::<LogTypes>(name)?, || context.names::<LogTypes>());
         known.map_err(|problem| problem.within("logType"))?;
         route.check(context)
+    }
+
+    fn repartition(&self, table: &T, old: Vec<Checkpoint>, count: u32) -> Result<Vec<Checkpoint>, Problem> {
+        Ok(repartition(table.route()?.input_stream().unwrap_or_default(), &old, count))
     }
 
     fn uses(&self, table: &T) -> Vec<DefinitionId> {

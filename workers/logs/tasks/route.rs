@@ -6,7 +6,7 @@ use super::config::{Collect, Etl, Index, Table};
 use super::topology::stream_of;
 use crate::workers::logs::files::Access;
 use crate::workers::logs::files::Patterns;
-use crate::workers::logs::pipeline::Destination;
+use crate::workers::logs::pipeline::{Destination, MOST_PARTITIONS};
 use crate::workers::logs::{network, search, stream};
 use crate::{Problem, Settings, ValidationContext};
 
@@ -36,6 +36,16 @@ impl Route {
             stream::check_name(name).map_err(|why| Problem::new(key, why))?;
         }
         self.check_output()?;
+        match context.partitions() {
+            2.. if self.input_stream().is_none() => {
+                return Err(Problem::new(
+                    "partitions",
+                    "only a task that reads a stream can have several; use `threads`",
+                ));
+            }
+            ..=MOST_PARTITIONS => {}
+            _ => return Err(Problem::new("partitions", format!("a log task has at most {MOST_PARTITIONS}"))),
+        }
         // Tasks that are already stored keep running.
         if context.is_changed() {
             self.check_payloads(context)?;
@@ -47,12 +57,16 @@ impl Route {
         if settings.is_embedded() { Ok(()) } else { self.check_placement(settings, context) }
     }
 
+    pub fn input_stream(&self) -> Option<&str> {
+        match &self.from {
+            InputSpec::Text(name) | InputSpec::Events(name) => Some(name),
+            InputSpec::Files { .. } => None,
+        }
+    }
+
     /// Each stream, with the key that names it.
     fn streams(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let from = match &self.from {
-            InputSpec::Text(name) | InputSpec::Events(name) => Some(("from.stream", name.as_str())),
-            InputSpec::Files { .. } => None,
-        };
+        let from = self.input_stream().map(|name| ("from.stream", name));
         let to = match &self.to {
             Destination::RawStream(name) | Destination::Stream(name) => Some(("to.stream", name.as_str())),
             Destination::File(_) | Destination::Index => None,

@@ -4,7 +4,7 @@ use super::Flags;
 use super::route::{InputSpec, Route};
 use crate::workers::logs::files::{Format, MOST_LOGS, OpenFiles, Options, Reader, StoredFollower};
 use crate::workers::logs::parse::{Boundary, Compiled};
-use crate::workers::logs::pipeline::{Checkpoint, Destination, FromFiles, FromStream, Payload, Source};
+use crate::workers::logs::pipeline::{Checkpoint, Destination, FromFiles, FromStream, Payload, Source, stream_start};
 use crate::workers::logs::{search, stream};
 use crate::{DefinitionId, Failure, Node, Term};
 
@@ -39,7 +39,8 @@ pub(super) async fn open(
         InputSpec::Events(name) => (name, Payload::Events),
     };
     let defined_at = node.catalog().read(&DefinitionId::task(group, term.name())).await?.written_at;
-    Ok(Box::new(FromStream::new(&*stream::of(node), name, checkpoint.stream(), payload, host, defined_at)))
+    let start = (stream_start(term, group, name).await?, term.partition());
+    Ok(Box::new(FromStream::new(&*stream::of(node), name, start, payload, host, defined_at)))
 }
 
 fn format(log_type: &Compiled, event_bytes: usize) -> Format {

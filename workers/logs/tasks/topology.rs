@@ -63,11 +63,13 @@ impl Topology for Definitions {
             if stream_of(&table, "from") != Some(stream) {
                 continue;
             }
-            for checkpoint in self.0.store().retry(|| self.0.checkpoints(group, &name)).await? {
+            let checkpoints = self.0.store().retry(|| self.0.checkpoints(group, &name)).await?;
+            let is_partitioned = checkpoints.len() > 1;
+            for (index, checkpoint) in checkpoints.into_iter().enumerate() {
                 let progress = serde_json::from_value(checkpoint).ok().as_ref().and_then(Checkpoint::stream);
                 let position = progress.and_then(|progress| progress.position_in(stream)).unwrap_or_default();
                 readers.push(ReadingTask {
-                    task: format!("{group}/{name}"),
+                    task: if is_partitioned { format!("{group}/{name}:{index}") } else { format!("{group}/{name}") },
                     paused: table["paused"] == true,
                     position,
                 });

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::GROUPS;
 use super::topology::may_run_on;
 use crate::workers::logs::pipeline::IdleWatch;
-use crate::{DefinitionId, Error, Node, TaskState, TaskStatus};
+use crate::{Error, Node, TaskState, TaskStatus};
 
 const CHECK_EVERY: Duration = Duration::from_millis(100);
 
@@ -63,5 +63,5 @@ async fn is_awaited(node: &Node, task: &TaskStatus) -> Result<bool, Error> {
     if task.workers.iter().any(|worker| worker.node == node.name()) {
         return Ok(true);
     }
-    Ok(may_run_on(&node.catalog().read(&DefinitionId::task(&task.group, &task.name)).await?.definition, node))
+    Ok(may_run_on(&node.catalog().read(&task.definition()).await?.definition, node))
 }
