@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Failover and scale, beside Curator's LeaderLatch on the same ZooKeeper.
 
-Usage: benches/failover.py [crash] [crash-1000] [orderly] [scale]
+Usage: benches/failover.py [crash] [crash-1000] [orderly] [frozen] [scale] [scale-100000]
 Needs `cargo build --release --examples`, and Debian's zookeeper, libcurator-recipes-java and a JDK.
 """
 
@@ -24,18 +24,19 @@ JARS = ":".join(
     for name in ["curator-client", "curator-framework", "curator-recipes", "guava", "zookeeper", "slf4j-nop"]
 )
 IDLE_SECONDS = 30
+# A node reads 50 tasks a second until a whole round has shown no change, which takes two rounds after a start.
+STATUS_SETTLES_AFTER = 450
 
 
 class Node:
     """A hotseat node whose workers do nothing."""
 
-    def __init__(self, bench: "Bench", root: str, command: str, session: int, *flags: object) -> None:
+    def __init__(self, bench: "Bench", root: str, command: str, session: int, *flags: object, **settings: str) -> None:
         self.port, self.name = free_port(), f"n{next(bench.numbers)}"
         line: list[object] = [PROBE, command, "-z", bench.address + root, "--name", self.name, *flags]
         line += ["--data-dir", bench.place.directory / self.name, "--listen", f"127.0.0.1:{self.port}"]
-        self.process = bench.place.start(
-            line, HOTSEAT_ZOOKEEPER_SESSIONTIMEOUT=f"{session}s", HOTSEAT_BALANCE_ENABLED="false"
-        )
+        usual = {"HOTSEAT_ZOOKEEPER_SESSIONTIMEOUT": f"{session}s", "HOTSEAT_BALANCE_ENABLED": "false"}
+        self.process = bench.place.start(line, None, **(usual | settings))
 
     def metric(self, name: str, label: str = "") -> float:
         with DIRECT.open(f"http://127.0.0.1:{self.port}/metrics", timeout=30) as reply:
@@ -87,10 +88,11 @@ def said(process: Process, word: str) -> list[str]:
 def our_takeover(bench: Bench, tasks: int, stop: signal.Signals) -> tuple[float, float]:
     """Seconds from the signal until the second of three nodes leads every task, and the standbys woken for each."""
     root, journal = bench.root(), bench.place.directory / f"journal{next(bench.numbers)}"
-    nodes = [Node(bench, root, "supervise", 4, "--apply", bench.definitions(tasks, journal))]
+    settings = {"HOTSEAT_FAILOVER_DETECTAFTER": "600ms"} if stop == signal.SIGSTOP else {}
+    nodes = [Node(bench, root, "supervise", 4, "--apply", bench.definitions(tasks, journal), **settings)]
     nodes[0].await_workers("active", tasks)
     for _ in range(2):
-        nodes.append(Node(bench, root, "supervise", 4))
+        nodes.append(Node(bench, root, "supervise", 4, **settings))
         nodes[-1].await_workers("standby", 2 * tasks)
     time.sleep(0.5)
     pid, began = nodes[0].supervised_pid(), time.monotonic()
@@ -118,6 +120,7 @@ def curators_takeover(bench: Bench, tasks: int, stop: signal.Signals) -> tuple[f
     led = float(said(processes[1], "led")[1])
     woken = bench.watches_fired_by_deletes() - fired
     for process in processes:
+        process.child.send_signal(signal.SIGCONT)
         process.child.terminate()
         process.child.wait()
     return led - began, woken / tasks
@@ -138,9 +141,9 @@ def takeover(bench: Bench, what: str, tasks: int, stop: signal.Signals, runs: in
     time.sleep(5)
 
 
-def idle_cost(process: Process) -> tuple[float, float]:
+def idle_cost(process: Process, settle: float = 5) -> tuple[float, float]:
     """Percent of a core while idle, and peak MiB."""
-    time.sleep(5)
+    time.sleep(settle)
     before = process.cpu()
     time.sleep(IDLE_SECONDS)
     return 100 * (process.cpu() - before) / IDLE_SECONDS, process.peak_mebibytes()
@@ -155,7 +158,7 @@ def scale(bench: Bench, tasks: int = 10_000) -> None:
     first.process.finish()
     node = Node(bench, root, "run", 30)
     node.await_workers("active", tasks)
-    ours = (time.monotonic() - node.process.started, *idle_cost(node.process))
+    ours = (time.monotonic() - node.process.started, *idle_cost(node.process, STATUS_SETTLES_AFTER))
 
     bench.server.process.kill()
     bench.server = bench.place.zookeeper(bench.port)
@@ -175,11 +178,34 @@ def scale(bench: Bench, tasks: int = 10_000) -> None:
     print(f"a restart of ZooKeeper: {lost:.0f} of {sessions:.0f} sessions lost, {ended:.0f} terms ended")
 
 
+def largest(bench: Bench, tasks: int = 100, partitions: int = 1000) -> None:
+    """Three nodes share the partitions. Curator is not run: `scale` shows what it needs for a tenth as many."""
+    root, total, file = bench.root(), tasks * partitions, bench.place.directory / "partitions.json"
+    table = {"act": "idle", "partitions": partitions}
+    file.write_text(json.dumps({"tasks": {"probe": {f"t{number}": table for number in range(tasks)}}}))
+    settings = {"HOTSEAT_BALANCE_ENABLED": "true", "HOTSEAT_LOG_LEVEL": "warn"}
+    nodes = [Node(bench, root, "run", 40, "--apply", file, **settings) for _ in range(3)]
+
+    def is_even() -> bool:
+        led = [node.metric("hotseat_workers{", "active") for node in nodes]
+        return sum(led) == total and max(led) - min(led) <= 1
+
+    seconds = wait("all are led, evenly", is_even, seconds=1800, step=5)
+    peak = max(node.process.peak_mebibytes() for node in nodes)
+    sessions = nodes[0].metric("hotseat_store_sessions{")
+    print(f"{total} idle partitions on 3 nodes: even after {seconds:.0f} s, {sessions:.0f} sessions a node")
+    print(f"  peak memory of a node: {peak:.0f} MiB (target: 534)")
+    for node in nodes:
+        node.process.kill()
+
+
 SCENARIOS: dict[str, Callable[[Bench], None]] = {
     "crash": lambda bench: takeover(bench, "takeover after SIGKILL", 1, signal.SIGKILL, 5),
     "crash-1000": lambda bench: takeover(bench, "takeover of 1,000 tasks after SIGKILL", 1000, signal.SIGKILL, 3),
     "orderly": lambda bench: takeover(bench, "takeover after an orderly stop", 1, signal.SIGTERM, 5),
+    "frozen": lambda bench: takeover(bench, "takeover from a frozen node, detectAfter 600ms", 32, signal.SIGSTOP, 3),
     "scale": scale,
+    "scale-100000": largest,
 }
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Measures the log pipeline against its targets, and against lognormalizer and OpenSearch's own grok pipeline.
 
-`file` needs Debian's liblognorm-utils. `index` needs the servers that tests/run installs, in $TEST_SERVERS.
+`file` needs Debian's liblognorm-utils. `index` and `partitions` need the servers that tests/run installs, in
+$TEST_SERVERS.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from lab import (
     HOTSEAT,
@@ -202,6 +204,50 @@ def scaling(bench: Bench) -> None:
         bench.report(figure, "about 10x, and no more memory", large.cpu < 13 * small.cpu and steady)
 
 
+def partitioned(bench: Bench) -> None:
+    """Two nodes parse one stream of a million lines, first as one task and then as two partitions."""
+    lines, broker, zookeeper = 1_000_000, bench.place.rabbitmq(), bench.place.zookeeper()
+    settings = f'rabbitmq.url = "{broker.url}"\nbalance.after = "0s"\n'
+    source = f'logType = "nginx-access"\nfrom.files = ["{bench.log(lines)}"]\nto.stream = "shared"\n'
+    bench.to_the_end(f"[tasks.collect.bench]\n{source}", settings)
+
+    def cpu_of_each(partitions: int) -> list[float]:
+        flags = ["-z", f"{zookeeper.url}/of{partitions}", "--name"]
+        allowed = f'files.allow = ["{bench.place.directory}"]'
+        nodes = [bench.place.node("", *flags, name, settings=settings + allowed) for name in "ab"]
+        api, out = f"{nodes[0].url}/api", bench.place.directory / f"of{partitions}.ndjson"
+        wait("both have settled", lambda: sum(node["settled"] for node in call(f"{api}/nodes", token=TOKEN)) == 2)
+        table = {"logType": "nginx-access", "to": {"file": str(out)}, "partitions": partitions}
+
+        def status() -> Any:
+            return call(f"{api}/tasks/etl/bench", token=TOKEN)
+
+        def is_in_place() -> bool:
+            return all(part["active"] and "misplaced" not in part for part in status().get("parts", [status()]))
+
+        # It starts on an empty stream, so that the partitions are on their nodes before the work begins.
+        call(f"{api}/tasks/etl/bench", "PUT", table | {"from": {"stream": "empty"}}, TOKEN)
+        wait("it is spread", is_in_place)
+        before = [node.process.cpu() for node in nodes]
+        call(f"{api}/tasks/etl/bench", "PUT", table | {"from": {"stream": "shared"}}, TOKEN)
+        wait("it has begun", lambda: out.stat().st_size and status()["lag"], step=0.05)
+        wait("it has caught up", lambda: status()["lag"] == 0, step=0.5)
+        used = [node.process.cpu() - earlier for node, earlier in zip(nodes, before, strict=True)]
+        for node in nodes:
+            node.process.kill()
+        with open(out, "rb") as written:
+            if sum(1 for _ in written) != lines:
+                raise SystemExit("some lines were lost or repeated")
+        out.unlink()
+        return used
+
+    whole, parts = sum(cpu_of_each(1)), cpu_of_each(2)
+    figure = f"two partitions: {parts[0]:.2f} and {parts[1]:.2f} CPU s, one task {whole:.2f}: {sum(parts) / whole:.2f}x"
+    bench.report(figure, "1.2x, shared evenly", sum(parts) <= 1.2 * whole and min(parts) >= 0.8 * max(parts))
+    broker.process.kill()
+    zookeeper.process.kill()
+
+
 PARTS = {
     "file": file_to_file,
     "index": indexing,
@@ -209,6 +255,7 @@ PARTS = {
     "outage": outage,
     "files": many_files,
     "scaling": scaling,
+    "partitions": partitioned,
 }
 
 

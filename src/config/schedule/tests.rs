@@ -87,7 +87,7 @@ fn a_bad_expression_is_refused_with_its_cause() {
 #[test]
 fn a_fixed_rate_keeps_its_phase_over_a_gap() {
     let at = |second| Timestamp::from_second(second).unwrap();
-    assert_eq!(Schedule(Rule::Every(Period::from_secs(10)).resume(at(3), at(1_000)), Some(at(1_003))));
+    assert_eq!(Schedule(Rule::Every(Period::from_secs(10))).resume(at(3), at(1_000)), Some(at(1_003)));
 }
 
 proptest! {

@@ -83,7 +83,9 @@ async fn partitions_are_spread_and_no_commit_is_lost_when_their_number_changes_u
             .map(|parts| parts.iter().filter(|part| is_led_by(part, node) && part["misplaced"].is_null()).count())
     };
     for partitions in [4, 6, 2] {
-        a.put("tasks/probe/t", lab.task(json!({"partitions": partitions}))).await;
+        let label = partitions.to_string();
+        a.put("tasks/probe/t", lab.task(json!({"partitions": partitions, "label": label}))).await;
+        lab.event("the old partitions have stopped", |event| event.label == label && event.event == "committed").await;
         a.task_where("probe/t", "it is spread", |task| {
             ["a", "b"].map(|node| led_by(task, node)) == [Some(partitions / 2); 2]
         })
