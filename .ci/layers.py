@@ -8,7 +8,7 @@ from pathlib import Path
 # From the top down. Folders that share a layer may not import each other.
 LAYERS = {
     "src": ["testing", "app", "server", "extension", "runtime", "catalog election", "store", "config"],
-    "src/server": ["console supervisor", "templates", "cli http"],
+    "src/server": ["console supervisor", "templates", "cli http notifiers"],
     "workers": ["logs jobs heal", "text"],
     "workers/logs": [
         "console cli",

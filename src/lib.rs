@@ -35,8 +35,8 @@ pub use crate::{
     election::{CommitError, Progress, Report},
     extension::{ApiError, ChildStatus, Extension, Finding, Listener, Registry, Socket, Supervisor, cli, console},
     runtime::{
-        ActiveTerm, Cluster, Failure, Node, NodeInfo, Partition, Role, TaskState, TaskStatus, Term, TermHandle, Worker,
-        WorkerStatus,
+        ActiveTerm, Cluster, Failure, Node, NodeInfo, Notification, Partition, Role, TaskState, TaskStatus, Term,
+        TermHandle, Worker, WorkerStatus,
     },
     store::Backoff,
 };

@@ -22,7 +22,7 @@ use crate::{
     config::{Error, panic_message},
     extension::{Extension, Registry},
     runtime::Worker,
-    server::{cli, console, templates},
+    server::{cli, console, notifiers::Notifications, templates},
 };
 
 /// A program's worker types and extensions. [`App::main`] runs them with hotseat's whole command line, and
@@ -40,7 +40,7 @@ impl App {
         command_line::register(&mut registry);
         templates::register(&mut registry);
         console::register(&mut registry);
-        Self { registry }
+        Self { registry }.with(Notifications)
     }
 
     /// Adds a worker type.

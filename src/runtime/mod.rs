@@ -7,6 +7,7 @@ mod desired_state;
 mod ending;
 mod group;
 mod node;
+pub(crate) mod notifications;
 mod plan;
 mod reconciler;
 pub(crate) mod status;
@@ -18,6 +19,7 @@ mod worker_type;
 pub use self::{
     cluster::{Cluster, NodeInfo},
     node::Node,
+    notifications::Notification,
     status::{ActiveTerm, Role, TaskState, TaskStatus, WorkerStatus},
     worker::{Failure, Partition, Term, TermHandle, Worker},
 };

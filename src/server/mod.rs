@@ -3,5 +3,6 @@
 pub(crate) mod cli;
 pub(crate) mod console;
 pub(crate) mod http;
+pub(crate) mod notifiers;
 pub(crate) mod supervisor;
 pub(crate) mod templates;

@@ -25,7 +25,7 @@ use super::{
     settings::HealSettings,
 };
 use crate::{
-    Backoff, CommitError, Error, Failure, Node, Report, Settings, Term, Worker,
+    Backoff, CommitError, Error, Failure, Node, Notification, Report, Settings, Term, Worker,
     store::{Mirror, StoreError},
 };
 
@@ -188,6 +188,8 @@ impl<'a> HealerLoop<'a> {
         let mut ops = records.rewrite(record.as_ref());
         if let Some(ended) = &ended {
             ops.push(ended.append(self.node.store()).await?);
+            let notifiers = Notification::cluster_notifiers(self.node.settings());
+            ops.extend(ended.notification().iter().flat_map(|notification| notification.store_for(&notifiers)));
         }
         match self.term.commit_with((), ops).await {
             Err(CommitError::Store(StoreError::Refused { .. })) => return Ok(false),

@@ -7,6 +7,7 @@ use super::{
     member::Identity,
     records::{Recovery, to_json},
 };
+use crate::Notification;
 use crate::store::{Op, Store, StoreError};
 
 const PATH: &str = "/hotseat/recoveries";
@@ -50,6 +51,14 @@ impl PastRecovery {
         let tries = recovery.all_tries();
         let Recovery { since, by, error, .. } = recovery;
         Self { id: identity.to_string(), outcome, since, ended: Timestamp::now(), by, tries, error }
+    }
+
+    /// Only giving up needs a person.
+    pub(super) fn notification(&self) -> Option<Notification> {
+        let summary = format!("the healer gave up on {} after {} tries", self.id, self.tries);
+        let notification =
+            Notification::event("healerGaveUp", &self.id, &summary).details(&self.error).link("/members");
+        (self.outcome == Outcome::GivenUp).then_some(notification)
     }
 
     /// The step that adds this to the history, and drops the oldest.

@@ -11,7 +11,7 @@ use super::{
     upgrade::{QUEUES_AND_FLOWS, require_protocol},
     validation::{check_label, check_param, require},
 };
-use crate::{Cluster, DefinitionId, Kind, Period, Problem, Schedule, ValidationContext, workers::text::nearest};
+use crate::{Cluster, DefinitionId, Kind, Notification, Period, Problem, Schedule, ValidationContext, workers::text::nearest};
 
 const MOST_AT_ONCE: usize = 10_000;
 const MOST_RETRIES: u32 = 100;
@@ -68,6 +68,9 @@ pub(crate) struct Job {
     /// Jobs that must all succeed before this one runs. Together they make a flow.
     #[serde(default)]
     pub(super) after: Vec<String>,
+    /// The notifiers to tell when a run gives up or a firing is missed.
+    #[serde(default)]
+    pub(super) notify: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -148,8 +151,12 @@ impl Job {
     /// A key whose value the first release cannot read. Its admin would fail every run of the job.
     fn newer_key(&self) -> Option<&'static str> {
         let routing = matches!(self.routing, Routing::Last | Routing::LeastFrequentlyUsed | Routing::LeastRecentlyUsed);
-        let keys =
-            [("routing", routing), ("concurrency", self.concurrency.is_some()), ("after", !self.after.is_empty())];
+        let keys = [
+            ("routing", routing),
+            ("concurrency", self.concurrency.is_some()),
+            ("after", !self.after.is_empty()),
+            ("notify", !self.notify.is_empty()),
+        ];
         keys.into_iter().find_map(|(key, is_used)| is_used.then_some(key))
     }
 
@@ -174,6 +181,7 @@ impl Kind for JobKind {
         if context.settings().is_some_and(|settings| settings.get::<ExecutorSettings>().is_none()) {
             context.warn("this node has no executors.token; jobs run only while some node has one");
         }
+        Notification::check_notifiers(&job.notify, context)?;
         check_neighbours(job, context)
     }
 

@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::Period;
+use crate::{Notification, Period};
 
 /// Of a message; and of a parameter, once its run has ended and cannot be retried.
 pub(super) const BYTES_KEPT: usize = 2_000;
@@ -234,6 +234,19 @@ impl Run {
             state => return state.to_string(),
         }
         .to_owned()
+    }
+
+    /// What its job's notifiers are told of it once it has ended, if anything.
+    pub(super) fn notification(&self) -> Option<Notification> {
+        let Self { job, id, state, attempt, .. } = self;
+        let (kind, summary) = match state {
+            State::Misfired => ("jobMisfired", format!("job {job} missed its firing at {:.0}", self.due())),
+            _ if !self.has_given_up() => return None,
+            _ if *attempt == 1 => ("jobGaveUp", format!("job {job} did not succeed")),
+            _ => ("jobGaveUp", format!("job {job} gave up after {attempt} attempts")),
+        };
+        let cause = format!("{state}: {}", self.message.as_deref().unwrap_or("no message"));
+        Some(Notification::event(kind, job, &summary).details([cause]).link(format!("/jobs/{job}/runs/{id}")))
     }
 
     /// What there is to say about its state.

@@ -14,6 +14,7 @@ mod isolation;
 mod lab;
 mod limits;
 mod mishaps;
+mod notifications;
 mod operating;
 mod parts;
 mod restarts;

@@ -63,9 +63,12 @@ async fn a_broken_application_and_a_dead_tomcat_are_given_up_visibly() {
     // It dies before any healer has run.
     tomcat.set("shop", "broken", true);
     tomcat.stop("shop").await;
-    let [node] = cluster.start(["a"], &format!("{FEW_QUICK_TRIES}\n{}", tomcat.listed())).await;
+    let hook = crate::support::Hook::start().await;
+    let [node] =
+        cluster.start(["a"], &format!("{}\n{FEW_QUICK_TRIES}\n{}", hook.settings("ops"), tomcat.listed())).await;
 
     state_is(&node, "/shop", "given-up").await;
+    assert_eq!(hook.notifications(1).await[0]["kind"], "healerGaveUp");
     tomcat.was_called(&["list 200", "start /shop 200", "list 200", "start /shop 200"]).await;
     let listing = node.cli(&["members"]).await.ok();
     assert!(listing.contains("given up") && listing.contains("[/shop] could not be started"), "{listing}");

@@ -194,7 +194,7 @@ async fn the_doctor_finds_what_would_keep_jobs_from_running() {
 #[tokio::test]
 async fn a_callback_or_a_reply_over_its_limit_is_refused() {
     let scratch = Scratch::new();
-    let node = admin(&scratch, "a").start().await;
+    let node = admin(&scratch, "a").settings("executors.callTimeout = '1m'").start().await;
     let request = node.request(Method::POST, "/xxl-job-admin/api/callback");
     let request = request.header("XXL-JOB-ACCESS-TOKEN", EXECUTOR_TOKEN).body(vec![b' '; (64 << 20) + 1]);
     let reply = request.send().await.unwrap().text().await.unwrap();

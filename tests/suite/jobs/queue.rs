@@ -1,7 +1,7 @@
 //! Jobs as a queue: typed arguments, delays, keys, concurrency, and runs that have given up.
 
 use super::{handlers::scripted, *};
-use crate::support::{example, until};
+use crate::support::{Hook, example, until};
 
 #[tokio::test]
 async fn a_program_enqueues_a_typed_job_later_and_once_and_a_wrong_argument_is_refused() {
@@ -40,6 +40,33 @@ async fn a_key_with_a_lifetime_outlasts_the_history_and_is_free_once_that_is_ove
     let replies = futures_util::future::join_all((0..10).map(|_| send("brief", "1h"))).await;
     assert_eq!(replies.iter().filter(|reply| reply["repeated"] == false).count(), 1, "{replies:?}");
     assert!(replies.iter().all(|reply| reply["run"] == replies[0]["run"] && reply["run"] != brief["run"]));
+}
+
+#[tokio::test]
+async fn a_storm_of_runs_that_give_up_is_counted_in_few_notifications_and_a_misfire_is_told_too() {
+    let (scratch, hook) = (Scratch::new(), Hook::start().await);
+    let node = admin(&scratch, "a").settings("executors.commands.fail = ['false']").settings(&hook.settings("ops"));
+    let node = node.start().await;
+    let mut job =
+        json!({ "app": "hotseat", "handler": "fail", "retries": 1, "retryDelay": "100ms", "concurrency": 20 });
+    job["notify"] = json!(["opps"]);
+    assert_eq!(node.call(Method::PUT, "/api/jobs/job", Some(job.clone())).await.0, 422);
+    job["notify"] = json!(["ops"]);
+    node.put("jobs/job", job).await;
+    futures_util::future::join_all((0..40).map(|_| trigger(&node, "job"))).await;
+    let told = hook.notifications(40).await;
+    assert!(told.len() < 20 && told.iter().all(|it| it["summary"] == "job job gave up after 2 attempts"), "{told:#?}");
+
+    node.cli(&["task", "pause", "jobs/admin"]).await.ok();
+    node.task_where("jobs/admin", "it has stopped", |task| task["active"].is_null()).await;
+    let due = jiff::Timestamp::now() + std::time::Duration::from_secs(2);
+    let cron = due.strftime("%S %M %H %d %m ? %Y").to_string();
+    let job =
+        json!({ "app": "a", "handler": "h", "cron": cron, "misfire": "skip", "misfireAfter": "1s", "notify": ["ops"] });
+    node.put("jobs/once", job).await;
+    until("it is late", async || jiff::Timestamp::now().duration_since(due).as_secs() >= 1).await;
+    node.cli(&["task", "resume", "jobs/admin"]).await.ok();
+    assert_eq!(hook.notifications(41).await.pop().unwrap()["kind"], "jobMisfired");
 }
 
 #[tokio::test]

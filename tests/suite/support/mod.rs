@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod certificates;
+mod hook;
 mod node;
 mod process;
 mod proxy;
@@ -18,6 +19,7 @@ use std::{
 
 pub use self::{
     certificates::Certificates,
+    hook::Hook,
     node::{Node, NodeBuilder, Ran, TOKEN, command, example, hotseat, run},
     process::{Process, server},
     proxy::{Fault, Proxy},

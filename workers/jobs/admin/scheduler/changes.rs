@@ -17,6 +17,7 @@ const OVERHEAD: usize = 200;
 #[derive(Default)]
 pub(crate) struct Changes {
     pub(super) writes: BTreeMap<String, Write>,
+    notifications: Vec<Op>,
     size: usize,
     pub(in super::super) calls: Vec<Call>,
     /// The job of each trigger that was taken in.
@@ -56,6 +57,11 @@ impl Changes {
         self.writes.insert(path, write);
     }
 
+    pub(super) fn notify(&mut self, ops: Vec<Op>) {
+        self.size += ops.iter().map(Op::size).sum::<usize>();
+        self.notifications.extend(ops);
+    }
+
     pub(crate) fn has_writes(&self) -> bool {
         !self.writes.is_empty()
     }
@@ -68,7 +74,7 @@ impl Changes {
             Write::Delete => None,
         });
         let deletes = self.writes.iter().rev().filter(|(_, write)| matches!(write, Write::Delete));
-        puts.chain(deletes.map(|(path, _)| Op::delete(path))).collect()
+        puts.chain(deletes.map(|(path, _)| Op::delete(path))).chain(self.notifications.iter().cloned()).collect()
     }
 
     /// Leaves out the write to `path` if it is a delete, and says whether it was.

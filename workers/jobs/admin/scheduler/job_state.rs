@@ -295,6 +295,11 @@ impl JobState {
         }
         (run.state, run.ended_at, run.killing) = (state, Some(context.now), None);
         run.message = message.map(|text| shorten(&text, BYTES_KEPT));
+        if let Some((job, notification)) =
+            self.definition.job().filter(|job| !job.notify.is_empty()).and_then(|job| Some((job, run.notification()?)))
+        {
+            context.changes.notify(notification.store_for(&job.notify));
+        }
         context.changes.ended.push(run.clone());
         context.finished += 1;
         self.archive(run, context);

@@ -1,0 +1,73 @@
+//! Adds notifications to a program: their settings, their tasks, and `hotseat notifier test`.
+
+use async_trait::async_trait;
+use axum::{
+    Json, Router,
+    extract::{Path, State},
+    http::StatusCode,
+    routing::post,
+};
+use clap::{Parser, Subcommand};
+
+use crate::{
+    config::Error,
+    extension::{
+        ApiError, Extension, Registry,
+        cli::{Cli, Connection, print},
+    },
+    runtime::{
+        Node, Notification,
+        notifications::{self, Message, Notifiers, Sender},
+    },
+};
+
+pub(crate) struct Notifications;
+
+#[async_trait]
+impl Extension for Notifications {
+    fn register(&self, registry: &mut Registry) {
+        registry.settings::<Notifiers>().worker(Sender).command(notifier);
+        registry.api(Router::new().route("/notifiers/{name}/test", post(send_test)));
+    }
+
+    async fn join(&self, node: &Node) -> Result<(), Error> {
+        Ok(notifications::join(node).await?)
+    }
+}
+
+/// Straight from this node and not through the queue, so that the answer can say what went wrong.
+async fn send_test(State(node): State<Node>, Path(name): Path<String>) -> Result<Json<()>, ApiError> {
+    let missing = || ApiError::new(StatusCode::NOT_FOUND, format!("node {} has no [notifiers.{name}]", node.name()));
+    let notifier = Notifiers::find(node.settings(), &name).ok_or_else(missing)?;
+    let test = Notification::event("test", &name, &format!("a test of the notifier {name}, from node {}", node.name()));
+    let delivered = notifier.deliver(&Message::of(test.link("/")), node.url()).await;
+    delivered.map(Json).map_err(|cause| ApiError::new(StatusCode::BAD_GATEWAY, format!("cannot deliver: {cause}")))
+}
+
+/// Try the webhooks and e-mail addresses in a node's settings
+#[derive(Parser)]
+#[command(name = "notifier", after_help = "Example:\n  hotseat notifier test ops")]
+struct NotifierCommand {
+    #[command(subcommand)]
+    verb: Verb,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Have the node send a test message
+    #[command(after_help = "Example:\n  hotseat notifier test ops")]
+    Test {
+        /// The notifier
+        name: String,
+    },
+}
+
+async fn notifier(
+    NotifierCommand { verb: Verb::Test { name }, connection }: NotifierCommand,
+    _: Cli,
+) -> Result<(), Error> {
+    connection.client()?.post(&["notifiers", &name, "test"]).send::<()>().await?;
+    print("The test message was delivered.\n")
+}
