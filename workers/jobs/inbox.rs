@@ -57,6 +57,10 @@ pub(super) enum Message {
         run: Option<u64>,
         before: Timestamp,
     },
+    /// A node has stopped in order, and has stored the result of every run that it started.
+    Stopped {
+        owner: String,
+    },
 }
 
 impl Message {
@@ -65,7 +69,7 @@ impl Message {
         match self {
             Self::Trigger(run) if run.not_before.or(run.key_until).is_some() => QUEUES_AND_FLOWS,
             Self::Trigger(_) | Self::Callback { .. } | Self::Kill { .. } => 0,
-            Self::Retry { .. } => QUEUES_AND_FLOWS,
+            Self::Retry { .. } | Self::Stopped { .. } => QUEUES_AND_FLOWS,
         }
     }
 

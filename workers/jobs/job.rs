@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::{
     graph::Graph,
     settings::{ExecutorSettings, seconds},
-    upgrade::{QUEUES_AND_FLOWS, require_protocol},
+    upgrade::{QUEUES_AND_FLOWS, is_first_release_cron, require_protocol},
     validation::{check_label, check_param, require},
 };
 use crate::{Cluster, DefinitionId, Kind, Notification, Period, Problem, Schedule, ValidationContext, workers::text::nearest};
@@ -153,6 +153,8 @@ impl Job {
         let routing = matches!(self.routing, Routing::Last | Routing::LeastFrequentlyUsed | Routing::LeastRecentlyUsed);
         let keys = [
             ("routing", routing),
+            ("cron", self.cron.as_deref().is_some_and(|cron| !is_first_release_cron(cron))),
+            ("zone", self.zone.as_deref().is_some_and(|zone| jiff::tz::TimeZone::get(zone.trim()).is_err())),
             ("concurrency", self.concurrency.is_some()),
             ("after", !self.after.is_empty()),
             ("notify", !self.notify.is_empty()),

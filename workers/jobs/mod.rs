@@ -131,21 +131,22 @@ impl Extension for Jobs {
 
     async fn join(&self, node: &Node) -> Result<(), Error> {
         admin::ensure_task(node).await?;
+        if let Some(executor) = node.state::<Executor>() {
+            executor.join(node).await;
+        }
         for job in &self.typed {
             // During a rolling upgrade it may have to wait. Each enqueue tries again, and reports the cause.
             if let Err(error) = job.ensure(node).await {
                 tracing::warn!(%error, "a typed job has no definition yet");
             }
         }
-        if let Some(executor) = node.state::<Executor>() {
-            executor.join(node);
-        }
+
         Ok(())
     }
 
     async fn stop(&self, node: &Node) {
         if let Some(executor) = node.state::<Executor>() {
-            executor.leave().await;
+            executor.leave(node).await;
         }
     }
 

@@ -22,6 +22,9 @@ pub(super) struct Registration {
     /// The [process](crate::Node::owner), if the executor is a node of this cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) owner: Option<String>,
+    /// A node's handlers, in lower case.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) handlers: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

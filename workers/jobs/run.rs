@@ -38,6 +38,9 @@ pub(crate) struct Run {
     pub(super) executor: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) shard: Option<Shard>,
+    /// The executor that its shard is meant for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) shard_of: Option<String>,
     /// The [process](crate::Node::owner) that has the run, if its executor is a node of this cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) owner: Option<String>,
@@ -155,6 +158,7 @@ impl Run {
             ended_at: None,
             executor: None,
             shard: None,
+            shard_of: None,
             key: None,
             message: None,
             killing: None,
@@ -175,7 +179,7 @@ impl Run {
     /// Another run of the same trigger or firing.
     pub(super) fn follower(&self, id: u64, now: Timestamp) -> Self {
         let Self { origin, attempt, scheduled_for, shard, shard_failed, .. } = *self;
-        let fresh = Self::new(id, &self.job, self.cause, &self.param, now);
+        let fresh = Self { shard_of: self.shard_of.clone(), ..Self::new(id, &self.job, self.cause, &self.param, now) };
         let (key, flow, after, next) = (self.key.clone(), self.flow.clone(), self.after.clone(), self.next.clone());
         Self { origin, attempt, scheduled_for, shard, shard_failed, key, flow, after, next, admitted: true, ..fresh }
     }

@@ -63,6 +63,16 @@ async fn a_node_that_drains_and_stops_takes_no_more_runs_and_finishes_those_it_h
 
 #[tokio::test]
 #[ignore = "needs ZooKeeper"]
+async fn during_a_deploy_runs_go_only_to_the_nodes_that_have_their_handler() {
+    let (scratch, zookeeper) = (Scratch::new(), shared_zookeeper());
+    let behind = member(&scratch, "a", &zookeeper).settings("executors.commands.other = ['true']");
+    let (node, _deployed) = tokio::join!(behind.start(), noting(&scratch, "b", &zookeeper).start());
+    node.put("jobs/job", json!({ "app": "hotseat", "handler": "note", "routing": "roundRobin" })).await;
+    each_succeeds_once(&node, &scratch, &trigger_many(&node, 4).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
 async fn a_node_that_has_left_the_cluster_gets_no_run() {
     let (scratch, zookeeper) = (Scratch::new(), shared_zookeeper());
     let (node, frozen) = pair(|name| noting(&scratch, name, &zookeeper)).await;

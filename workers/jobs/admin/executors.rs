@@ -40,10 +40,13 @@ impl Executors {
         self.nodes = nodes;
     }
 
-    /// Sorted by address.
-    pub(super) fn available(&self, app: &str, now: Timestamp, expiry: Duration) -> Vec<String> {
-        let registered = self.apps.get(app).into_iter().flat_map(BTreeMap::values);
+    /// Sorted by address. While some of the application's nodes have the handler, as during a deploy, the others do not
+    /// count. If none has it, any will do, so that the run fails with the cause.
+    pub(super) fn available(&self, app: &str, handler: &str, now: Timestamp, expiry: Duration) -> Vec<String> {
+        let (registered, handler) = (self.apps.get(app).into_iter().flat_map(BTreeMap::values), handler.to_lowercase());
+        let none_has_it = !registered.clone().any(|(executor, _)| executor.handlers.contains(&handler));
         registered
+            .filter(|(executor, _)| none_has_it || executor.owner.is_none() || executor.handlers.contains(&handler))
             .filter(|(executor, seen)| {
                 executor.availability(&self.nodes, *seen + expiry, now) == Availability::Available
             })

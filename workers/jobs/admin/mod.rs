@@ -155,8 +155,10 @@ impl AdminLoop {
             if !self.inbox.is_drained() && self.definitions.changed().now_or_never().is_some() {
                 self.read_definitions(node);
             }
-            // Nor may a run that is triggered after a drain go to the node that is draining.
-            if !self.inbox.is_drained() && self.cluster.changed().now_or_never().is_some() {
+            // Nor may a run go to a node that has just been drained, or that lacks a handler which another has just brought.
+            if !self.inbox.is_drained()
+                && self.registrations.changed().now_or_never().or(self.cluster.changed().now_or_never()).is_some()
+            {
                 self.read_executors();
             }
             self.handle_responses()?;

@@ -63,5 +63,6 @@ fn registration(request: RegistryRequest) -> Result<Registration, Refused> {
         app: request.registry_key.trim().to_owned(),
         address: request.registry_value.trim().to_owned(),
         owner: None,
+        handlers: Vec::new(),
     })
 }

@@ -16,6 +16,8 @@ use crate::{
 
 /// Until then, a silent executor is listed as unavailable.
 const EXPIRIES_LISTED: u32 = 10;
+/// An application's last node stays on record this long, so that its runs wait for the next one.
+const AWAIT_NODES_FOR: Duration = Duration::from_hours(24);
 const SWEEP_KEYS_EVERY: Duration = Duration::from_mins(1);
 
 pub(super) async fn registrations(store: Store, registrations: Mirror, expiry: Duration) {
@@ -23,12 +25,13 @@ pub(super) async fn registrations(store: Store, registrations: Mirror, expiry: D
         sleep(expiry).await;
         let mut entries: Vec<_> = registrations.entries().into_iter().collect();
         entries.sort_by_key(|(_, entry)| entry.written_at);
-        // An application's last node stays on record, so that its runs wait for the next one.
-        let nodes = entries.iter().filter_map(|(name, entry)| Some((entry.json::<Registration>().ok()?, name)));
-        let last: HashMap<_, _> = nodes.filter(|(it, _)| it.owner.is_some()).map(|(it, name)| (it.app, name)).collect();
+        let read = entries.iter().filter_map(|(name, entry)| Some((entry.json::<Registration>().ok()?, name)));
+        let newest: HashMap<_, _> = read.map(|(it, name)| (it.app, it.owner.map(|_| name))).collect();
         for (name, entry) in &entries {
-            if entry.written_at + expiry * EXPIRIES_LISTED < Timestamp::now()
-                && !last.values().any(|last| *last == name)
+            let is_last_node = newest.values().any(|newest| *newest == Some(name));
+            let listed_for =
+                (expiry * EXPIRIES_LISTED).max(if is_last_node { AWAIT_NODES_FOR } else { Duration::ZERO });
+            if entry.written_at + listed_for < Timestamp::now()
                 && let Err(error) =
                     store.transact(&[Op::delete(format!("{EXECUTORS}/{name}")).at_version(entry.version)]).await
             {

@@ -19,7 +19,12 @@ use tokio::{
 pub use self::context::{HandlerError, RunContext};
 pub(super) use self::{context::SharedWithHandlers, routes::routes};
 use self::{queue::Queues, run_logs::RunLogs, watchdog::Watchdog};
-use super::{protocol::ExecutorClient, registration::Registration, settings::ExecutorSettings};
+use super::{
+    inbox::{Inbox, Message},
+    protocol::ExecutorClient,
+    registration::Registration,
+    settings::ExecutorSettings,
+};
 use crate::{Backoff, Error, Node};
 
 pub(super) type Handler = Arc<dyn Fn(RunContext) -> BoxFuture<'static, Result<(), HandlerError>> + Send + Sync>;
@@ -53,13 +58,21 @@ impl Executor {
         if handlers.is_empty() {
             return Ok(());
         }
+        if node.url().is_empty() {
+            return Err(Error::usage("job handlers need `advertise`: the URL at which this node's routes are served"));
+        }
         let count = std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2));
         let threads = Builder::new_multi_thread().thread_name("handlers").worker_threads(count).enable_all().build()?;
         let logs = RunLogs::new(node.settings().data_dir().join("job-logs"), *settings.keep_logs);
         let (address, owner) = (format!("{}/executor/", node.url()), Some(node.owner().to_owned()));
         node.provide(Self {
+            registration: Registration {
+                app: settings.app.clone(),
+                address,
+                owner,
+                handlers: handlers.keys().cloned().collect(),
+            },
             handlers,
-            registration: Registration { app: settings.app.clone(), address, owner },
             heartbeat: *settings.heartbeat,
             queues: Arc::new(Queues::new(threads.handle().clone(), logs.clone())),
             logs,
@@ -68,7 +81,11 @@ impl Executor {
         Ok(())
     }
 
-    pub(super) fn join(self: Arc<Self>, node: &Node) {
+    pub(super) async fn join(self: Arc<Self>, node: &Node) {
+        // Before anything can be enqueued here, the admin must know who has its handler. A failure is logged below.
+        if let Some(client) = node.state::<ExecutorClient>() {
+            let _ = self.registration.renew(node.store(), &client).await;
+        }
         let logs = self.logs.clone();
         node.spawn(async move {
             loop {
@@ -92,8 +109,11 @@ impl Executor {
     }
 
     /// Waits until the runs that were going when the node began to stop have ended, and their results are stored.
-    pub(super) async fn leave(&self) {
+    pub(super) async fn leave(&self, node: &Node) {
         self.queues.drained().await;
+        // Without this, only a run that was on its way here is lost, so it is not worth holding up the stop.
+        let stopped = Inbox::post(node, Message::Stopped { owner: node.owner().to_owned() });
+        let _ = timeout(Duration::from_secs(1), stopped).await;
     }
 
     async fn keep_registered(&self, node: &Node) {

@@ -65,7 +65,7 @@ impl JobState {
         if self.open.ready.is_empty() {
             return;
         }
-        let available = context.executors.available(&job.app, context.now, context.limits.expiry);
+        let available = context.executors.available(&job.app, &job.handler, context.now, context.limits.expiry);
         if available.is_empty() {
             self.wake(context.now + LOOK_AGAIN_AFTER);
             return self.await_executor(job, &format!("no executor of `{}` is available", job.app), context);
@@ -144,14 +144,16 @@ impl JobState {
                 // Shards count against the limits too, so it waits whole until earlier ones have ended.
                 None if job.routing == Routing::Broadcast && self.open.shards > 0 && self.is_full(context) => continue,
                 None if job.routing == Routing::Broadcast => {
-                    self.split(id, available.len(), context);
+                    self.split(id, available, context);
                     last -= 1;
                     continue;
                 }
                 None => self.dispatcher.router.choose(&self.name, job.routing, candidates, has_room),
                 Some(Shard { index, .. }) => {
                     let among = if self.dispatcher.rerouted.contains(&id) { candidates } else { available };
-                    among.get(index as usize % among.len()).filter(|address| has_room(address))
+                    let meant = self.open.get(id).and_then(|run| run.shard_of.as_ref());
+                    let own = meant.and_then(|meant| among.iter().find(|address| *address == meant));
+                    own.or(among.get(index as usize % among.len())).filter(|address| has_room(address))
                 }
             };
             let Some(address) = address else { if job.routing == Routing::Broadcast { continue } else { break } };
@@ -205,7 +207,9 @@ impl JobState {
         }
     }
 
-    fn split(&mut self, id: u64, executors: usize, context: &mut SchedulerContext) {
+    /// Each shard names its executor now, since others may come or go while it waits for that one.
+    fn split(&mut self, id: u64, addresses: &[String], context: &mut SchedulerContext) {
+        let executors = addresses.len();
         let Some(whole) = self.open.get(id).cloned() else { return };
         let links = whole.flow.as_ref().map_or(0, |first| to_json(&(first, &whole.after, &whole.next)).len());
         let most = LARGEST_BROADCAST / (SHARD_SIZE + to_json(&whole.param).len() + links);
@@ -214,12 +218,19 @@ impl JobState {
             return self.end(id, State::Failed, Some(limit), context);
         };
         let mut followers = Vec::new();
-        for index in 1..total {
-            let shard = Run { shard: Some(Shard { index, total }), ..whole.follower(context.next_id(), context.now) };
+        for (index, address) in (0..).zip(addresses).skip(1) {
+            let shard = Run {
+                shard: Some(Shard { index, total }),
+                shard_of: Some(address.clone()),
+                ..whole.follower(context.next_id(), context.now)
+            };
             followers.push(shard.id);
             self.add(shard, context);
         }
-        self.edit(id, context, |run| (run.shard, run.followers) = (Some(Shard { index: 0, total }), followers));
+        self.edit(id, context, |run| {
+            (run.shard, run.shard_of) = (Some(Shard { index: 0, total }), addresses.first().cloned());
+            run.followers = followers;
+        });
     }
 
     pub(super) fn on_sent(
@@ -255,6 +266,21 @@ impl JobState {
                 self.requeue(id, message, context);
             }
         }
+    }
+
+    /// A node has stopped in order, and every result of it has been applied. So the runs that it never confirmed have not
+    /// started. Returns whether there was room for all.
+    pub(super) fn on_node_stopped(&mut self, owner: &str, context: &mut SchedulerContext) -> bool {
+        let sent = self.queues.values().flat_map(|queue| &queue.runs).filter_map(|sent| self.open.get(sent.id));
+        let unstarted = sent.filter(|run| run.state != State::Running && run.owner.as_deref() == Some(owner));
+        for id in unstarted.map(|run| run.id).collect::<Vec<_>>() {
+            if !context.has_room() {
+                return false;
+            }
+            self.requeue(id, None, context);
+            self.wake(context.now);
+        }
+        true
     }
 
     /// Takes back a run that is known not to have started.

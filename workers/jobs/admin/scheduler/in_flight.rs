@@ -148,6 +148,9 @@ impl JobState {
             return self.wake(time);
         }
         let (state, message) = match kind {
+            Deadline::NodeDied if run.state == State::Unknown => {
+                (State::Lost, format!("the node at {address} died; this run may or may not have started"))
+            }
             Deadline::NodeDied => (State::Lost, format!("the node at {address} died, and this run died with it")),
             Deadline::Killed => (State::Killed, run.killing.clone().unwrap_or_default()),
             Deadline::TimedOut => (State::TimedOut, format!("no result within {}", timeout.unwrap_or_default())),

@@ -191,6 +191,7 @@ impl Scheduler {
             Message::Kill { job, run } => {
                 is_done = jobs.get_mut(job).is_none_or(|job| job.kill_on_request(*run, context))
             }
+            Message::Stopped { owner } => is_done = jobs.values_mut().all(|job| job.on_node_stopped(owner, context)),
             Message::Retry { job, run, before } => {
                 is_done = jobs.get_mut(job).is_none_or(|job| job.retry_on_request(*run, *before, context));
             }

@@ -127,7 +127,7 @@ impl World {
             .for_each(|(_, seen)| *seen = self.now);
         let registrations = self.executors.iter().map(|(address, seen)| {
             let owner = self.owners.get(address).cloned();
-            (Registration { app: "app".to_owned(), address: address.clone(), owner }, *seen)
+            (Registration { app: "app".to_owned(), address: address.clone(), owner, handlers: Vec::new() }, *seen)
         });
         let nodes =
             self.owners.iter().filter(|(address, _)| !self.dead.contains(address)).map(|(address, owner)| NodeInfo {

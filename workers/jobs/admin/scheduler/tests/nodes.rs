@@ -60,6 +60,32 @@ fn a_nodes_death_costs_only_the_run_that_it_had_started() {
 }
 
 #[test]
+fn a_run_that_never_reached_a_node_which_then_stops_in_order_goes_elsewhere() {
+    let mut world = World::of_nodes(2, json!({}));
+    world.post_trigger("job", "");
+    world.round();
+    world.dead.push("e0".into());
+    world.fail_over(0);
+    world.post(&Message::Stopped { owner: "e0".into() });
+    world.pass(5);
+    assert_eq!((world.states(), world.addresses()), (vec![Running], vec!["e1"]));
+}
+
+#[test]
+fn a_shard_that_waits_for_a_busy_node_stays_with_it_when_another_leaves() {
+    let mut world = World::of_nodes(3, json!({ "routing": "broadcast" }));
+    (0..2).for_each(|_| _ = world.trigger());
+    let slow = world.held[2];
+    while let Some(&run) = world.held.iter().find(|run| **run != slow) {
+        world.finish(run, Succeeded);
+    }
+    world.dead.push("e0".into());
+    world.pass(1);
+    world.finish(slow, Succeeded);
+    assert_eq!(world.addresses()[3..], ["e0", "e1", "e2"]);
+}
+
+#[test]
 fn of_the_firings_that_wait_for_a_node_only_the_last_runs() {
     let mut world = World::of_nodes(1, json!({ "every": "1m" }));
     world.dead.push("e0".into());
