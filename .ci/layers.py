@@ -11,7 +11,7 @@ LAYERS = {
     "src/server": ["console supervisor", "templates", "cli http notifiers"],
     "workers": ["logs jobs heal", "text"],
     "workers/logs": [
-        "console cli",
+        "console cli alerts",
         "tasks",
         "pipeline network",
         "files stream search",

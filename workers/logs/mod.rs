@@ -1,5 +1,6 @@
 //! The log pipeline: `collect`, `etl`, `index` and `mappings` tasks, log types, and the commands that go with them.
 
+mod alerts;
 mod backend;
 mod cli;
 mod console;
@@ -56,6 +57,7 @@ impl Extension for Logs {
         network::register(registry);
         search::register(registry);
         tasks::register(registry, &self.plugins);
+        alerts::register(registry);
         console::register(registry);
         registry.templates(include_str!("../../conf/templates/collect.toml"));
         registry.templates(include_str!("../../conf/templates/grok-morphline.toml"));
@@ -79,6 +81,7 @@ impl Extension for Logs {
         stream::join(node, tasks::topology(node));
         search::join(node).await?;
         network::join(node)?;
+        alerts::join(node);
         tasks::join(node)
     }
 

@@ -1,5 +1,6 @@
 //! The log pipeline, through real node processes.
 
+mod alerts;
 mod cluster;
 mod definitions;
 mod files;

@@ -188,7 +188,9 @@ fn field(name: &str, scopes: &[Scope]) -> Result<Field, QueryError> {
 fn moment(text: Option<&str>) -> Result<Option<i64>, ApiError> {
     let Some(text) = text.map(str::trim).filter(|text| !text.is_empty()) else { return Ok(None) };
     let span = time_span(text).or_else(|| time_span(&format!("now-{text}")));
-    let advice =
-        || bad_request(format!("`{text}` is not a time; write it like 15m, 2026-03-01 or 2026-03-01T10:00:00Z"));
+    let advice = || match text.trim_start_matches("now-").parse::<crate::Period>() {
+        Err(ambiguous) if text.ends_with('M') => bad_request(ambiguous),
+        _ => bad_request(format!("`{text}` is not a time; write it like 15m, 2026-03-01 or 2026-03-01T10:00:00Z")),
+    };
     span.map(|(first, _)| Some(first)).ok_or_else(advice)
 }

@@ -8,13 +8,15 @@ use serde_json::{Map, Value as Json};
 
 use super::{Filter, Index, bad_request};
 use crate::workers::logs::log_type::{FieldType, TIMESTAMP};
+use crate::workers::logs::search::Mapping;
 use crate::workers::logs::search::aggregation::{Aggregation, Function, Group, Groups, MAX_GROUPS, Measure};
 use crate::workers::logs::search::embedded::time_text;
 use crate::workers::logs::search::find::{Target, Wanted};
 use crate::workers::logs::search::mapping::LOG_TYPE;
+use crate::workers::logs::search::query::Scope;
 use crate::workers::logs::search::query::{Field, Number, Query, Value};
 use crate::workers::logs::search::{Search, SearchError};
-use crate::{ApiError, Period};
+use crate::{ApiError, Period, Problem};
 
 const MOST_FIELDS: usize = 8;
 const MOST_MEASURES: usize = 16;
@@ -86,6 +88,16 @@ fn parse_measure(text: &str) -> Result<Option<(Function, &str)>, ApiError> {
 fn parse_width(text: &str) -> Result<i64, ApiError> {
     let width = text.parse::<Period>().map_err(bad_request)?.as_millis() as i64;
     if width > 0 { Ok(width) } else { Err(bad_request("a time bucket must be at least 1ms wide")) }
+}
+
+/// Refuses a measure or a query that no log type could make sense of.
+pub(crate) fn check_stats(request: &StatsRequest) -> Result<(), Problem> {
+    for measure in list(&request.show) {
+        parse_measure(measure).map_err(|error| Problem::new("show", error))?;
+    }
+    let any = Mapping::undefined("");
+    let scope = Scope { mapping: &any, stored: &BTreeSet::new() };
+    Query::parse(&request.q, &[scope]).map(drop).map_err(|error| Problem::new("query", error))
 }
 
 pub(crate) async fn stats(
