@@ -57,8 +57,8 @@ impl Extension for Logs {
         network::register(registry);
         search::register(registry);
         tasks::register(registry, &self.plugins);
-        alerts::register(registry);
         console::register(registry);
+        alerts::register(registry);
         registry.templates(include_str!("../../conf/templates/collect.toml"));
         registry.templates(include_str!("../../conf/templates/grok-morphline.toml"));
         registry.templates(include_str!("../../conf/templates/background-task.toml"));

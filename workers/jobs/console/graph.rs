@@ -35,7 +35,7 @@ pub(super) fn draw(vertices: &[Vertex<'_>], here: &str, without_a_run: &str) -> 
         places.push((x, 2 + ROW * places.iter().filter(|(other, _)| *other == x).count()));
     }
     let width = places.iter().map(|(x, _)| x + WIDTH + 2).max().unwrap_or_default();
-    let height = places.iter().map(|(_, y)| y + HEIGHT + 2).max().unwrap_or_default();
+    let height = places.iter().map(|(_, y)| y + ROW - 4).max().unwrap_or_default();
     html! {
         .flow {
             svg width=(width) height=(height) role="group" aria-label="The jobs of the flow" {
@@ -59,7 +59,7 @@ pub(super) fn draw(vertices: &[Vertex<'_>], here: &str, without_a_run: &str) -> 
 fn arrow(from: (usize, usize), to: (usize, usize)) -> String {
     let ((x1, y1), (x2, y2)) = ((from.0 + WIDTH, from.1 + HEIGHT / 2), (to.0, to.1 + HEIGHT / 2));
     // An edge that passes other columns runs in the gap below their boxes.
-    let (gap, below) = ((COLUMN - WIDTH) / 2, from.1 + (HEIGHT + ROW) / 2 - 7);
+    let (gap, below) = ((COLUMN - WIDTH) / 2, from.1 + (HEIGHT + ROW) / 2);
     let curve = if to.0 - from.0 > COLUMN {
         format!("Q{} {below} {} {below} H{} Q{} {y2} {x2} {y2}", x1 + gap / 2, x1 + gap, x2 - 2 * gap, x2 - gap)
     } else {
