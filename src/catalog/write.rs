@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
 
@@ -59,10 +60,10 @@ impl Catalog {
     /// and applying it again completes one that was interrupted.
     pub async fn apply(&self, bundle: Bundle) -> Result<Applied, CatalogError> {
         // An attempt whose reply was lost may have stored its changes, which the next then finds unchanged.
-        let unconfirmed = Mutex::new(None);
-        until_stored(|| async {
+        let (unconfirmed, partly) = (Mutex::new(None), AtomicBool::new(false));
+        let stored = until_stored(|| async {
             let (applied, steps) = self.plan(bundle.clone()).await?;
-            match self.write(&applied, steps).await {
+            match self.write(&applied, steps, &partly).await {
                 Ok(()) => Ok(unconfirmed.lock().take().unwrap_or(applied)),
                 Err(error) => {
                     if error.is_outage() {
@@ -72,7 +73,9 @@ impl Catalog {
                 }
             }
         })
-        .await
+        .await;
+        let incomplete = |error| format!("only some of the definitions were stored; apply them again: {error}");
+        stored.map_err(|error| if partly.into_inner() { CatalogError::Conflict(incomplete(error)) } else { error })
     }
 
     /// Checks a bundle and tells what [`Catalog::apply`] would change.
@@ -182,7 +185,8 @@ impl Catalog {
         Ok(reads.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
     }
 
-    async fn write(&self, applied: &Applied, steps: Vec<Vec<Op>>) -> Result<(), StoreError> {
+    /// Sets `partly` once the first of several transactions is stored.
+    async fn write(&self, applied: &Applied, steps: Vec<Vec<Op>>, partly: &AtomicBool) -> Result<(), StoreError> {
         for directory in applied.changes.iter().map(|change| &change.id.directory).collect::<BTreeSet<_>>() {
             self.store().ensure(&format!("/hotseat/history/{directory}")).await?;
             self.store().ensure(&format!("/hotseat/{directory}")).await?;
@@ -192,6 +196,7 @@ impl Catalog {
             let more: usize = ops.iter().map(Op::size).sum();
             if size + more > LARGEST_TRANSACTION {
                 self.store().transact(&std::mem::take(&mut transaction)).await?;
+                partly.store(true, Ordering::Relaxed);
                 size = 0;
             }
             size += more;

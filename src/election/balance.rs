@@ -3,7 +3,7 @@
 //! Rendezvous hashing gives each task a node, and moves about 1/N of the tasks when an Nth node comes or goes. Then as
 //! few tasks as possible go to a node that they rank lower, until the loads are even.
 
-use std::{cmp::Reverse, collections::HashMap, sync::Arc};
+use std::{cmp::Reverse, collections::HashMap, ops::Range, sync::Arc};
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -54,14 +54,30 @@ impl Candidates {
         let best = |task| (0..open.len()).filter_map(|node| Some((score(task, node)?, node))).max();
         let mut homes: Vec<_> = (0..tasks.len()).map(|task| best(task).map(|(_, node)| node)).collect();
         if !self.has_first_release {
-            even_out(&mut homes, open.len(), score);
+            // The partitions of a task come one after another. They are spread first, so that its work is shared.
+            let (mut task_of, mut first) = (Vec::new(), 0);
+            for parts in tasks.chunk_by(|a, b| a.0.split(':').next() == b.0.split(':').next()) {
+                let range = first..first + parts.len();
+                if parts.len() > 1 {
+                    even_out(&mut homes[range.clone()], open.len(), |part, node| score(first + part, node), |_| 0..0);
+                }
+                task_of.extend(std::iter::repeat_n(range, parts.len()));
+                first += parts.len();
+            }
+            even_out(&mut homes, open.len(), score, |part| task_of[part].clone());
         }
         homes.into_iter().map(|home| home.map(|node| open[node].0.clone())).collect()
     }
 }
 
-/// Moves tasks from the fullest nodes to the emptiest. `score` is `None` where a task may not run.
-fn even_out(homes: &mut [Option<usize>], nodes: usize, score: impl Fn(usize, usize) -> Option<u64>) {
+/// Moves tasks from the fullest nodes to the emptiest. `score` is `None` where a task may not run. A task moves
+/// only to a node that has fewer of its `siblings`, which include itself, unless it has none.
+fn even_out(
+    homes: &mut [Option<usize>],
+    nodes: usize,
+    score: impl Fn(usize, usize) -> Option<u64>,
+    siblings: impl Fn(usize) -> Range<usize>,
+) {
     let mut held = vec![Vec::new(); nodes];
     for (task, home) in homes.iter().enumerate() {
         home.inspect(|node| held[*node].push(task));
@@ -83,12 +99,17 @@ fn even_out(homes: &mut [Option<usize>], nodes: usize, score: impl Fn(usize, usi
                 tasks.sort_by_cached_key(|task| Reverse(loss(*task)));
                 tasks
             });
-            std::iter::from_fn(|| tasks.pop()).find(|task| homes[*task] == Some(from)).map(|task| (task, from, to))
+            let on = |node, task| homes[siblings(task)].iter().filter(|home| **home == Some(node)).count();
+            let may_move = |task: &usize| {
+                homes[*task] == Some(from) && (siblings(*task).is_empty() || on(to, *task) < on(from, *task))
+            };
+            std::iter::from_fn(|| tasks.pop()).find(may_move).map(|task| (task, from, to))
         });
         let Some((task, from, to)) = step else { return };
         (homes[task], loads[from], loads[to]) = (Some(to), loads[from] - 1, loads[to] + 1);
         held[to].push(task);
         movable[to].clear();
+        movable.iter_mut().for_each(|targets| drop(targets.remove(&from)));
     }
 }
 
@@ -142,6 +163,18 @@ mod tests {
         for (task, home) in homes(&candidates, &vec![on(&[]); 32]).iter().enumerate() {
             let score = |node: &&str| xxh3_64_with_seed(node.as_bytes(), xxh3_64(format!("task-{task}").as_bytes()));
             assert_eq!(Some(&**home), ["a", "b", "c"].into_iter().max_by_key(score));
+        }
+    }
+
+    #[test]
+    fn the_partitions_of_each_task_are_even_as_well_as_the_totals() {
+        let names: Vec<_> = (0..40).flat_map(|task| (0..task % 7).map(move |part| format!("t{task}:{part}"))).collect();
+        let anywhere = on(&[]);
+        let homes = settled(&["a", "b", "c"]).homes(&names.iter().map(|name| (&**name, &anywhere)).collect::<Vec<_>>());
+        for prefix in (0..40).map(|task| format!("t{task}:")).chain([String::new()]) {
+            let own = || names.iter().zip(&homes).filter(|(name, _)| name.starts_with(&prefix));
+            let loads = ["a", "b", "c"].map(|node| own().filter(|(_, home)| home.as_deref() == Some(node)).count());
+            assert!(loads.iter().max().unwrap() - loads.iter().min().unwrap() <= 1, "{prefix}: {loads:?}");
         }
     }
 

@@ -122,13 +122,14 @@ impl Heartbeat {
             tokio::select! {
                 biased;
                 () = mirror.changed() => detector.see(&mirror.entries(), &self.owner, Instant::now()),
-                Some(_) = evictions.join_next() => {}
-                Ok(()) = acknowledgements.changed() => for (owner, version, beat) in detector.acknowledged(Instant::now()) {
+                Some(ended) = evictions.join_next() => if let Ok(Some((owner, version))) = ended {
+                    detector.note_cleared(owner, version);
+                },
+                Ok(()) = acknowledgements.changed() => for (owner, silence) in detector.acknowledged(Instant::now()) {
                     let store = self.store.clone();
                     evictions.spawn(async move {
-                        if let Err(error) = evict(&store, &owner, version, beat).await {
-                            error.log("cannot evict", &owner);
-                        }
+                        let evicted = evict(&store, &owner, silence).await;
+                        evicted.inspect_err(|error| error.log("cannot evict", &owner)).ok().map(|version| (owner, version))
                     });
                 },
             }
@@ -136,17 +137,25 @@ impl Heartbeat {
     }
 }
 
-async fn evict(store: &Store, owner: &str, version: i32, beat: Beat) -> Result<(), StoreError> {
-    if beat.evicted {
-        return store.transact(&[Op::delete(path(owner)).at_version(version)]).await.map(drop);
+/// Takes the next step against a silent peer. Returns the version of its heartbeat at which it has no seats.
+async fn evict(
+    store: &Store,
+    owner: &str,
+    Silence { mut version, beat, cleared, .. }: Silence,
+) -> Result<i32, StoreError> {
+    if cleared {
+        return store.transact(&[Op::delete(path(owner)).at_version(version)]).await.map(|_| version);
     }
-    store.transact(&[Op::set(path(owner), to_json(&Beat { evicted: true, ..beat })).at_version(version)]).await?;
-    let still_evicted = Op::check(path(owner)).at_version(version.wrapping_add(1));
-    let seats = store.retry(|| async { remove_seats(&*store.session().await?, owner, Some(&still_evicted)).await });
-    let seats = seats.await?;
-    counter!("hotseat_evictions_total").increment(1);
-    tracing::warn!(owner, seats, "a node sent no heartbeat for {}; removed its seats", beat.detect_after);
-    Ok(())
+    // If it is marked already, whoever marked it may not have finished.
+    if !beat.evicted {
+        store.transact(&[Op::set(path(owner), to_json(&Beat { evicted: true, ..beat })).at_version(version)]).await?;
+        version = version.wrapping_add(1);
+        counter!("hotseat_evictions_total").increment(1);
+        tracing::warn!(owner, "a node sent no heartbeat for {}; removing its seats", beat.detect_after);
+    }
+    let still_evicted = Op::check(path(owner)).at_version(version);
+    store.retry(|| async { remove_seats(&*store.session().await?, owner, Some(&still_evicted)).await }).await?;
+    Ok(version)
 }
 
 /// Measures each peer's silence. It counts only time in which this node's own heartbeats were acknowledged, so that a
@@ -158,9 +167,12 @@ struct Detector {
     peers: HashMap<String, Silence>,
 }
 
+#[derive(Clone, Copy)]
 struct Silence {
     version: i32,
     beat: Beat,
+    /// Whether this node has seen to it that the peer has no seats.
+    cleared: bool,
     counted_until: Instant,
     length: Duration,
 }
@@ -174,14 +186,24 @@ impl Detector {
         self.peers.retain(|owner, silence| heartbeats.get(owner).is_some_and(|entry| entry.version == silence.version));
         for (owner, entry) in heartbeats.iter().filter(|(owner, _)| *owner != own) {
             if let (false, Ok(beat)) = (self.peers.contains_key(owner), entry.json()) {
-                let silence = Silence { version: entry.version, beat, counted_until: now, length: Duration::ZERO };
+                let silence = Silence {
+                    version: entry.version,
+                    beat,
+                    cleared: false,
+                    counted_until: now,
+                    length: Duration::ZERO,
+                };
                 self.peers.insert(owner.clone(), silence);
             }
         }
     }
 
+    fn note_cleared(&mut self, owner: String, version: i32) {
+        self.peers.entry(owner).and_modify(|silence| silence.cleared |= silence.version == version);
+    }
+
     /// Notes that one of this node's heartbeats was acknowledged, and returns the peers that have been silent too long.
-    fn acknowledged(&mut self, now: Instant) -> Vec<(String, i32, Beat)> {
+    fn acknowledged(&mut self, now: Instant) -> Vec<(String, Silence)> {
         if self.last_acknowledged.replace(now).is_some_and(|last| now - last > self.own_period) {
             self.counts_from = now + RECONNECT_GRACE;
         }
@@ -189,10 +211,10 @@ impl Detector {
         for (owner, silence) in &mut self.peers {
             let step = (now - std::mem::replace(&mut silence.counted_until, now)).min(longest_step);
             silence.length = if now < self.counts_from { Duration::ZERO } else { silence.length + step };
-            if silence.length >= if silence.beat.evicted { FORGET_AFTER } else { *silence.beat.detect_after } {
+            if silence.length >= if silence.cleared { FORGET_AFTER } else { *silence.beat.detect_after } {
                 // If the eviction does not go through, it is tried again after another period.
                 silence.length = Duration::ZERO;
-                lost.push((owner.clone(), silence.version, silence.beat));
+                lost.push((owner.clone(), *silence));
             }
         }
         lost
@@ -212,9 +234,10 @@ mod tests {
         let (mut detector, start) = (Detector::new(PERIOD), Instant::now());
         detector.acknowledged(start);
         let beat = Beat { detect_after: peer_period.into(), evicted: false };
-        detector
-            .peers
-            .insert("b".to_owned(), Silence { version: 0, beat, counted_until: start, length: Duration::ZERO });
+        detector.peers.insert(
+            "b".to_owned(),
+            Silence { version: 0, beat, cleared: false, counted_until: start, length: Duration::ZERO },
+        );
         let mut times = gaps.into_iter().scan(0, |time, gap| {
             *time += gap;
             Some(*time)

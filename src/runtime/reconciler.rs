@@ -19,7 +19,7 @@ use crate::{
     catalog::DefinitionId,
     config::Placement,
     election::{Part, TaskId},
-    runtime::Node,
+    runtime::{Cluster, Node},
     store::{Entry, Mirror},
 };
 
@@ -150,7 +150,11 @@ impl Reconciler {
         // A node that is not settled keeps what it has. Otherwise, of several that start together, the first to settle
         // would be handed everything.
         let balances = settings.balance.enabled && own.is_some_and(|own| own.settled);
-        let home = plan.homes.get(id).filter(|home| balances && ***home != *owner).cloned();
+        let home = plan.homes.get(id).filter(|home| balances && ***home != *owner);
+        // During an upgrade, a task that has reached the new release stays on it.
+        let home = home
+            .filter(|home| plan.candidates.find(home).is_some_and(|peer| peer.protocol >= Cluster::PROTOCOL))
+            .cloned();
         DesiredState { participation, spec: spec.clone(), home, takers: plan.candidates.takers(owner, placement) }
     }
 

@@ -81,6 +81,8 @@ pub(super) struct Application {
     version: Option<String>,
     /// `None` if the manager does not list it.
     running: Option<bool>,
+    /// The earlier versions that still run, to serve their sessions.
+    earlier: Vec<Option<String>>,
 }
 
 impl Application {
@@ -88,7 +90,7 @@ impl Application {
         self.running == Some(true)
     }
 
-    /// Of several versions at `path`, picks one that runs, and then the one that Tomcat takes for the latest.
+    /// Of several versions at `path`, picks the latest, which is the one that Tomcat gives new requests to.
     fn find(listing: &str, path: &str) -> Self {
         let read = |line: &str| {
             let mut columns = line.strip_prefix(path)?.strip_prefix(':')?.splitn(3, ':');
@@ -99,10 +101,13 @@ impl Application {
             };
             let base = columns.nth(1).and_then(|base| base.trim_end_matches('/').rsplit('/').next());
             let version = base.and_then(|base| base.split_once("##")).map(|(_, version)| version);
-            Some((running, version.map(|version| version.strip_suffix(".war").unwrap_or(version).to_owned())))
+            Some((version.map(|version| version.strip_suffix(".war").unwrap_or(version).to_owned()), running))
         };
-        let (running, version) = listing.lines().filter_map(read).max().unzip();
-        Self { path: path.to_owned(), version: version.flatten(), running }
+        let mut versions: Vec<_> = listing.lines().filter_map(read).collect();
+        versions.sort();
+        let (version, running) = versions.pop().unzip();
+        let earlier = versions.into_iter().filter_map(|(version, running)| running.then_some(version)).collect();
+        Self { path: path.to_owned(), version: version.flatten(), running, earlier }
     }
 }
 
@@ -135,9 +140,12 @@ impl<'a> Manager<'a> {
     }
 
     pub(super) async fn send(&self, command: Command, application: &Application) -> Result<(), ManagerError> {
-        let Application { path, version, .. } = application;
-        let version = version.as_deref().map(|version| ("version", version));
-        self.call(command, &[("path", path.as_str())].into_iter().chain(version).collect::<Vec<_>>()).await?;
+        let Application { path, version, earlier, .. } = application;
+        // A member is not stopped while any of its versions runs.
+        for version in earlier.iter().filter(|_| command == Command::Stop).chain([version]) {
+            let version = version.as_deref().map(|version| ("version", version));
+            self.call(command, &[("path", path.as_str())].into_iter().chain(version).collect::<Vec<_>>()).await?;
+        }
         // Tomcat answers a reload with OK even if the application then fails to start.
         if command == Command::Reload && self.find(path).await?.running == Some(false) {
             return Err(ManagerError::StoppedByReload);
@@ -285,10 +293,10 @@ mod tests {
     }
 
     #[test]
-    fn of_several_versions_the_running_one_is_chosen_and_else_the_latest() {
+    fn of_several_versions_the_latest_is_chosen() {
         let version = |listing: &str| Application::find(listing, "/shop").version;
         assert_eq!(version("/shop:stopped:0:shop##41\r\n/shop:stopped:0:/srv/a##b/shop##42.war").unwrap(), "42");
-        assert_eq!(version("/shop:running:0:shop##41\n/shop:stopped:0:shop##42").unwrap(), "41");
+        assert_eq!(version("/shop:running:0:shop##41\n/shop:stopped:0:shop##42").unwrap(), "42");
         assert_eq!(version("/shop:running:0:/srv/a##b/shop"), None);
     }
 }

@@ -86,6 +86,13 @@ impl Contender {
             return Ok(Err(Next::MoveToBack));
         }
         let mut record = self.own_record(session, record, &desired.spec).await?;
+        // A node of the first release drops the number from a whole task's record, so only the parts' records can tell.
+        let may_have_parts = self.group.worker_type.definition_type.splits.partitions
+            && self.task.part().is_none()
+            && record.checkpoint.is_none();
+        if may_have_parts {
+            record.partitions = Layout::read(session, self.task.clone(), desired.spec.task.created).await?.partitions();
+        }
         if record.partitions != desired.spec.partitions {
             // A term that looks open on this very seat would hold up the change for ever.
             if record.term.as_ref().is_some_and(|term| term.seat == seat) {

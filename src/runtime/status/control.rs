@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::{TaskDetail, TaskState, TaskStatus};
@@ -64,9 +64,12 @@ impl Node {
                 self.catalog().set_paused(&task.definition(), action == Action::Pause).await
             }
             Action::Restart => {
-                let rows = self.existing_task(task).await?.into_rows().into_iter();
-                let restarts = rows.map(|status| async move { self.restart(&status).await });
-                stream::iter(restarts.collect::<Vec<_>>()).buffer_unordered(PIPELINE).try_collect().await
+                let detail = self.existing_task(task).await?;
+                // A part is paused by itself while its node drains.
+                let is_paused = detail.status.state == TaskState::Paused;
+                let rows = detail.into_rows().into_iter().filter(|row| is_paused || row.state != TaskState::Paused);
+                let restarts: Vec<_> = rows.map(|status| async move { self.restart(&status).await }).collect();
+                stream::iter(restarts).buffer_unordered(PIPELINE).collect::<Vec<_>>().await.into_iter().collect()
             }
             Action::Handover => {
                 let status = self.existing_part(task).await?.status;
@@ -180,7 +183,8 @@ fn first_seat(status: &TaskStatus) -> Result<&str, CatalogError> {
 /// The owner tag of the standby that a handover goes to.
 fn successor(status: &TaskStatus, to: Option<&str>) -> Result<String, CatalogError> {
     let (task, leader) = (status.id(), status.workers.first().map_or("", |worker| owner_of(&worker.seat)));
-    let mut standbys = status.workers.iter().filter(|worker| owner_of(&worker.seat) != leader);
+    let can_take = |owner: &str| owner != leader && !status.refusers.iter().any(|refuser| refuser == owner);
+    let mut standbys = status.workers.iter().filter(|worker| can_take(owner_of(&worker.seat)));
     let standby = standbys.find(|worker| to.is_none_or(|to| worker.node == to)).ok_or_else(|| {
         CatalogError::Conflict(match to {
             Some(to) if status.workers.first().is_some_and(|first| first.node == to) => {

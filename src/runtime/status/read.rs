@@ -164,6 +164,9 @@ impl Reader<'_> {
             Some(Obstacle::HandedOver { until }) => format!("it was handed over, and stays until {until:.0}"),
             Some(Obstacle::FailedThere { until }) => format!("it failed there, and stays away until {until:.0}"),
             None if leader.keeps_tasks => format!("balancing is off on node {}", leader.process.node),
+            None if plan.candidates.find(home)?.protocol < leader.protocol => {
+                "that node runs an older release".to_owned()
+            }
             None if !queue.has(home) => "that node has no standby for it".to_owned(),
             None if !leader.settled => format!("node {} has only just started", leader.process.node),
             None => "it has not moved yet".to_owned(),

@@ -112,3 +112,17 @@ async fn a_stall_of_the_ensemble_and_a_change_of_its_leader_evict_nobody() {
     assert!(lab.events(|event| event.node == "b").is_empty());
     assert_eq!(a.metric("hotseat_evictions_total", &[]).await + b.metric("hotseat_evictions_total", &[]).await, 0.0);
 }
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper: run tests/run"]
+async fn an_eviction_that_was_interrupted_is_finished_by_a_peer() {
+    let (lab, zookeeper) = (Lab::new(), shared_zookeeper());
+    let (a, b) = lab.pair(lab.node_on("a", &zookeeper, "40s"), node(&lab, "b", &zookeeper), json!({})).await;
+    let owner = b.get("/api/nodes").await[0]["owner"].as_str().unwrap().to_owned();
+    a.process.signal(Signal::STOP);
+    let mark = r#"{"detectAfter": "1s", "evicted": true}"#;
+    Tree::connect(&zookeeper).await.put(&format!("/hotseat/heartbeats/{owner}"), mark).await;
+    let waited = std::time::Instant::now();
+    lab.event("b leads", |event| event.node == "b").await;
+    assert!(waited.elapsed() < Duration::from_secs(30), "it took the session's expiry");
+}

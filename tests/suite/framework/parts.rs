@@ -105,8 +105,13 @@ async fn partitions_are_spread_and_no_commit_is_lost_when_their_number_changes_u
     let commits = lab.events(|event| event.event == "committed");
     assert!(sum == commits.len() && commits.iter().any(|commit| commit.partition == 5), "{sum} of {}", commits.len());
 
-    a.cli(&["task", "remove", "probe/t"]).await.ok();
+    // As a node of the first release leaves the whole task's record.
     let tree = Tree::connect(&zookeeper).await;
+    tree.put("/hotseat/checkpoints/probe/t", "{}").await;
+    a.put("tasks/probe/t", lab.task(json!({"label": "whole", "paused": false}))).await;
+    assert_eq!(lab.event("it runs as a whole", |event| event.label == "whole").await.count, sum as u64);
+
+    a.cli(&["task", "remove", "probe/t"]).await.ok();
     for root in ["part-seats", "part-checkpoints", "checkpoints"] {
         until("nothing is left", async || tree.children(&format!("/hotseat/{root}/probe")).await.is_empty()).await;
     }
