@@ -12,6 +12,7 @@ mod outages;
 mod partitions;
 mod rabbitmq_cluster;
 mod rabbitmq_opensearch;
+mod sources;
 mod streams;
 
 use std::fs::{self, File};

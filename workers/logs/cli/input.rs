@@ -10,7 +10,8 @@ use encoding_rs_io::DecodeReaderBytes;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::Error;
-use crate::workers::logs::files::Compression;
+use crate::workers::logs::event::Envelope;
+use crate::workers::logs::files::{Compression, Format};
 use crate::workers::logs::frame::{DEFAULT_EVENT_BYTES, Frame, Framer};
 use crate::workers::logs::parse::Compiled;
 use crate::workers::logs::parse::{InputFormat, SAMPLE_BYTES};
@@ -35,6 +36,7 @@ pub(super) struct EventSpan {
     pub line: u64,
     pub truncated: bool,
     pub continues: bool,
+    pub envelope: Option<Envelope>,
 }
 
 type Source = Box<dyn Read + Send>;
@@ -102,18 +104,21 @@ impl Reader {
         let (source, framer) = match &mut self.open {
             Some(open) => open,
             closed @ None => {
-                let boundary = log_type.boundary().filter(|_| self.input == InputFormat::Text);
-                let framer = Framer::new(0, DEFAULT_EVENT_BYTES, log_type.charset(), boundary);
+                let mut format = Format::of(log_type, DEFAULT_EVENT_BYTES);
+                if self.input != InputFormat::Text {
+                    (format.boundary, format.is_container) = (None, false);
+                }
                 let source = self.sampled.take().map_or_else(|| open(&chunk.file, &self.progress), Ok)?;
-                closed.insert((source, framer))
+                closed.insert((source, format.framer(0)))
             }
         };
-        let keep = |Frame { raw, line, truncated, continues, .. }: Frame| {
+        let keep = |Frame { raw, line, truncated, continues, envelope, .. }: Frame| {
             chunk.events.push(EventSpan {
                 bytes: chunk.text.len()..chunk.text.len() + raw.len(),
                 line,
                 truncated,
                 continues,
+                envelope,
             });
             chunk.text.extend_from_slice(raw);
         };

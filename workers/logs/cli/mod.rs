@@ -1,5 +1,6 @@
 //! `hotseat parse` and `hotseat import`, and `hotseat check` for a morphline file or a Logstash pipeline.
 
+mod container;
 mod import;
 mod input;
 mod parallel;

@@ -8,10 +8,12 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use indicatif::ProgressBar;
 use jiff::Timestamp;
 
+use super::container;
 use super::input::{Chunk, EventSpan, Reader};
 use super::report::{self, Counts};
 use crate::Error;
 use crate::workers::logs::event::{Origin, RawEvent, decode};
+use crate::workers::logs::files::path_fields;
 use crate::workers::logs::parse::InputFormat;
 use crate::workers::logs::parse::{Compiled, Explanation, Parser};
 
@@ -111,6 +113,7 @@ impl ParallelRun<'_> {
         failures.clear();
         let now = Timestamp::now();
         parser.set_origin(&self.origin(chunk));
+        let from_path = self.log_type.is_container().then(|| path_fields(&chunk.file.to_string_lossy(), None, true));
         for (index, event) in chunk.events.iter().enumerate().skip(first) {
             if json.len() > MAX_HELD_BYTES {
                 counts.failed = failures.len();
@@ -118,11 +121,13 @@ impl ParallelRun<'_> {
             }
             let text = self.text(chunk, event);
             parser.set_position(event.line - 1);
+            let (start, now) = (json.len(), event.envelope.map_or(now, |envelope| envelope.time));
             match parser.print(&text, self.input, event.truncated, now, json) {
                 Ok(0) => counts.dropped += 1,
                 Ok(_) => counts.parsed += 1,
                 Err(reject) => failures.push((index, report::rejection(chunk, event, &reject))),
             }
+            from_path.iter().for_each(|fields| container::add_fields(json, start, event.envelope, fields));
         }
         counts.failed = failures.len();
         counts.unreadable = usize::from(chunk.failure.is_some());

@@ -12,7 +12,8 @@ use super::outcome;
 use crate::console::{Editor, Posted, Tone, badge, count, notice, path_with, prose};
 use crate::workers::logs::backend::blocking;
 use crate::workers::logs::event::{Zone, decode};
-use crate::workers::logs::frame::{DEFAULT_EVENT_BYTES, Frame, Framer};
+use crate::workers::logs::files::Format;
+use crate::workers::logs::frame::{DEFAULT_EVENT_BYTES, Frame};
 use crate::workers::logs::log_type::{LogType, Schema};
 use crate::workers::logs::parse::{Compiled, InputFormat, Parser, Plugins, Recognition, TEXT, propose, recognize};
 use crate::workers::logs::search::{self, Mapping, operations};
@@ -167,7 +168,7 @@ fn events(compiled: &Compiled, sample: &str) -> Vec<(u64, String)> {
             let text = compiled.mask().apply(String::from_utf8_lossy(frame.raw), frame.event(0));
             events.push((lines_before + frame.line, compiled.clean(text).into_owned()));
         };
-        let mut framer = Framer::new(0, MAX_SAMPLE_BYTES, UTF_8, compiled.boundary());
+        let mut framer = Format { charset: UTF_8, ..Format::of(compiled, MAX_SAMPLE_BYTES) }.framer(0);
         framer.push(run.join("\n").as_bytes(), &mut keep);
         framer.finish(&mut keep);
         lines_before += run.len() as u64 + 1;

@@ -6,6 +6,8 @@ mod table;
 mod zone;
 
 pub(crate) use self::parsed::{Batch, DeadLetter, Event, EventId};
-pub(crate) use self::raw::{AddedFields, Envelope, Origin, OutputStream, RawBatch, RawEvent, decode, read_time};
+pub(crate) use self::raw::{
+    AddedFields, Envelope, Origin, OutputStream, RawBatch, RawEvent, STREAM_FIELD, decode, read_time,
+};
 pub(crate) use self::table::{NESTED, Row, Scalar, Span, Table};
 pub(crate) use self::zone::Zone;

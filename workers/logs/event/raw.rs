@@ -12,8 +12,11 @@ use super::{DeadLetter, EventId, Zone};
 
 /// The time now, as precisely as checkpoints and messages keep it, so that a replay sees the same value.
 pub(crate) fn read_time() -> Timestamp {
-    let now = Timestamp::now();
-    Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
+    in_milliseconds(Timestamp::now())
+}
+
+fn in_milliseconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_millisecond(time.as_millisecond()).unwrap_or(time)
 }
 
 /// Fields that an event gets from where it was read, and not from its text.
@@ -40,6 +43,9 @@ pub(crate) struct Origin {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unjoined: bool,
 }
+
+/// The field that names a container's output stream.
+pub(crate) const STREAM_FIELD: &str = "stream";
 
 /// What a container runtime wrote around an event's text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +84,13 @@ pub(crate) struct RawEvent<'a> {
     /// Whether it begins in the middle of a line that was cut. Only the task that first reads the text knows this.
     pub continues: bool,
     pub envelope: Option<Envelope>,
+}
+
+impl RawEvent<'_> {
+    /// The time of an event whose text gives none. A container's runtime read the text before hotseat did.
+    pub fn first_read_at(&self, origin: &Origin) -> Timestamp {
+        self.envelope.map_or(origin.read_at, |envelope| in_milliseconds(envelope.time))
+    }
 }
 
 /// Unparsed events of one origin.
@@ -140,7 +153,9 @@ impl RawBatch {
 
     /// Keeps one of its events as a dead letter.
     pub fn dead_letter(&self, event: RawEvent, reason: String) -> DeadLetter {
-        let Origin { source, read_at, host, file, zone, added, .. } = self.origin.clone();
+        let Origin { source, host, file, zone, mut added, .. } = self.origin.clone();
+        added.extend(event.envelope.map(|envelope| (STREAM_FIELD.into(), envelope.stream.name().into())));
+        let read_at = event.first_read_at(&self.origin);
         let id = EventId { source, position: event.position, ordinal: 0 };
         DeadLetter {
             id,

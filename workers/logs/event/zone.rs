@@ -1,8 +1,10 @@
 //! The time zone of the host that read a text.
 
-use jiff::Timestamp;
+use std::sync::OnceLock;
+
 use jiff::fmt::temporal::{DateTimeParser, DateTimePrinter};
 use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 /// The zone of times that name none: an IANA name, a POSIX rule or an offset. The default is UTC.
@@ -14,14 +16,26 @@ pub(crate) struct Zone(String);
 impl Zone {
     /// This host's zone.
     pub fn of_host() -> Self {
-        Self::named(&TimeZone::system())
+        static UNNAMED: OnceLock<Zone> = OnceLock::new();
+        let zone = TimeZone::system();
+        Self::named(&zone).unwrap_or_else(|| UNNAMED.get_or_init(|| Self::like(&zone)).clone())
     }
 
-    /// A zone that has no name, as when `/etc/localtime` is a copy, is known by its present offset.
-    fn named(zone: &TimeZone) -> Self {
-        let name = |zone: &TimeZone| DateTimePrinter::new().time_zone_to_string(zone).ok();
-        let name = name(zone).or_else(|| name(&TimeZone::fixed(zone.to_offset(Timestamp::now()))));
-        Self(name.filter(|name| !matches!(&**name, "UTC" | "Etc/UTC" | "Etc/Unknown")).unwrap_or_default())
+    fn named(zone: &TimeZone) -> Option<Self> {
+        let name = DateTimePrinter::new().time_zone_to_string(zone).ok()?;
+        Some(if matches!(&*name, "UTC" | "Etc/UTC" | "Etc/Unknown") { Self::default() } else { Self(name) })
+    }
+
+    /// A zone has no name when `/etc/localtime` is a copy, as in many containers. This finds one whose clocks agree
+    /// with it on every day of the last year and the next.
+    fn like(zone: &TimeZone) -> Self {
+        let now = Timestamp::now();
+        let days = (-366..=366).map(|day| now + SignedDuration::from_hours(24 * day));
+        let agrees = |other: &TimeZone| days.clone().all(|day| other.to_offset(day) == zone.to_offset(day));
+        let fixed = TimeZone::fixed(zone.to_offset(now));
+        let known = jiff::tz::db().available().filter_map(|name| TimeZone::get(name.as_str()).ok());
+        let found = [TimeZone::UTC, fixed.clone()].into_iter().chain(known).find(agrees);
+        Self::named(&found.unwrap_or(fixed)).unwrap_or_default()
     }
 
     pub fn is_utc(&self) -> bool {
@@ -40,11 +54,15 @@ mod tests {
 
     #[test]
     fn a_zone_keeps_its_rules_however_the_host_spells_it() {
-        let summer: Timestamp = "2026-07-01T00:00:00Z".parse().unwrap();
+        let summer: Timestamp = format!("{}-07-01T00:00:00Z", jiff::Zoned::now().year()).parse().unwrap();
         let (berlin, posix) = (TimeZone::get("Europe/Berlin"), TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3"));
         for zone in [berlin.unwrap(), posix.unwrap(), TimeZone::fixed(jiff::tz::offset(2))] {
-            assert_eq!(Zone::named(&zone).rules().to_offset(summer), jiff::tz::offset(2), "{zone:?}");
+            for spelt in [Zone::named(&zone).unwrap(), Zone::like(&zone)] {
+                let winter = summer + SignedDuration::from_hours(24 * 180);
+                assert_eq!(spelt.rules().to_offset(summer), jiff::tz::offset(2), "{spelt:?}");
+                assert_eq!(spelt.rules().to_offset(winter), zone.to_offset(winter), "{spelt:?}");
+            }
         }
-        assert!(Zone::named(&TimeZone::UTC).is_utc() && Zone::named(&TimeZone::unknown()).is_utc());
+        assert!([TimeZone::UTC, TimeZone::unknown()].iter().all(|zone| Zone::like(zone).is_utc()));
     }
 }

@@ -88,26 +88,35 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
         &mut self,
         mut files: Vec<UnidentifiedFile>,
         skip: bool,
+        ending: bool,
         now: Instant,
         report: &mut ScanReport,
     ) {
         // An original has a shorter name than its copies, and must be known before them.
         files.sort_by_key(|unknown| unknown.path.len());
         // Missing logs choose first, before a guess could take the file that surely holds one.
-        let files = self.place_each(files, now, report, |_, unknown, _| Ok(Some(unknown)));
+        let files = self.place_each(files, now, report, |_, unknown, _, _| Ok(Some(unknown)));
         if files.is_empty() {
             return;
         }
         let followed = self.logs.iter().filter(|log| log.state.forget.is_none()).count();
         let mut room = self.options.most_logs.saturating_sub(followed);
-        self.place_each(files, now, report, |follower, unknown, copy_of| {
-            if unknown.relevance != Relevance::Neighbour {
-                let most = follower.options.most_logs;
-                let full = || format!("the task follows {most} files already; exclude old ones, or split the task");
-                room = room.checked_sub(1).ok_or_else(|| io::Error::other(full()))?;
-                follower.adopt(unknown, copy_of, skip, now)?;
+        let choices = self.choices();
+        self.place_each(files, now, report, |follower, mut unknown, copy_of, report| {
+            if unknown.relevance == Relevance::Neighbour {
+                return Ok(None);
             }
-            Ok(None)
+            let mut log_type = None;
+            if follower.options.log_type.is_none() && copy_of.is_none() && room > 0 {
+                let Some(chosen) = follower.choose(&mut unknown, &choices, (now, skip || ending), report)? else {
+                    return Ok(None);
+                };
+                log_type = Some(chosen);
+            }
+            let most = follower.options.most_logs;
+            let full = || format!("the task follows {most} files already; exclude old ones, or split the task");
+            room = room.checked_sub(1).ok_or_else(|| io::Error::other(full()))?;
+            follower.adopt(unknown, copy_of, log_type, skip, now).map(|()| None)
         });
         self.mark_rotations();
     }
@@ -119,7 +128,12 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
         files: Vec<UnidentifiedFile>,
         now: Instant,
         report: &mut ScanReport,
-        mut otherwise: impl FnMut(&mut Self, UnidentifiedFile, Option<u64>) -> io::Result<Option<UnidentifiedFile>>,
+        mut otherwise: impl FnMut(
+            &mut Self,
+            UnidentifiedFile,
+            Option<u64>,
+            &mut ScanReport,
+        ) -> io::Result<Option<UnidentifiedFile>>,
     ) -> Vec<UnidentifiedFile> {
         let (known, mut left) = (self.logs.len(), Vec::new());
         let (mut candidates, mut indexed) = (Candidates::default(), 0);
@@ -135,8 +149,8 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
                         candidates.add(index, &self.logs[index].state);
                     }
                     Identification::Undecided => report.undecided = true,
-                    Identification::Copies(id) => left.extend(otherwise(self, unknown, Some(id))?),
-                    Identification::New => left.extend(otherwise(self, unknown, None)?),
+                    Identification::Copies(id) => left.extend(otherwise(self, unknown, Some(id), report)?),
+                    Identification::New => left.extend(otherwise(self, unknown, None, report)?),
                 }
                 Ok(())
             });
@@ -163,11 +177,15 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
         now: Instant,
     ) -> io::Result<Identification> {
         related.retain(|&index| unknown.seen.begins_like(&self.logs[index].state.seen));
+        let settled = self.retries.get(&unknown.file.stat().key).is_none_or(|retry| retry.has_settled(now));
         let mut twin = false;
         for &index in &related {
             let log = &mut self.logs[index];
             let named = unknown.is_named_after(&log.state);
-            if log.file.is_none() || log.state.copy_of.is_some() || (!named && index >= known) {
+            // Under an unrelated name, a file can only be a twin, and is read only if it may be an unfinished one.
+            let may_repeat = || unknown.seen.same_text(&log.state.seen) || unknown.seen.length < log.state.seen.length;
+            let may_be_twin = index < known && !settled && !twin && may_repeat();
+            if log.file.is_none() || log.state.copy_of.is_some() || !(named || may_be_twin) {
                 continue;
             }
             match repeats(unknown, log, now)? {
@@ -188,7 +206,6 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
         {
             return Ok(Identification::Copies(log.state.id));
         }
-        let settled = self.retries.get(&unknown.file.stat().key).is_none_or(|retry| retry.has_settled(now));
         Ok(if twin && !settled { Identification::Undecided } else { Identification::New })
     }
 
@@ -209,11 +226,18 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
         Ok(None)
     }
 
-    fn adopt(&mut self, unknown: UnidentifiedFile, copy_of: Option<u64>, skip: bool, now: Instant) -> io::Result<()> {
+    fn adopt(
+        &mut self,
+        unknown: UnidentifiedFile,
+        copy_of: Option<u64>,
+        log_type: Option<String>,
+        skip: bool,
+        now: Instant,
+    ) -> io::Result<()> {
         let UnidentifiedFile { path, name, relevance, file, seen } = unknown;
         let (id, done) = (getrandom::u64().map_err(io::Error::other)?, copy_of.map_or(0, |_| seen.length));
         let rotated = relevance == Relevance::Rotation;
-        let state = LogState { id, path, name, seen, done, rotated, copy_of, ..LogState::default() };
+        let state = LogState { id, path, name, log_type, seen, done, rotated, copy_of, ..LogState::default() };
         let mut log = Log::new(state, Some(file), now);
         log.relevance = Some(relevance);
         if skip && copy_of.is_none() {

@@ -16,8 +16,10 @@ mod log;
 mod log_file;
 mod names;
 mod open_files;
+mod path_fields;
 mod patterns;
 mod progress;
+mod recognize;
 mod retire;
 mod retry;
 mod rotations;
@@ -34,6 +36,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use encoding_rs::Encoding;
+use regex::Regex;
 
 use self::log::Log;
 use self::progress::LogState;
@@ -43,6 +46,7 @@ pub(super) use self::{
     compression::Compression,
     glob::{Exclude, Glob},
     open_files::OpenFiles,
+    path_fields::path_fields,
     patterns::Patterns,
     progress::Progress,
     share::Reader,
@@ -52,7 +56,7 @@ pub(super) use self::{
 };
 use super::event::{Origin, RawBatch, Zone, read_time};
 use super::frame::{Framer, StartsEvent};
-use super::parse::Boundary;
+use super::parse::{Boundary, Compiled, TEXT};
 
 /// How many files one task follows, counting the rotations that are not finished.
 pub(crate) const MOST_LOGS: usize = 100_000;
@@ -70,20 +74,38 @@ pub(crate) struct Format<B = Boundary> {
     /// How long a file must be quiet for its last multi-line event to count as complete.
     pub timeout: Duration,
     pub event_bytes: usize,
+    pub is_container: bool,
+}
+
+impl Format {
+    pub fn of(log_type: &Compiled, event_bytes: usize) -> Self {
+        let boundary = log_type.boundary();
+        let timeout = boundary.as_ref().map(Boundary::timeout).unwrap_or_default();
+        Self { charset: log_type.charset(), boundary, timeout, event_bytes, is_container: log_type.is_container() }
+    }
 }
 
 impl<B: StartsEvent + Clone> Format<B> {
     pub fn framer(&self, offset: u64) -> Framer<B> {
+        if self.is_container {
+            return Framer::container(offset, self.event_bytes, self.charset, self.boundary.clone(), self.timeout);
+        }
         Framer::new(offset, self.event_bytes, self.charset, self.boundary.clone())
     }
 }
+
+/// Gives the format of the log type with this name.
+type FormatOf<B> = Box<dyn Fn(&str) -> Format<B> + Send>;
 
 /// What to follow, and how.
 pub(crate) struct Options<B = Boundary> {
     pub patterns: Patterns,
     pub files: OpenFiles,
-    pub log_type: String,
-    pub format: Format<B>,
+    /// Without one, each file's is recognised.
+    pub log_type: Option<String>,
+    pub format_of: FormatOf<B>,
+    /// Its named groups become fields.
+    pub path_pattern: Option<Regex>,
     /// Whether a task with no checkpoint skips what its files already hold.
     pub start_at_end: bool,
     pub host: String,
@@ -92,8 +114,13 @@ pub(crate) struct Options<B = Boundary> {
 }
 
 impl<B> Options<B> {
-    fn log_type(&self, _log: &LogState) -> &str {
-        &self.log_type
+    fn log_type<'a>(&'a self, log: &'a LogState) -> &'a str {
+        self.log_type.as_ref().or(log.log_type.as_ref()).map_or(TEXT, String::as_str)
+    }
+
+    fn format<'a>(&self, log: &LogState, known: &'a mut HashMap<String, Format<B>>) -> &'a Format<B> {
+        let name = self.log_type(log);
+        known.entry(name.to_owned()).or_insert_with(|| (self.format_of)(name))
     }
 }
 
@@ -116,6 +143,10 @@ impl ScanReport {
     fn cannot_read(&mut self, path: &str, why: &io::Error) {
         self.unreadable.push(format!("cannot read {path}: {why}"));
     }
+
+    fn skip_binary(&mut self, path: &str) {
+        self.remarks.push(format!("skipped {path}: it is not text"));
+    }
 }
 
 /// Reads the files of one task.
@@ -134,6 +165,7 @@ pub(crate) struct FileFollower<B = Boundary> {
     saved: Table<LogState>,
     /// Whether the checkpoint was made on another host, or by a release that kept no history.
     seeding: bool,
+    formats: HashMap<String, Format<B>>,
     buffer: Vec<u8>,
 }
 
@@ -146,19 +178,24 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
             progress.map(|progress| (progress.logs, progress.namings, progress.empty)).unwrap_or_default();
         inline.iter().for_each(|state| saved.put(state.id, state));
         let logs = saved.rows().map(|(_, state)| Log::new(state.clone(), None, Instant::now())).collect();
-        let (retries, buffer) = (HashMap::new(), vec![0; READ_BYTES]);
-        Self { options, logs, horizon, patterns_changed, retries, namings, empty, saved, seeding, buffer }
+        let (retries, formats, buffer) = (HashMap::new(), HashMap::new(), vec![0; READ_BYTES]);
+        Self { options, logs, horizon, patterns_changed, retries, namings, empty, saved, seeding, formats, buffer }
     }
 
     /// Looks at the files and decides what to read. When `ending`, what is unfinished counts as finished.
     pub fn plan(&mut self, now: Instant, ending: bool) -> ScanReport {
         let (at, mut report) = (read_time(), ScanReport::default());
-        self.scan(at, now, &mut report);
+        self.scan(at, now, ending, &mut report);
+        if self.options.log_type.is_none() {
+            self.choose_for_known_logs();
+        }
         self.retire(at, now, &mut report);
         let (mut room, zone) = (HELD_BYTES, Zone::of_host());
         for log in &mut self.logs {
             log.fit_in(&mut room);
-            log.claim(&self.options.format, (at, &zone), now, ending);
+            if log.backlog() > 0 {
+                log.claim(self.options.format(&log.state, &mut self.formats), (at, &zone), now, ending);
+            }
             let path = &log.state.path;
             if let Some(error) = log.failure.take() {
                 report.cannot_read(path, &error);
@@ -196,22 +233,33 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
         self.logs.iter().map(Log::backlog).sum()
     }
 
-    /// The next of the planned events. There may be none although work is left, inside a very long event.
-    pub fn read(&mut self) -> Vec<RawBatch> {
-        let (mut batches, mut room) = (Vec::new(), READ_BYTES);
+    /// The next of the planned events, and their log type. There may be none although work is left, inside a very
+    /// long event.
+    pub fn read(&mut self) -> (Option<String>, Vec<RawBatch>) {
+        let (mut log_type, mut batches, mut room) = (None, Vec::new(), READ_BYTES);
         for log in &mut self.logs {
             let Some(claim) = log.readable_claim() else { continue };
-            let (host, file) = (self.options.host.clone(), log.state.path.clone());
+            let own_type = self.options.log_type(&log.state);
+            if log_type.get_or_insert_with(|| own_type.to_owned()) != own_type {
+                continue;
+            }
+            let (format, LogState { id, path, name, .. }) =
+                (self.options.format(&log.state, &mut self.formats), &log.state);
             let mut batch = RawBatch::new(Origin {
-                source: log.state.id,
+                source: *id,
                 read_at: claim.at,
-                host,
-                file,
+                host: self.options.host.clone(),
+                file: path.clone(),
                 zone: claim.zone.clone(),
+                added: path_fields(
+                    name.as_ref().unwrap_or(path),
+                    self.options.path_pattern.as_ref(),
+                    format.is_container,
+                ),
                 ..Origin::default()
             });
             batch.reserve(claim.end.saturating_sub(log.position()).min(room as u64) as usize);
-            room -= log.read(&claim, &self.options.format, &mut self.buffer[..room], |frame| {
+            room -= log.read(&claim, format, &mut self.buffer[..room], |frame| {
                 batch.push_event(frame.event(0));
             });
             batches.extend((!batch.is_empty()).then_some(batch));
@@ -220,6 +268,6 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
                 break;
             }
         }
-        batches
+        (log_type, batches)
     }
 }

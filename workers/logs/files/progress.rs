@@ -41,6 +41,9 @@ pub(super) struct LogState {
     /// The path by which a pattern named it, if that is not `path`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// The log type that was recognised, if the task names none.
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "logType")]
+    pub log_type: Option<String>,
     pub seen: Fingerprint,
     /// Every event before this offset has been delivered.
     pub done: u64,

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 
 use super::log::Log;
+use super::names::uncompressed;
 use super::patterns::{Listed, Relevance};
 use super::{FileFollower, ScanReport};
 use crate::workers::logs::frame::StartsEvent;
@@ -94,7 +95,7 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
 /// Whether a live log made way for another while it was not open, so that its last lines may never have been seen.
 fn went_unseen<B>(Log { state, unwatched, .. }: &Log<B>) -> bool {
     let successor = || Listed::at(state.path.clone().into(), Relevance::Named);
-    let was_live = !state.rotated && state.copy_of.is_none();
+    let was_live = !state.rotated && state.copy_of.is_none() && uncompressed(&state.path) == state.path;
     *unwatched
         && was_live
         && successor().is_some_and(|file| state.truncated || file.stat.key.identity != state.seen.identity)

@@ -21,11 +21,24 @@ pub(super) struct RetryState {
     changed: Instant,
     /// Why the last attempt failed, and when to make another.
     failure: Option<(io::Error, Instant)>,
+    /// Whether it was found not to be text. That holds until it shrinks.
+    pub is_binary: bool,
 }
 
 impl RetryState {
     pub fn new(stat: FileStat, now: Instant) -> Self {
-        Self { stat, since: now, changed: now, failure: None }
+        Self { stat, since: now, changed: now, failure: None, is_binary: false }
+    }
+
+    /// How long ago it was first seen.
+    pub fn age(&self, now: Instant) -> Duration {
+        now.saturating_duration_since(self.since)
+    }
+
+    pub fn is_still_binary(&mut self, stat: FileStat) -> bool {
+        self.is_binary &= stat.size >= self.stat.size;
+        self.stat = if self.is_binary { stat } else { self.stat };
+        self.is_binary
     }
 
     /// Notes how the file looks now, and says whether to try it.
@@ -53,7 +66,6 @@ impl RetryState {
 
     /// Whether it has waited long enough to be taken for a twin of another log.
     pub fn has_settled(&self, now: Instant) -> bool {
-        now.saturating_duration_since(self.changed) >= TWIN_QUIET
-            || now.saturating_duration_since(self.since) >= TWIN_PATIENCE
+        now.saturating_duration_since(self.changed) >= TWIN_QUIET || self.age(now) >= TWIN_PATIENCE
     }
 }

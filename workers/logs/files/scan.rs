@@ -32,7 +32,7 @@ type Links = HashMap<String, String>;
 type Fileless = HashMap<u64, Vec<usize>>;
 
 impl<B: StartsEvent + Clone> FileFollower<B> {
-    pub(super) fn scan(&mut self, at: Timestamp, now: Instant, report: &mut ScanReport) {
+    pub(super) fn scan(&mut self, at: Timestamp, now: Instant, ending: bool, report: &mut ScanReport) {
         let (skip, namings) = (self.options.start_at_end && self.horizon.is_none(), self.namings.len());
         let (mut listing, links) = self.list(at, report);
         self.follow_files(&listing, &links, now);
@@ -56,7 +56,7 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
         let listed: HashSet<FileKey> = listing.iter().map(|file| file.stat.key).collect();
         self.retries.retain(|key, _| listed.contains(key));
         let unidentified = self.open_all(listing, now, report);
-        self.identify(unidentified, skip, now, report);
+        self.identify(unidentified, skip, ending, now, report);
         for index in 0..self.logs.len() {
             let Log { state, renamed, .. } = &mut self.logs[index];
             if let (Some(copied), Some(name)) = (renamed.take(), &state.name) {
@@ -152,6 +152,10 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
             let wanted = listed.relevance != Relevance::Neighbour;
             if !wanted && *missing.get_or_insert_with(|| self.missing().count()) == 0 {
                 break;
+            }
+            if self.retries.get_mut(&listed.stat.key).is_some_and(|retry| retry.is_still_binary(listed.stat)) {
+                report.skip_binary(&listed.path.to_string_lossy());
+                continue;
             }
             let former = fileless.get(&listed.stat.key.identity).map_or(&[][..], Vec::as_slice);
             let opened = self.open(&listed, former, now);

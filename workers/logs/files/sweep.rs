@@ -40,8 +40,8 @@ async fn sweep(node: &Node, now: Timestamp) -> Result<(), StoreError> {
     let Some(entry) = due else { return Ok(()) };
     store.transact(&[Op::set(&own, "").at_version(entry.version)]).await?;
 
-    for host in store.children(HOSTS).await? {
-        let path = format!("{HOSTS}/{host}");
+    let hosts = store.children(HOSTS).await?;
+    for path in hosts.iter().map(|host| format!("{HOSTS}/{host}")).filter(|path| *path != own) {
         if let Some(entry) = store.get(&path).await?.filter(|entry| now.duration_since(entry.written_at) > KEEP_HOST) {
             delete_tables(store, &path, entry.version, &[format!("{path}/files"), format!("{path}/logs")]).await?;
         }
@@ -97,4 +97,43 @@ pub(super) fn forget_old_logs(history: &mut History, now: Timestamp) {
             })
     });
     history.files.retain(|_, record| history.records.get(*record).is_some());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::Harness;
+    use crate::{Failure, Term, Worker};
+
+    struct Idle;
+
+    impl Worker for Idle {
+        const GROUP: &'static str = "idle";
+        type Config = HashMap<String, String>;
+        type Checkpoint = ();
+
+        async fn run(&self, _: Self::Config, term: Term<()>) -> Result<(), Failure> {
+            term.stopped().await;
+            Ok(())
+        }
+    }
+
+    #[tokio::test]
+    async fn a_sweep_clears_removed_tasks_and_absent_hosts_and_nothing_else() {
+        let harness = Harness::start(Idle, serde_json::json!({})).await.unwrap();
+        let (node, task) = (harness.node(), harness.status_where(|_| true).await.unwrap().name);
+        for directory in [format!("{TASKS}/idle/{task}"), format!("{TASKS}/idle/removed")] {
+            node.store().ensure(&format!("{directory}/7")).await.unwrap();
+        }
+        for table in [format!("{}/logs", host_name(node)), "host-gone/logs/7".into(), "host-gone/files".into()] {
+            node.store().ensure(&format!("{HOSTS}/{table}")).await.unwrap();
+        }
+        for (days, tasks, hosts) in [(0, 2, 2), (2, 1, 2), (31, 1, 1)] {
+            sweep(node, Timestamp::now() + SignedDuration::from_hours(24 * days)).await.unwrap();
+            let count = async |path: &str| node.store().children(path).await.unwrap().len();
+            assert_eq!((count(&format!("{TASKS}/idle")).await, count(HOSTS).await), (tasks, hosts), "{days} days");
+            assert_eq!(count(&format!("{TASKS}/idle/{task}")).await, 1);
+        }
+        harness.stop().await.unwrap();
+    }
 }

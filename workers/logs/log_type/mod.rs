@@ -64,6 +64,9 @@ pub(crate) struct LogType {
     /// How lines join into events. The default is one event a line.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub multiline: Option<Multiline>,
+    /// The log is a container's. Docker's or CRI's format is unwrapped first, and the rest applies to the text inside.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub container: bool,
     /// The log's character set, such as GBK. The default is UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub charset: Option<String>,
@@ -163,8 +166,14 @@ pub(crate) struct Multiline {
     pub timeout: Option<Period>,
 }
 
-static BUILT_IN: LazyLock<BTreeMap<String, LogType>> =
-    LazyLock::new(|| toml::from_str(include_str!("built_in.toml")).expect("the built-in log types are valid"));
+static BUILT_IN: LazyLock<BTreeMap<String, LogType>> = LazyLock::new(|| {
+    let mut all: BTreeMap<String, LogType> =
+        toml::from_str(include_str!("built_in.toml")).expect("the built-in log types are valid");
+    // `container` finds levels and traces as `text` does.
+    let shared = all["text"].pattern_definitions.clone();
+    all.entry("container".into()).or_default().pattern_definitions = shared;
+    all
+});
 
 impl LogType {
     /// The built-in log type of this name.

@@ -66,6 +66,7 @@ struct Parts {
     charset: &'static Encoding,
     boundary: Option<Boundary>,
     drop: Option<Pattern>,
+    is_container: bool,
 }
 
 impl Compiled {
@@ -141,7 +142,18 @@ impl Compiled {
         };
         let cleaner = Cleaner::new(log_type);
         let mask = Mask::for_log(&log_type.mask, &dictionary, cleaner, charset)?;
-        let parts = Parts { format, purpose, raw, cleaner, mask, schema, charset, boundary, drop };
+        let parts = Parts {
+            format,
+            purpose,
+            raw,
+            cleaner,
+            mask,
+            schema,
+            charset,
+            boundary,
+            drop,
+            is_container: log_type.container,
+        };
         Ok(Self(Arc::new(parts), Arc::new(typing)))
     }
 
@@ -166,6 +178,11 @@ impl Compiled {
 
     pub fn charset(&self) -> &'static Encoding {
         self.0.charset
+    }
+
+    /// Whether its logs are wrapped in a container runtime's format.
+    pub fn is_container(&self) -> bool {
+        self.0.is_container
     }
 
     /// Finds where events begin, if they can span lines.

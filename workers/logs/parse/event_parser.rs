@@ -5,7 +5,8 @@ use encoding_rs::{Encoding, UTF_8};
 use super::parser::EVENT_OVERHEAD_BYTES;
 use super::{Compiled, Mask, Parser, Reject, json, write_json_string};
 use crate::workers::logs::event::{
-    Batch, DeadLetter, Event, EventId, NESTED, Origin, RawBatch, RawEvent, Scalar, Span, Table, Zone, decode,
+    AddedFields, Batch, DeadLetter, Event, EventId, NESTED, Origin, OutputStream, RawBatch, RawEvent, STREAM_FIELD,
+    Scalar, Span, Table, Zone, decode,
 };
 use crate::workers::logs::log_type::EXTRA;
 
@@ -97,7 +98,7 @@ impl EventParser {
             self.parser = Parser::new(&self.log_type.read_in(&self.zone));
         }
         self.parser.set_origin(&raw.origin);
-        let origin = OriginFields::new(&raw.origin, self.is_typed.then_some(&mut out.table));
+        let origin = OriginFields::new(raw, self.is_typed.then_some(&mut out.table));
         for event in raw.events() {
             if self.made > MAX_PARSED_BYTES {
                 break;
@@ -131,6 +132,8 @@ struct OriginFields<'a> {
     /// The same two, as a table keeps them.
     kept: Vec<(u32, Span)>,
     added: Vec<Added<'a>>,
+    /// For a container's events, the `stream` field with each of its values.
+    streams: Vec<Added<'a>>,
 }
 
 /// A field that the task adds, unless the text gives one of that name.
@@ -144,16 +147,14 @@ struct Added<'a> {
 }
 
 impl<'a> OriginFields<'a> {
-    fn new(origin: &'a Origin, mut table: Option<&mut Table>) -> Self {
+    fn new(raw: &'a RawBatch, mut table: Option<&mut Table>) -> Self {
+        let origin = &raw.origin;
         let mut keep = |name: &str, value: &str| table.as_mut().map(|table| (table.field(name), table.keep(value)));
-        let added = origin.added.iter().map(|(name, value)| Added {
-            name,
-            value,
-            key: json::key(name),
-            extra: format!("{EXTRA}{NESTED}{name}"),
-            kept: keep(name, value),
-        });
-        let mut fields = Self { origin, json: Vec::new(), kept: Vec::new(), added: added.collect() };
+        let added = origin.added.iter().map(|(name, value)| Added::new(name, value, keep(name, value))).collect();
+        let is_container = raw.events().any(|event| event.envelope.is_some());
+        let streams = [OutputStream::Stdout, OutputStream::Stderr].into_iter().filter(|_| is_container);
+        let streams = streams.map(|stream| Added::new(STREAM_FIELD, stream.name(), keep(STREAM_FIELD, stream.name())));
+        let mut fields = Self { origin, json: Vec::new(), kept: Vec::new(), added, streams: streams.collect() };
         for (name, value) in [("@host", &origin.host), ("@file", &origin.file)] {
             write_member(&mut fields.json, &json::key(name), value);
             fields.kept.extend(keep(name, value));
@@ -161,12 +162,17 @@ impl<'a> OriginFields<'a> {
         fields
     }
 
+    fn added_to(&self, event: RawEvent) -> impl Iterator<Item = &Added<'a>> + use<'_, 'a> {
+        let stream = event.envelope.and_then(|own| self.streams.iter().find(|added| added.value == own.stream.name()));
+        self.added.iter().filter(move |added| stream.is_none() || added.name != STREAM_FIELD).chain(stream)
+    }
+
     fn parse(&self, parser: &mut Parser, text: &str, event: RawEvent, out: &mut Batch) -> Result<usize, Reject> {
         let (mut id, mut start) =
             (EventId { source: self.origin.source, position: event.position, ordinal: 0 }, out.json.len());
-        parser.parse(text, self.origin.read_at, &mut out.json, |json, timestamp, text| {
+        parser.parse(text, event.first_read_at(self.origin), &mut out.json, |json, timestamp, text| {
             let own = start..json.len();
-            for added in &self.added {
+            for added in self.added_to(event) {
                 if !added.is_given(&json[own.clone()]) {
                     write_member(json, &added.key, added.value);
                 }
@@ -187,8 +193,8 @@ impl<'a> OriginFields<'a> {
         table: &mut Table,
     ) -> Result<usize, Reject> {
         let mut id = EventId { source: self.origin.source, position: event.position, ordinal: 0 };
-        parser.parse_typed(text, self.origin.read_at, table, |table, timestamp, text| {
-            for added in &self.added {
+        parser.parse_typed(text, event.first_read_at(self.origin), table, |table, timestamp, text| {
+            for added in self.added_to(event) {
                 if let Some((field, value)) = added.kept.filter(|_| !table.has(added.name) && !table.has(&added.extra))
                 {
                     table.push_kept(field, value);
@@ -205,7 +211,30 @@ impl<'a> OriginFields<'a> {
     }
 }
 
-impl Added<'_> {
+/// Gives the JSON events of `batch` those of the `added` fields that they lack.
+pub(crate) fn add_to_parsed(added: &AddedFields, batch: &mut Batch) {
+    if added.is_empty() {
+        return;
+    }
+    let added: Vec<_> = added.iter().map(|(name, value)| Added::new(name, value, None)).collect();
+    let before = std::mem::take(&mut batch.json);
+    for event in &mut batch.events {
+        let (start, object) = (batch.json.len(), before[event.json.clone()].trim_ascii_end());
+        let unclosed = object.strip_suffix(b"}").unwrap_or(object);
+        batch.json.extend_from_slice(unclosed);
+        for added in added.iter().filter(|added| !added.is_given(unclosed)) {
+            write_member(&mut batch.json, &added.key, added.value);
+        }
+        batch.json.push(b'}');
+        event.json = start..batch.json.len();
+    }
+}
+
+impl<'a> Added<'a> {
+    fn new(name: &'a str, value: &'a str, kept: Option<(u32, Span)>) -> Self {
+        Self { name, value, key: json::key(name), extra: format!("{EXTRA}{NESTED}{name}"), kept }
+    }
+
     /// Whether an object, which lacks its closing brace, has this field.
     fn is_given(&self, object: &[u8]) -> bool {
         memchr::memmem::find(object, &self.key).is_some() && {

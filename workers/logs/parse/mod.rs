@@ -38,7 +38,7 @@ pub(crate) use compiled::{Compiled, Purpose};
 pub(crate) use definition::LogTypes;
 pub(crate) use engine::TracedStep;
 pub use engine::Verdict;
-pub(crate) use event_parser::{EventParser, MAX_PARSED_BYTES};
+pub(crate) use event_parser::{EventParser, MAX_PARSED_BYTES, add_to_parsed};
 pub(crate) use explain::{Captured, Explanation};
 pub(crate) use grok::Miss;
 pub(crate) use json::write_string as write_json_string;

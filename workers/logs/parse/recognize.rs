@@ -22,7 +22,8 @@ const MAX_BANNER_LINES: usize = 40;
 
 /// For each log type, a grok pattern for the first line of its events, which may use its `patternDefinitions`. The
 /// first log type that fits wins, so the more particular ones come first.
-const SIGNATURES: [(&str, &str); 13] = [
+const SIGNATURES: [(&str, &str); 14] = [
+    ("container", r#"\A(?:\{"log":".*","stream":"std(?:out|err)",|\d{4}-\d\d-\d\dT\S+ std(?:out|err) [FP](?![^ :]))"#),
     ("journal", r#"\A\{.*"__REALTIME_TIMESTAMP" ?:"#),
     ("json", r#"\A\s*\{\s*".*(?:\}\s*\z|.{1000})"#),
     ("nginx-access", r#"\A(?:[^\s\[]+ ){3,12}\[%{STAMP}\] "%{QUOTED}" (?:-|\d{3}) (?:-|\d+)(?![^ ])"#),

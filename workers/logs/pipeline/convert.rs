@@ -1,10 +1,12 @@
 //! The middle of a pipeline: from what was read to what is to be written.
 
-use super::Input;
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use super::task_metrics::Tally;
-use crate::workers::logs::event::Batch;
-use crate::workers::logs::event::RawBatch;
-use crate::workers::logs::parse::EventParser;
+use super::{Input, TaskLogTypes};
+use crate::workers::logs::event::{AddedFields, Batch, RawBatch};
+use crate::workers::logs::parse::{EventParser, add_to_parsed};
 use crate::workers::logs::stream::Message;
 use crate::workers::logs::stream::wire;
 
@@ -29,6 +31,7 @@ pub(super) enum Form {
 /// What is to be written for one [`Input`].
 #[derive(Default)]
 pub(super) struct Output {
+    pub log_type: String,
     pub messages: Vec<Message>,
     pub lines: Vec<u8>,
     /// For the search back end: dead letters, and the events if they go there.
@@ -40,18 +43,47 @@ pub(super) struct Output {
 
 /// One thread's share of the work.
 pub(super) struct Converter {
+    log_types: Arc<TaskLogTypes>,
+    add: AddedFields,
+    form: Form,
+    by_log_type: HashMap<String, LogTypeConverter>,
+}
+
+impl Converter {
+    /// Each event gets those fields of `add` that it lacks.
+    pub fn new(log_types: Arc<TaskLogTypes>, add: AddedFields, form: Form) -> Self {
+        Self { log_types, add, form, by_log_type: HashMap::new() }
+    }
+
+    pub fn convert(&mut self, mut input: Input) -> Output {
+        let origins = input.raw.iter_mut().map(|batch| &mut batch.origin.added);
+        for added in origins.chain(input.parsed.dead_letters.iter_mut().map(|letter| &mut letter.added)) {
+            self.add.iter().for_each(|(name, value)| _ = added.entry(name.clone()).or_insert_with(|| value.clone()));
+        }
+        add_to_parsed(&self.add, &mut input.parsed);
+        let log_type = input.log_type.take().unwrap_or_else(|| self.log_types.default_name().to_owned());
+        let converter = self
+            .by_log_type
+            .entry(log_type.clone())
+            .or_insert_with(|| LogTypeConverter::new(EventParser::new(self.log_types.get(&log_type)), self.form));
+        Output { log_type, ..converter.convert(input) }
+    }
+}
+
+/// Converts the events of one log type.
+pub(super) struct LogTypeConverter {
     parser: EventParser,
     form: Form,
     scratch: Batch,
 }
 
-impl Converter {
+impl LogTypeConverter {
     pub fn new(parser: EventParser, form: Form) -> Self {
         let parser = if matches!(form, Form::Table) { parser.typed() } else { parser };
         Self { parser, form, scratch: Batch::default() }
     }
 
-    pub fn convert(&mut self, Input { mut raw, parsed }: Input) -> Output {
+    pub fn convert(&mut self, Input { mut raw, parsed, .. }: Input) -> Output {
         let mut output = Output { batch: parsed, ..Output::default() };
         raw.iter_mut().for_each(|batch| self.parser.mask().apply_to_batch(batch));
         output.batch.dead_letters.iter_mut().for_each(|letter| self.parser.mask().apply_to_letter(letter));

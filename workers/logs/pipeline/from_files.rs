@@ -50,9 +50,9 @@ impl Source for FromFiles {
         if !self.has_work {
             return Ok(None);
         }
-        let raw;
-        (raw, self.has_work) = self.follower.run(|follower| (follower.read(), follower.has_work())).await;
-        Ok(Some(Input { raw, ..Input::default() }))
+        let (log_type, raw);
+        ((log_type, raw), self.has_work) = self.follower.run(|follower| (follower.read(), follower.has_work())).await;
+        Ok(Some(Input { raw, log_type, ..Input::default() }))
     }
 
     fn is_drained(&self) -> bool {

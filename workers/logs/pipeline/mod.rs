@@ -7,8 +7,10 @@ mod blocking;
 mod checkpoint;
 mod convert;
 mod from_files;
+mod from_stdin;
 mod from_stream;
 mod idle;
+mod log_types;
 mod output_file;
 mod parse_failures;
 mod partitions;
@@ -18,6 +20,7 @@ mod task_metrics;
 mod tests;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -32,18 +35,17 @@ use self::task_metrics::{Tally, TaskMetrics};
 pub(super) use self::{
     checkpoint::Checkpoint,
     from_files::FromFiles,
+    from_stdin::{FromStdin, StandardInput},
     from_stream::{FromStream, Payload},
     idle::IdleWatch,
+    log_types::TaskLogTypes,
     partitions::{MOST_PARTITIONS, repartition, stream_start},
     sink::Destination,
     task_metrics::describe_metrics,
 };
 use super::backend::report_stalls;
-use super::event::Batch;
-use super::event::RawBatch;
+use super::event::{AddedFields, Batch, RawBatch};
 use super::files::transactions;
-use super::parse::Compiled;
-use super::parse::EventParser;
 use super::stream::Gap;
 use crate::store::Op;
 use crate::{Failure, Term};
@@ -92,6 +94,8 @@ pub(crate) struct ReadPlan {
 pub(crate) struct Input {
     raw: Vec<RawBatch>,
     parsed: Batch,
+    /// Needed only if the task names none.
+    log_type: Option<String>,
 }
 
 /// One term of a log task.
@@ -110,14 +114,15 @@ impl Pipeline {
         term: Term<Checkpoint>,
         group: &'static str,
         source: Box<dyn Source>,
-        (name, log_type): (&str, &Compiled),
+        log_types: Arc<TaskLogTypes>,
+        add: &AddedFields,
         destination: Destination,
         threads: usize,
     ) -> Result<Self, Failure> {
         let metrics = TaskMetrics::new(group, term.id(), term.checkpoint());
-        let sink = Sink::open(term.handle(), metrics.task(), destination, name, log_type).await?;
-        let converter = |_| Blocking::new(Converter::new(EventParser::new(log_type), sink.form));
-        let converters = (0..log_type.threads(threads)).map(converter).collect();
+        let sink = Sink::open(term.handle(), metrics.task(), destination, log_types.clone()).await?;
+        let converter = |_| Blocking::new(Converter::new(log_types.clone(), add.clone(), sink.form));
+        let converters = (0..log_types.threads(threads)).map(converter).collect();
         Ok(Self { term, source, converters, sink, metrics, most_reads: 1 })
     }
 
@@ -192,7 +197,8 @@ impl Pipeline {
     /// Writes an output, and then whatever is left of its input, a part at a time.
     async fn deliver(&mut self, mut output: Output) -> Result<(), Failure> {
         loop {
-            let rest = Input { raw: std::mem::take(&mut output.rest), ..Input::default() };
+            let (raw, log_type) = (std::mem::take(&mut output.rest), Some(output.log_type.clone()));
+            let rest = Input { raw, log_type, ..Input::default() };
             self.write(output).await?;
             if rest.raw.is_empty() {
                 return Ok(());

@@ -1,18 +1,19 @@
 //! The end of a pipeline.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::TaskLogTypes;
 use super::blocking::Blocking;
 use super::convert::{Form, Output};
 use super::idle::IdleWatch;
 use super::output_file::OutputFile;
 use crate::workers::logs::backend::{blocking, set_stall_reason};
 use crate::workers::logs::files::Access;
-use crate::workers::logs::parse::Compiled;
 use crate::workers::logs::search::{self, IndexWriter, Mapping};
 use crate::workers::logs::stream::{self, Full, Message, StreamWriter};
 use crate::{Failure, TermHandle};
@@ -35,8 +36,9 @@ pub(super) struct Sink {
     term: TermHandle,
     stream: Option<StreamOutput>,
     file: Option<Blocking<OutputFile>>,
-    /// Takes the dead letters, wherever the events go.
-    index: Box<dyn IndexWriter>,
+    log_types: Arc<TaskLogTypes>,
+    /// One for each log type that has been met. They take the dead letters, wherever the events go.
+    indices: BTreeMap<String, Box<dyn IndexWriter>>,
 }
 
 impl Sink {
@@ -44,11 +46,11 @@ impl Sink {
         term: TermHandle,
         task: &str,
         to: Destination,
-        name: &str,
-        log_type: &Compiled,
+        log_types: Arc<TaskLogTypes>,
     ) -> Result<Self, Failure> {
         let node = term.node();
-        let index = search::of(node).writer(Mapping::of(name, log_type));
+        let name = log_types.default_name().to_owned();
+        let index = search::of(node).writer(Mapping::of(&name, log_types.get(&name)));
         let form = match to {
             Destination::RawStream(_) => Form::RawMessages,
             Destination::Stream(_) => Form::Messages,
@@ -68,12 +70,13 @@ impl Sink {
             }
             Destination::Index => {}
         }
-        Ok(Self { form, term, stream, file, index })
+        Ok(Self { form, term, stream, file, log_types, indices: [(name, index)].into() })
     }
 
     /// What an operator should know about the index, if the events go there.
     pub fn notes(&self) -> Vec<String> {
-        if matches!(self.form, Form::Table | Form::Documents) { self.index.notes() } else { Vec::new() }
+        let indices = self.indices.values().filter(|_| matches!(self.form, Form::Table | Form::Documents));
+        BTreeSet::from_iter(indices.flat_map(|index| index.notes())).into_iter().collect()
     }
 
     /// Whether more input may be read now. `has_input` is false if there is known to be none.
@@ -88,9 +91,12 @@ impl Sink {
     }
 
     /// Returns how many of the events the index refused, and kept as dead letters.
-    pub async fn write(&mut self, Output { messages, lines, batch, .. }: Output) -> Result<usize, Failure> {
+    pub async fn write(&mut self, Output { log_type, messages, lines, batch, .. }: Output) -> Result<usize, Failure> {
+        let index = self.indices.entry(log_type).or_insert_with_key(|name| {
+            search::of(self.term.node()).writer(Mapping::of(name, self.log_types.get(name)))
+        });
         // The index goes first because it ignores a repeat: while it is down, each new attempt writes nothing else.
-        let rejected = self.index.add(batch).await?.len();
+        let rejected = index.add(batch).await?.len();
         if let Some(stream) = self.stream.as_mut().filter(|_| !messages.is_empty()) {
             stream.publish(messages).await?;
         }
@@ -107,7 +113,10 @@ impl Sink {
         if let Some(file) = &self.file {
             file.run(OutputFile::flush).await?;
         }
-        Ok(self.index.flush().await?)
+        for index in self.indices.values_mut() {
+            index.flush().await?;
+        }
+        Ok(())
     }
 }
 

@@ -1,11 +1,11 @@
 //! Messages and events at the edge of what a stream carries.
 
-use super::convert::Form;
+use super::convert::{Form, LogTypeConverter};
 use super::*;
 use crate::workers::logs::event::{Origin, read_time};
 use crate::workers::logs::files::Format;
 use crate::workers::logs::log_type::LogType;
-use crate::workers::logs::parse::Plugins;
+use crate::workers::logs::parse::{Compiled, EventParser, Plugins};
 use crate::workers::logs::stream::{
     Delivery, MAX_MESSAGE_BYTES, Message, Position, Received, Size, StreamError, StreamReader, StreamWriter, Streams,
 };
@@ -52,7 +52,13 @@ impl StreamReader for OneMessage {
 
 /// Commits to `checkpoint` until the message is passed on, and not after.
 async fn first_input(stream: OneMessage, checkpoint: &mut Checkpoint) -> Input {
-    let format = Format { charset: encoding_rs::UTF_8, boundary: None, timeout: Duration::ZERO, event_bytes: 64 };
+    let format = Format {
+        charset: encoding_rs::UTF_8,
+        boundary: None,
+        timeout: Duration::ZERO,
+        event_bytes: 64,
+        is_container: false,
+    };
     let mut source = FromStream::new(
         &stream,
         "lines",
@@ -98,7 +104,7 @@ fn an_event_that_outgrows_a_message_once_parsed_is_a_dead_letter() {
     raw.push(0, b"small", false);
     // JSON spells each of these in six bytes.
     raw.push(6, &vec![1; 3 << 20], false);
-    let mut converter = Converter::new(EventParser::new(&log_type.unwrap()), Form::Messages);
+    let mut converter = LogTypeConverter::new(EventParser::new(&log_type.unwrap()), Form::Messages);
     let output = converter.convert(Input { raw: vec![raw], ..Input::default() });
     assert_eq!((output.tally.events, output.tally.dead_letters), (1, 1));
     assert!(output.batch.dead_letters[0].reason.starts_with("too large for a stream message"));
@@ -112,7 +118,7 @@ fn lines_that_multiply_are_converted_a_part_at_a_time() {
     let log_type = Compiled::new(&log_type, &Plugins::default()).unwrap();
     let mut raw = RawBatch::new(Origin::default());
     (0..8).for_each(|line| raw.push(line * 1000, "{}".repeat(50).as_bytes(), line == 7));
-    let mut converter = Converter::new(EventParser::new(&log_type), Form::Documents);
+    let mut converter = LogTypeConverter::new(EventParser::new(&log_type), Form::Documents);
     let (mut rest, mut parts) = (vec![raw], Vec::new());
     while !rest.is_empty() {
         let output = converter.convert(Input { raw: rest, ..Input::default() });

@@ -2,7 +2,7 @@
 //!
 //! | content type | body |
 //! |---|---|
-//! | `application/vnd.hotseat.raw.v1` | the origin as a line of JSON; then for each event `POSITION LENGTH` on a line, with ` cut` if it was, and its text on the next |
+//! | `application/vnd.hotseat.raw.v1` | the origin as a line of JSON; then for each event `POSITION LENGTH` on a line, with ` cut` if it was and ` STREAM NANOSECONDS` for a container, and its text on the next |
 //! | `application/vnd.hotseat.events.v1` | one JSON object a line, `_id` first, as in an output file |
 //! | any other, or none | another program's lines |
 
@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::{MAX_MESSAGE_BYTES, Message};
-use crate::workers::logs::event::{Batch, Event, EventId, RawBatch, RawEvent};
+use crate::workers::logs::event::{Batch, Envelope, Event, EventId, OutputStream, RawBatch, RawEvent};
 
 const OURS: &str = "application/vnd.hotseat.";
 const RAW: &str = "application/vnd.hotseat.raw.v1";
@@ -51,7 +51,7 @@ pub(crate) fn encode_raw(batch: &RawBatch) -> Vec<Message> {
     let mut header = serde_json::to_vec(&batch.origin).expect("an origin is plain data");
     header.push(b'\n');
     let mut messages: Vec<Message> = Vec::new();
-    for RawEvent { position, text, truncated, .. } in batch.events() {
+    for RawEvent { position, text, truncated, envelope, .. } in batch.events() {
         let Message { body, .. } = match messages.last_mut().filter(|last| last.body.len() < MESSAGE_BYTES) {
             Some(open) => open,
             None => messages.push_mut(message(RAW, header.clone())),
@@ -59,7 +59,11 @@ pub(crate) fn encode_raw(batch: &RawBatch) -> Vec<Message> {
         body.extend_from_slice(itoa::Buffer::new().format(position).as_bytes());
         body.push(b' ');
         body.extend_from_slice(itoa::Buffer::new().format(text.len()).as_bytes());
-        body.extend_from_slice(if truncated { b" cut\n" } else { b"\n" });
+        body.extend_from_slice(if truncated { b" cut" } else { b"" });
+        if let Some(Envelope { stream, time }) = envelope {
+            body.extend([" ", stream.name(), " ", itoa::Buffer::new().format(time.as_nanosecond())].concat().bytes());
+        }
+        body.push(b'\n');
         body.extend_from_slice(text);
         body.push(b'\n');
     }
@@ -72,10 +76,15 @@ pub(crate) fn decode_raw(body: &[u8]) -> Option<RawBatch> {
     let mut batch = RawBatch::new(serde_json::from_slice(header).ok()?);
     while !rest.is_empty() {
         let (label, after) = split_line(rest)?;
-        let mut words = str::from_utf8(label).ok()?.split(' ');
+        let mut words = str::from_utf8(label).ok()?.split(' ').peekable();
         let position = words.next()?.parse().ok()?;
         let (text, after) = after.split_at_checked(words.next()?.parse().ok()?)?;
-        batch.push(position, text, words.next() == Some("cut"));
+        let truncated = words.next_if_eq(&"cut").is_some();
+        let envelope = words.next().zip(words.next()).and_then(|(stream, time)| {
+            let time = Timestamp::from_nanosecond(time.parse().ok()?).ok()?;
+            Some(Envelope { stream: OutputStream::named(stream.as_bytes())?, time })
+        });
+        batch.push_event(RawEvent { position, text, truncated, envelope, continues: false });
         rest = after.strip_prefix(b"\n")?;
     }
     Some(batch)

@@ -8,8 +8,10 @@ mod source;
 mod topology;
 mod until_idle;
 
+use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -21,8 +23,8 @@ use super::backend::blocking;
 use super::files::{Access, FileSettings, OpenFiles, sweep_daily};
 use super::log_type::LogType;
 use super::parse::LogTypes;
-use super::parse::{Compiled, Plugins};
-use super::pipeline::{Checkpoint, IdleWatch, Pipeline, describe_metrics, repartition};
+use super::parse::{Compiled, Plugins, TEXT};
+use super::pipeline::{Checkpoint, IdleWatch, Pipeline, StandardInput, TaskLogTypes, describe_metrics, repartition};
 use crate::{DefinitionId, Error, Failure, Node, Problem, Registry, Term, ValidationContext, Worker};
 
 const GROUPS: [&str; 3] = [Collect::GROUP, Etl::GROUP, Index::GROUP];
@@ -37,7 +39,14 @@ pub(super) fn start(node: &Node) -> Result<(), Error> {
     describe_metrics();
     node.provide(access(node));
     node.provide(OpenFiles::new(Access::of(node)));
-    if node.flags::<Flags>()?.until_idle {
+    let flags = node.flags::<Flags>()?;
+    if let Some(task) = flags.stdin_task(node.settings()) {
+        if node.is_supervised() {
+            return Err(Error::usage("a supervised node has no standard input; use `hotseat run` for --tail -"));
+        }
+        node.provide(StandardInput::start(task, node.host().to_owned())?);
+    }
+    if flags.until_idle {
         node.provide(IdleWatch::default());
     }
     Ok(())
@@ -74,16 +83,31 @@ impl<T: Table> Stage<T> {
     }
 
     async fn run_pipeline(&self, table: T, term: Term<Checkpoint>, idle: Option<&IdleWatch>) -> Result<(), Failure> {
-        let name = table.log_type();
-        let log_type = LogType::resolve(name, term.definition::<LogTypes>(name)?, Vec::new)?;
-        let plugins = self.plugins.clone();
-        let compiled = blocking(move || Compiled::new(&log_type, &plugins)).await.map_err(Failure::permanent)?;
-        compiled.warnings().iter().for_each(|warning| tracing::warn!(log_type = name, "{warning}"));
-        let route = table.route()?;
-        let source = source::open(&route, (name, &compiled), T::GROUP, &term, idle.is_some()).await?;
-        let Route { to, threads, .. } = route;
-        Pipeline::new(term, T::GROUP, source, (name, &compiled), to, threads).await?.run(idle).await
+        let (log_types, route) = (Arc::new(self.log_types(&table, &term).await?), table.route()?);
+        let source = source::open(&route, log_types.clone(), T::GROUP, &term, idle.is_some()).await?;
+        let Route { to, threads, add, .. } = route;
+        Pipeline::new(term, T::GROUP, source, log_types, &add, to, threads).await?.run(idle).await
     }
+
+    async fn log_types(&self, table: &T, term: &Term<Checkpoint>) -> Result<TaskLogTypes, Failure> {
+        let mut defined = BTreeMap::new();
+        for name in log_type_names(table) {
+            let stored = term.definition::<LogTypes>(name)?;
+            if stored.is_some() || name == table.log_type().unwrap_or(TEXT) {
+                let (log_type, plugins) = (LogType::resolve(name, stored, Vec::new)?, self.plugins.clone());
+                let compiled =
+                    blocking(move || Compiled::new(&log_type, &plugins)).await.map_err(Failure::permanent)?;
+                compiled.warnings().iter().for_each(|warning| tracing::warn!(log_type = name, "{warning}"));
+                defined.insert(name.to_owned(), compiled);
+            }
+        }
+        Ok(TaskLogTypes::new(table.log_type().map(str::to_owned), defined))
+    }
+}
+
+/// The log type that a task names, or else all that it may recognise.
+fn log_type_names(table: &impl Table) -> Vec<&str> {
+    table.log_type().map_or_else(|| LogType::built_in_names().collect(), |name| vec![name])
 }
 
 impl<T: Table> Worker for Stage<T> {
@@ -99,9 +123,11 @@ impl<T: Table> Worker for Stage<T> {
     }
 
     fn check(&self, table: &T, context: &ValidationContext) -> Result<(), Problem> {
-        let (name, route) = (table.log_type(), table.route()?);
-        let known = LogType::resolve(name, context.definition::<LogTypes>(name)?, || context.names::<LogTypes>());
-        known.map_err(|problem| problem.within("logType"))?;
+        let route = table.route()?;
+        if let Some(name) = table.log_type() {
+            let known = LogType::resolve(name, context.definition::<LogTypes>(name)?, || context.names::<LogTypes>());
+            known.map_err(|problem| problem.within("logType"))?;
+        }
         route.check(context)
     }
 
@@ -110,7 +136,7 @@ impl<T: Table> Worker for Stage<T> {
     }
 
     fn uses(&self, table: &T) -> Vec<DefinitionId> {
-        vec![DefinitionId::of::<LogTypes>(table.log_type())]
+        log_type_names(table).into_iter().map(DefinitionId::of::<LogTypes>).collect()
     }
 
     fn localize(table: &mut Value, directory: &Path) -> Result<(), Problem> {

@@ -21,6 +21,13 @@ pub(crate) fn localize(table: &mut Value, directory: &Path) {
     }
 }
 
+/// One glob, read as relative to `directory`.
+pub(super) fn absolute_glob(glob: &str, directory: &Path) -> String {
+    let mut glob = Value::from(glob);
+    make_absolute(&mut glob, Path::new(&glob::Pattern::escape(&directory.to_string_lossy())));
+    glob.as_str().unwrap_or_default().to_owned()
+}
+
 /// The valid globs in a table's `from.files`.
 pub(super) fn globs(table: &Value) -> impl Iterator<Item = Glob> {
     table["from"]["files"].as_array().into_iter().flatten().filter_map(|glob| Glob::new(glob.as_str()?).ok())

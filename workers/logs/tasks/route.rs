@@ -2,8 +2,11 @@
 
 use std::path::Component;
 
+use regex::Regex;
+
 use super::config::{Collect, Etl, Index, Table};
 use super::topology::stream_of;
+use crate::workers::logs::event::AddedFields;
 use crate::workers::logs::files::Access;
 use crate::workers::logs::files::Patterns;
 use crate::workers::logs::pipeline::{Destination, MOST_PARTITIONS};
@@ -16,6 +19,7 @@ pub(crate) struct Route {
     pub to: Destination,
     pub event_bytes: usize,
     pub threads: usize,
+    pub add: AddedFields,
 }
 
 /// What a task reads.
@@ -23,7 +27,9 @@ pub(crate) enum InputSpec {
     Files {
         patterns: Patterns,
         start_at_end: bool,
+        path_pattern: Option<Regex>,
     },
+    Stdin,
     /// A stream of text to parse.
     Text(String),
     /// A stream of parsed events.
@@ -60,7 +66,7 @@ impl Route {
     pub fn input_stream(&self) -> Option<&str> {
         match &self.from {
             InputSpec::Text(name) | InputSpec::Events(name) => Some(name),
-            InputSpec::Files { .. } => None,
+            InputSpec::Files { .. } | InputSpec::Stdin => None,
         }
     }
 

@@ -37,6 +37,7 @@ struct Lab {
     /// Joins lines, with this timeout.
     multiline: Option<Duration>,
     start_at_end: bool,
+    log_type: Option<&'static str>,
     task: &'static str,
     destination: &'static str,
     most_logs: usize,
@@ -63,6 +64,7 @@ impl Lab {
             excludes: Vec::new(),
             multiline: None,
             start_at_end: false,
+            log_type: Some("numbered"),
             task: "t",
             destination: "index",
             most_logs: MOST_LOGS,
@@ -128,8 +130,15 @@ impl Lab {
         let options = Options {
             patterns: Patterns { globs, excludes },
             files: OpenFiles::at_most(self.most_open, Access::new(&FileSettings { allow: Some(vec![self.path("")]) })),
-            log_type: "numbered".into(),
-            format: Format { charset: encoding_rs::UTF_8, boundary, timeout, event_bytes: 1 << 20 },
+            log_type: self.log_type.map(Into::into),
+            path_pattern: None,
+            format_of: Box::new(move |name| Format {
+                charset: encoding_rs::UTF_8,
+                boundary: boundary.clone(),
+                timeout,
+                event_bytes: 1 << 20,
+                is_container: name == "container",
+            }),
             start_at_end: self.start_at_end,
             host: "web1".into(),
             reader: Reader::new(self.task, self.destination, true),
@@ -154,7 +163,7 @@ impl Lab {
 
     /// Delivers one read's events, and checks that a repeated id names the very same event.
     fn read_once(&mut self) {
-        for batch in self.follower.iter_mut().flat_map(FileFollower::read) {
+        for batch in self.follower.iter_mut().flat_map(|follower| follower.read().1) {
             for event in batch.events() {
                 let text = String::from_utf8_lossy(event.text).into_owned() + if event.truncated { "…" } else { "" };
                 let stored = (text.clone(), batch.origin.read_at);

@@ -227,3 +227,45 @@ fn files_that_cannot_be_read_are_named_with_the_reason_and_the_rest_flows() {
     assert!(cut.contains("cut.gz: its gzip data is cut short") && zip.contains("old.zip: it is a zip archive"));
     assert!(link.contains("link.log") && link.contains("files.allow"));
 }
+
+#[test]
+fn a_restart_neither_repeats_nor_splits_a_containers_interleaved_events() {
+    let mut lab = Lab { log_type: Some("container"), ..Lab::following("0.log") };
+    let write = |lab: &Lab, line: &str| lab.append("0.log", format!("2026-03-05T10:00:00Z {line}\n"));
+    ["stderr P a", "stdout P b", "stderr F c"].iter().for_each(|line| write(&lab, line));
+    assert_eq!(lab.drain(), ["ac"]);
+    lab.crash();
+    write(&lab, "stdout F d");
+    assert_eq!((lab.drain(), lab.repeats), (vec!["bd".to_owned()], 0));
+}
+
+fn log_types(lab: &Lab) -> Vec<&str> {
+    lab.follower.iter().flat_map(|follower| &follower.logs).filter_map(|log| log.state.log_type.as_deref()).collect()
+}
+
+#[test]
+fn a_recognised_log_type_outlasts_a_restart_and_a_rotation_into_a_trace() {
+    let mut lab = Lab { log_type: None, ..Lab::following("app.log") };
+    lab.append("app.log", "a banner\n");
+    assert_eq!(lab.drain(), NOTHING);
+    lab.append("app.log", "2026-03-05 10:00:00,100 ERROR [main] c.e.App - failed\n");
+    assert_eq!((lab.drain().len(), log_types(&lab)), (2, vec!["java"]));
+    lab.crash();
+    lab.append("app.log", lines(1..=100));
+    lab.rename("app.log", "app.log.1");
+    lab.append("app.log", "\tat c.e.App.main(App.java:3)\n");
+    assert_eq!((lab.drain().len(), log_types(&lab)), (101, vec!["java", "java"]));
+}
+
+#[test]
+fn a_binary_file_is_skipped_by_name_until_it_is_emptied() {
+    let mut lab = Lab { log_type: None, ..Lab::following("*") };
+    lab.append("wtmp", b"\x02\0\0\0root\0\0\0\0tty1\0\0\0\0".repeat(20));
+    for _ in 0..2 {
+        assert_eq!((lab.drain(), &lab.report.unreadable[..]), (Vec::new(), &[][..]));
+        assert!(lab.report.remarks[0].ends_with("wtmp: it is not text"));
+    }
+    lab.truncate("wtmp");
+    lab.append("wtmp", "words\n");
+    assert_eq!(lab.drain_after(5), ["words"]);
+}
