@@ -54,7 +54,8 @@ mod tests {
 
     #[test]
     fn a_zone_keeps_its_rules_however_the_host_spells_it() {
-        let summer: Timestamp = format!("{}-07-01T00:00:00Z", jiff::Zoned::now().year()).parse().unwrap();
+        let summer: Timestamp =
+            format!("{}-07-01T00:00:00Z", TimeZone::UTC.to_datetime(Timestamp::now()).year()).parse().unwrap();
         let (berlin, posix) = (TimeZone::get("Europe/Berlin"), TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3"));
         for zone in [berlin.unwrap(), posix.unwrap(), TimeZone::fixed(jiff::tz::offset(2))] {
             for spelt in [Zone::named(&zone).unwrap(), Zone::like(&zone)] {

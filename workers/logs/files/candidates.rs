@@ -1,11 +1,10 @@
 //! Finds the few logs that an unknown file could be related to, so that it need not be compared with thousands.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::fingerprint::{Beginning, WINDOW};
 use super::identify::UnidentifiedFile;
-use super::names::{file_name, numbered_originals, originals, split_extension};
+use super::names::{families, file_name, split_extension};
 use super::progress::LogState;
 
 /// How many logs that merely begin like a file it is compared with. Files that share a header can be very many.
@@ -55,8 +54,4 @@ impl Candidates {
         found.dedup();
         found
     }
-}
-
-fn families(name: &str) -> impl Iterator<Item = String> {
-    originals(name).next().map(Cow::into_owned).into_iter().chain(numbered_originals(name).next())
 }

@@ -43,6 +43,10 @@ impl Fingerprint {
         }))
     }
 
+    pub fn of_empty(stat: &FileStat) -> Self {
+        Self { identity: stat.key.identity, modified: stat.modified, ..Self::default() }
+    }
+
     /// Whether `file` begins with all the text that was seen.
     pub fn is_in(&self, file: &mut LogFile) -> io::Result<bool> {
         Ok(read_ends(file, self.length)?.is_some_and(|ends| xxh3_64(&ends) == self.ends))

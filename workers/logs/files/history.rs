@@ -28,13 +28,18 @@ const SHARD_RECORDS: usize = 32;
 pub(super) struct History {
     /// By the [`key`] of the log's id.
     pub records: Table<LogRecord>,
-    /// The key of the record of the log that a file holds, by the [`key`] of the file's identity.
+    /// The key of the record of the log that a file holds, by the [`key`] of the file's identity. Also that of a log
+    /// that has been read under a path, by its [`path_key`].
     pub files: Table<u64>,
 }
 
 /// Keeps apart what is read as different log types.
 pub(super) fn key(log_type: &str, number: u64) -> u64 {
     xxh3_64_with_seed(log_type.as_bytes(), number)
+}
+
+pub(super) fn path_key(path: &str) -> u64 {
+    key(path, 0)
 }
 
 impl History {
@@ -45,7 +50,8 @@ impl History {
     pub fn put(&mut self, key: u64, record: &LogRecord) {
         self.records.put(key, record);
         if self.records.neighbours(key).count() > SHARD_RECORDS {
-            let finished = self.records.neighbours(key).filter(|(other, record)| record.rotated && *other != key);
+            let finished =
+                self.records.neighbours(key).filter(|(other, record)| (record.rotated || record.gone) && *other != key);
             if let Some((oldest, _)) = finished.min_by_key(|(_, record)| record.seen.modified) {
                 self.records.remove(oldest);
             }
@@ -59,14 +65,20 @@ impl History {
 }
 
 /// What has been read of one log.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(super) struct LogRecord {
     pub id: u64,
     pub path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log_type: Option<String>,
     /// Covers all of `reads`.
     pub seen: Fingerprint,
     pub rotated: bool,
+    /// Whether it is no longer followed.
+    pub gone: bool,
     /// The read time of the text before this offset is no longer known.
     pub untimed: u64,
     pub reads: Vec<Read>,
@@ -91,6 +103,9 @@ pub(super) struct Delivered {
     pub resume: Resume,
     /// The hash of the name of the task that got that far.
     pub by: u64,
+    /// That task had seen every rotation that was written before this time.
+    #[serde(default)]
+    pub horizon: i64,
 }
 
 /// How far a task has come in a log.
@@ -151,9 +166,7 @@ mod tests {
 
     #[test]
     fn a_later_reader_gets_the_day_on_which_each_part_was_first_read() {
-        let (path, reads, delivered) = Default::default();
-        let mut record =
-            LogRecord { id: 1, path, seen: Fingerprint::default(), rotated: false, untimed: 0, reads, delivered };
+        let mut record = LogRecord::default();
         let time = |hour: u64| Timestamp::UNIX_EPOCH + SignedDuration::from_hours(hour.cast_signed());
         let mut read = |from: u64, end, at| {
             let reached = Reached { done: from, examined: from, holds_event: false };

@@ -185,7 +185,9 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
             // Under an unrelated name, a file can only be a twin, and is read only if it may be an unfinished one.
             let may_repeat = || unknown.seen.same_text(&log.state.seen) || unknown.seen.length < log.state.seen.length;
             let may_be_twin = index < known && !settled && !twin && may_repeat();
-            if log.file.is_none() || log.state.copy_of.is_some() || !(named || may_be_twin) {
+            // A neighbour cannot be kept as a copy, so it must take over from a deleted file at once.
+            let is_fileless = log.file.is_none() || (unknown.relevance == Relevance::Neighbour && log.is_deleted());
+            if is_fileless || log.state.copy_of.is_some() || !(named || may_be_twin) {
                 continue;
             }
             match repeats(unknown, log, now)? {

@@ -8,10 +8,12 @@
 mod access;
 mod candidates;
 mod compression;
+mod empty;
 mod fingerprint;
 mod glob;
 mod history;
 mod identify;
+mod inherit;
 mod log;
 mod log_file;
 mod names;
@@ -159,8 +161,9 @@ pub(crate) struct FileFollower<B = Boundary> {
     patterns_changed: bool,
     retries: HashMap<log_file::FileKey, retry::RetryState>,
     namings: BTreeSet<names::Naming>,
-    /// The identities of some of the named files that were empty at the last look.
-    empty: Vec<u64>,
+    /// The named files that were empty at the last look.
+    empty: Vec<LogState>,
+    last_look: Option<Instant>,
     /// The logs as they were last committed.
     saved: Table<LogState>,
     /// Whether the checkpoint was made on another host, or by a release that kept no history.
@@ -176,10 +179,25 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
         let patterns_changed = progress.as_ref().is_some_and(|progress| progress.patterns != options.patterns.hash());
         let (inline, namings, empty) =
             progress.map(|progress| (progress.logs, progress.namings, progress.empty)).unwrap_or_default();
-        inline.iter().for_each(|state| saved.put(state.id, state));
-        let logs = saved.rows().map(|(_, state)| Log::new(state.clone(), None, Instant::now())).collect();
+        inline.iter().chain(&empty).for_each(|state| saved.put(state.id, state));
+        let (empty, logs) =
+            saved.rows().map(|(_, state)| state.clone()).partition::<Vec<_>, _>(|state| state.seen.length == 0);
+        let logs = logs.into_iter().map(|state| Log::new(state, None, Instant::now())).collect();
         let (retries, formats, buffer) = (HashMap::new(), HashMap::new(), vec![0; READ_BYTES]);
-        Self { options, logs, horizon, patterns_changed, retries, namings, empty, saved, seeding, formats, buffer }
+        Self {
+            options,
+            logs,
+            horizon,
+            patterns_changed,
+            retries,
+            namings,
+            empty,
+            last_look: None,
+            saved,
+            seeding,
+            formats,
+            buffer,
+        }
     }
 
     /// Looks at the files and decides what to read. When `ending`, what is unfinished counts as finished.
@@ -213,13 +231,15 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
 
     /// The checkpoint, once all that was read is delivered. If it is `sharded`, the logs are only in `saved`.
     fn progress(&mut self, sharded: bool) -> Option<Progress> {
-        self.logs.iter().for_each(|log| self.saved.put(log.state.id, &log.state));
-        if self.saved.rows().count() > self.logs.len() {
-            let kept: HashSet<u64> = self.logs.iter().map(|log| log.state.id).collect();
+        let states = self.logs.iter().map(|log| &log.state).chain(&self.empty);
+        states.clone().for_each(|state| self.saved.put(state.id, state));
+        if self.saved.rows().count() > self.logs.len() + self.empty.len() {
+            let kept: HashSet<u64> = states.map(|state| state.id).collect();
             self.saved.retain(|id, _| kept.contains(&id));
         }
-        let logs = if sharded { Vec::new() } else { self.saved.rows().map(|(_, state)| state.clone()).collect() };
-        let (patterns, namings, empty) = (self.options.patterns.hash(), self.namings.clone(), self.empty.clone());
+        let inline = self.saved.rows().take_while(|_| !sharded).map(|(_, state)| state.clone());
+        let (empty, logs) = inline.partition(|state| state.seen.length == 0);
+        let (patterns, namings) = (self.options.patterns.hash(), self.namings.clone());
         Some(Progress { patterns, horizon: self.horizon?, logs, sharded, host: String::new(), namings, empty })
     }
 

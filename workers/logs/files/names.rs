@@ -13,6 +13,9 @@ const DATE_DIGITS: usize = 8;
 /// The most that a rotation's counter has.
 const COUNTER_DIGITS: usize = 3;
 
+/// The fewest letters and digits, mixed, that are taken for a random word.
+const RANDOM_LETTERS: usize = 6;
+
 fn is_separator(c: char) -> bool {
     matches!(c, '.' | '-' | '_')
 }
@@ -41,8 +44,28 @@ pub(super) fn split_extension(path: &str) -> (&str, &str) {
 pub(super) fn originals(path: &str) -> impl Iterator<Item = Cow<'_, str>> {
     let plain = uncompressed(path);
     let suffixed = stems(plain).chain((plain.len() < path.len()).then_some(plain));
-    let dated = numbered_originals(path).filter(|original| digits(plain) - digits(original) >= DATE_DIGITS);
+    let dated = numbered_originals(path)
+        .filter(|original| is_date(&split_extension(plain).0[split_extension(original).0.len()..]));
     suffixed.map(Cow::from).chain(dated.map(Cow::from)).filter(|original| !file_name(original).is_empty())
+}
+
+/// Whether `text` begins with a date or an epoch time, and so is no address, port or process id.
+fn is_date(text: &str) -> bool {
+    let numbers: Vec<&str> = text.split(|c: char| !c.is_ascii_digit()).filter(|number| !number.is_empty()).collect();
+    let is_year = |number: &str| number.len() == 4 && number.starts_with("20");
+    digits(text) >= DATE_DIGITS
+        && match numbers[..] {
+            [year, month, ..] if is_year(year) => month.len() <= 2,
+            [day, month, year, ..] if day.len() == 2 && month.len() == 2 => is_year(year),
+            [epoch, ..] if epoch.starts_with('1') => matches!(epoch.len(), 10 | 13),
+            [date, ..] => date.len() >= 6 && date.starts_with("20"),
+            [] => false,
+        }
+}
+
+/// The names that `path` shares with the other rotations of its log.
+pub(super) fn families(path: &str) -> impl Iterator<Item = String> {
+    originals(path).next().map(Cow::into_owned).into_iter().chain(numbered_originals(path).next())
 }
 
 /// `path` without the numbers before its extension, then with more and more of them: `app.log` and `app-2.log` for
@@ -96,6 +119,22 @@ fn mask(text: &str, counter: usize) -> String {
     masked.collect()
 }
 
+/// The same, and also with `@` for the name of a day or a month, and `?` for each character of a random word.
+fn mask_words(text: &str) -> String {
+    const NAMES: &str = "monday tuesday wednesday thursday friday saturday sunday january february march april may june \
+        july august september october november december";
+    let is_name = |word: &str| word.len() >= 3 && NAMES.split(' ').any(|name| name.starts_with(&word.to_lowercase()));
+    let runs = text.as_bytes().chunk_by(|one, other| one.is_ascii_alphanumeric() == other.is_ascii_alphanumeric());
+    let masked = runs.map(String::from_utf8_lossy).map(|run| match run.len() {
+        _ if is_name(&run) => "@".to_owned(),
+        length @ RANDOM_LETTERS.. if run.contains(|c: char| c.is_ascii_alphabetic()) && digits(&run) > 0 => {
+            "?".repeat(length)
+        }
+        _ => mask(&run, COUNTER_DIGITS),
+    });
+    masked.collect()
+}
+
 /// A way of naming rotations, learnt from one that was seen to happen. For `app.log` and `app.1.log`, nothing comes
 /// before `app`, and `.#.log` comes after it in place of `.log`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -108,13 +147,16 @@ pub(super) struct Naming {
 }
 
 impl Naming {
-    /// `None` if there is nothing to learn: the name is a well-known kind, or is no numbered form of the original's.
+    /// `None` if there is nothing to learn: the name is a well-known kind, or could as well be another log's.
     pub fn of(rotation: &str, original: &str, copied: bool) -> Option<Self> {
         let (rotation, original) = (uncompressed(file_name(rotation)), file_name(original));
         let (stem, extension) = split_extension(original);
         let (before, after) = rotation.split_once(stem)?;
-        let is_new = digits(rotation) > digits(original) && !originals(rotation).any(|known| known == original);
-        let [before, after] = [before, after].map(|text| mask(text, COUNTER_DIGITS));
+        let [before, after] = [before, after].map(mask_words);
+        // A word before the extension, as in `app-error.log`, makes another log's name.
+        let varies = [&before, &after].iter().any(|text| text.contains(['#', '0', '@', '?']));
+        let is_suffixed = rotation.len() > original.len() && rotation.starts_with(original);
+        let is_new = (varies || is_suffixed) && !originals(rotation).any(|known| known == original);
         is_new.then(|| Self { before, after, extension: extension.to_owned(), copied })
     }
 
@@ -124,7 +166,11 @@ impl Naming {
         let name = uncompressed(name);
         let start = masked_length(self.before.bytes(), name.bytes())?;
         let end = name.len() - masked_length(self.after.bytes().rev(), name.bytes().rev())?;
-        Some(format!("{directory}{}{}", name.get(start..end).filter(|stem| !stem.is_empty())?, self.extension))
+        let stem = name.get(start..end).filter(|stem| !stem.is_empty())?;
+        // Any word has the length of a day's name, so the words are checked apart.
+        let has_names = |text: &str, mask: &str| mask_words(text).matches('@').count() >= mask.matches('@').count();
+        let fits = has_names(&name[..start], &self.before) && has_names(&name[end..], &self.after);
+        fits.then(|| format!("{directory}{stem}{}", self.extension))
     }
 }
 
@@ -132,8 +178,14 @@ impl Naming {
 fn masked_length(mask: impl Iterator<Item = u8>, text: impl Iterator<Item = u8>) -> Option<usize> {
     let (mut text, mut length) = (text.peekable(), 0);
     for wanted in mask {
-        let most = if wanted == b'#' { COUNTER_DIGITS } else { 1 };
-        let fits = |byte: &u8| if b"#0".contains(&wanted) { byte.is_ascii_digit() } else { *byte == wanted };
+        let (most, class): (_, Option<fn(&u8) -> bool>) = match wanted {
+            b'#' => (COUNTER_DIGITS, Some(u8::is_ascii_digit)),
+            b'0' => (1, Some(u8::is_ascii_digit)),
+            b'@' => (usize::MAX, Some(u8::is_ascii_alphabetic)),
+            b'?' => (1, Some(u8::is_ascii_alphanumeric)),
+            _ => (1, None),
+        };
+        let fits = |byte: &u8| class.map_or(*byte == wanted, |class| class(byte));
         length += Some(std::iter::from_fn(|| text.next_if(fits)).take(most).count()).filter(|&count| count > 0)?;
     }
     Some(length)
@@ -147,8 +199,10 @@ pub(super) fn named_after(path: &str, original: &str) -> bool {
         .rsplit_once('.')
         .and_then(|(stem, _)| name.strip_prefix(stem)?.strip_prefix(is_separator))
         .is_some_and(|rest| name.len() > original.len() && rest.starts_with(|c: char| c.is_ascii_digit()));
-    let family = |name| numbered_originals(name).next().map(Cow::from).or_else(|| originals(name).next());
-    let is_sibling = || originals(name).next() == originals(original).next() || family(name) == family(original);
+    let is_sibling = || {
+        originals(name).next() == originals(original).next()
+            || families(name).any(|family| families(original).any(|other| other == family))
+    };
     suffixed || numbered || (uncompressed(name) != name && is_sibling())
 }
 
@@ -181,6 +235,10 @@ mod tests {
             ("app.1.log", "/l/app.12.log.gz", "/l/app-2.log"),
             ("app-1.log.xz", "/l/app-2.log", "/l/app-8080.log"),
             ("2026-03-05-app.log", "/l/2026-03-06-app.log", "/l/2-app.log"),
+            ("app.log.Mon", "/l/app.log.Tue", "/l/app.log.lck"),
+            ("app-March-31.log", "/l/app-April-1.log", "/l/app-error-1.log"),
+            ("app.log.old", "/l/app.log.old", "/l/app.log.pos"),
+            ("app.log-3fa9c1d2", "/l/app.log-abcdefab", "/l/app.log-position2"),
             ("app.log.1.log", "/l/app.log.2.log", "/l/app.2.log"),
         ] {
             let naming = Naming::of(seen, "/l/app.log", false).unwrap();

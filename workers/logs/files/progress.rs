@@ -27,9 +27,9 @@ pub(crate) struct Progress {
     pub(super) host: String,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) namings: BTreeSet<Naming>,
-    /// The identities of some named files that are empty. Such a file is no log yet, but can be told when it rotates.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(super) empty: Vec<u64>,
+    /// The named files that are empty, as logs of no length.
+    #[serde(default, skip_serializing_if = "Vec::is_empty", rename = "emptyFiles")]
+    pub(super) empty: Vec<LogState>,
 }
 
 /// One log: a run of text that keeps its id as it is renamed, copied and compressed.

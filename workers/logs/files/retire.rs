@@ -46,11 +46,8 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
                 let destroyed = log.is_deleted() || log.state.truncated;
                 let went_unseen = gone && !unwanted && went_unseen(log);
                 let missed = log.give_up(at, if destroyed { REMEMBER_DESTROYED } else { REMEMBER_ABSENT });
-                let path = &log.state.path;
-                if went_unseen && log.state.truncated && missed == 0 {
-                    report.remarks.push(format!("{path} was truncated while it was not followed; no copy was found"));
-                } else if went_unseen || (missed > 0 && !unwanted) {
-                    report.lost.push((path.clone(), missed));
+                if went_unseen || (missed > 0 && !unwanted) {
+                    report.lost.push((log.state.path.clone(), missed));
                 }
             } else if let Some(file) = log.file.as_mut().filter(|_| crowded && is_quiet && log.relevance.is_some()) {
                 file.close();

@@ -2,15 +2,15 @@
 //!
 //! | name | is a rotation of `app.log` |
 //! |---|---|
-//! | `app.log.1`, `app-2026-03-05.log`, `app_1.log.gz` | by its name |
-//! | `app.1.log` | if a log has been seen to rotate to such a name, and the file's times fit |
+//! | `app.log.1`, `app-2026-03-05.log` | by its name |
+//! | `app.1.log`, `app.log.Mon` | if a log has been seen to rotate to such a name, and the file's times fit |
 //! | `app-2.1.log.gz`, beside `app-2.log` | never |
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::log_file::FileStat;
-use super::names::{Naming, is_numbered_sibling, numbered_originals, originals, series, uncompressed};
+use super::names::{Naming, is_numbered_sibling, numbered_originals, originals, series};
 use super::patterns::{Listed, Listing, Patterns, Relevance, entries};
 
 /// How long a writer may go on in a rotated file after its successor is made. In nanoseconds.
@@ -72,12 +72,10 @@ impl<'a> Rotations<'a> {
             let name = *self.links.get(&series(path).filter(|_| !self.links.is_empty())?)?;
             Some(Kinship { name: name.to_owned(), original: path.to_owned(), is_certain: true })
         };
-        // An archive is nobody's live log, unless it is a rotation of one that has its name.
-        let is_lone_archive = || uncompressed(path) != path && !Path::new(uncompressed(path)).exists();
         originals(path)
             .find_map(|original| self.kinship(original.into_owned(), true))
             .or_else(in_series)
-            .or_else(|| numbered_originals(path).find_map(|original| self.kinship(original, is_lone_archive())))
+            .or_else(|| numbered_originals(path).find_map(|original| self.kinship(original, false)))
     }
 
     /// `None` unless `original` is named, or a named link leads to it.

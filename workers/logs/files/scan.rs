@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
+use super::empty::{empty_files, find_rotated};
 use super::fingerprint::Fingerprint;
 use super::identify::UnidentifiedFile;
 use super::log::Log;
@@ -21,9 +22,11 @@ use crate::workers::logs::frame::StartsEvent;
 /// How far a file's time may lag behind the clock, or be rounded by a program that keeps it. In nanoseconds.
 const CLOCK_SLACK: i64 = 1_000_000_000;
 
-/// How many ways of naming rotations, and how many empty files, a checkpoint notes.
+/// How many ways of naming rotations a checkpoint notes.
 const MOST_NAMINGS: usize = 16;
-const MOST_EMPTY: usize = 32;
+
+/// A look that comes later than this after the last one may have missed something.
+const UNWATCHED_AFTER: Duration = Duration::from_secs(10);
 
 /// Where each named symbolic link leads.
 type Links = HashMap<String, String>;
@@ -34,7 +37,7 @@ type Fileless = HashMap<u64, Vec<usize>>;
 impl<B: StartsEvent + Clone> FileFollower<B> {
     pub(super) fn scan(&mut self, at: Timestamp, now: Instant, ending: bool, report: &mut ScanReport) {
         let (skip, namings) = (self.options.start_at_end && self.horizon.is_none(), self.namings.len());
-        let (mut listing, links) = self.list(at, report);
+        let (mut listing, links, possible) = self.list(at, now, report);
         self.follow_files(&listing, &links, now);
         self.note_emptied(&listing);
 
@@ -48,7 +51,7 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
             *relevance == Relevance::Named || is_recent() || missing.contains(&stat.key.identity)
         });
         if !self.patterns_changed {
-            listing.extend(neighbours_of(self.missing(), &links));
+            listing.extend(self.archives_of_deleted(possible).chain(neighbours_of(self.missing(), &links)));
         }
         let mut met: HashSet<FileKey> = self.logs.iter().filter_map(Log::key).collect();
         listing.retain(|file| file.stat.size > 0 && met.insert(file.stat.key));
@@ -68,30 +71,44 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
         report.undecided |= self.namings.len() > namings;
     }
 
-    /// The named files, and then their rotations.
-    fn list(&mut self, at: Timestamp, report: &mut ScanReport) -> (Vec<Listed>, Links) {
+    /// The named files and then their rotations, and apart from them the files that only might be rotations.
+    fn list(&mut self, at: Timestamp, now: Instant, report: &mut ScanReport) -> (Vec<Listed>, Links, Vec<Listed>) {
         let (patterns, horizon) = (&self.options.patterns, self.horizon.unwrap_or(i64::MAX));
         let listing = patterns.list(report);
         let mut rotations = Rotations::new(patterns, &listing, &self.namings, horizon).find(&listing);
         let Listing { mut named, links, .. } = listing;
         self.horizon.get_or_insert_with(|| first_horizon(&rotations, at));
 
-        // A file whose name proves nothing is a rotation if it was followed before.
-        if rotations.iter().any(|file| file.relevance == Relevance::Possible) {
-            let known: HashSet<u64> = self.logs.iter().map(|log| log.state.seen.identity).collect();
-            rotations.retain_mut(|Listed { path, stat, relevance, name }| {
-                let was_empty = self.empty.contains(&stat.key.identity);
-                if let Some(name) = name.as_ref().filter(|_| was_empty) {
-                    self.learn(Naming::of(&path.to_string_lossy(), links.get(name).unwrap_or(name), false));
-                }
-                let is_certain = std::mem::replace(relevance, Relevance::Rotation) == Relevance::Rotation;
-                is_certain || was_empty || known.contains(&stat.key.identity)
-            });
+        let is_recent =
+            self.last_look.replace(now).is_some_and(|last| now.saturating_duration_since(last) < UNWATCHED_AFTER);
+        let mut were_empty = std::mem::replace(&mut self.empty, empty_files(&named));
+        were_empty.retain(|_| !self.patterns_changed);
+        for index in find_rotated(&were_empty, &named, &mut rotations, is_recent, report) {
+            let Listed { path, name: Some(name), .. } = &rotations[index] else { continue };
+            self.learn(Naming::of(&path.to_string_lossy(), links.get(name).unwrap_or(name), false));
         }
-        let empty = named.iter().filter(|file| file.stat.size == 0);
-        self.empty = empty.map(|file| file.stat.key.identity).take(MOST_EMPTY).collect();
+
+        // A file whose name proves nothing is a rotation if it was followed before.
+        let mut possible: Vec<_> = rotations.extract_if(.., |file| file.relevance == Relevance::Possible).collect();
+        if !possible.is_empty() {
+            let known: HashSet<u64> = self.logs.iter().map(|log| log.state.seen.identity).collect();
+            let followed = possible.extract_if(.., |file| known.contains(&file.stat.key.identity));
+            rotations.extend(followed.map(|file| Listed { relevance: Relevance::Rotation, ..file }));
+        }
         named.append(&mut rotations);
-        (named, links)
+        (named, links, possible)
+    }
+
+    /// Those of the `possible` rotations that may be archives of a log that was deleted while it was open.
+    fn archives_of_deleted(&self, possible: Vec<Listed>) -> impl Iterator<Item = Listed> + use<B> {
+        let deleted = self.logs.iter().filter(|log| !possible.is_empty() && log.is_deleted()).map(|log| &log.state);
+        let deleted: HashMap<String, i64> = deleted.map(|state| (state.path.clone(), state.seen.modified)).collect();
+        let is_archive = move |Listed { path, name, stat, .. }: &Listed| {
+            let written = name.as_ref().and_then(|name| deleted.get(name));
+            let path = path.to_string_lossy();
+            written.is_some_and(|written| stat.modified >= written - CLOCK_SLACK) && uncompressed(&path) != path
+        };
+        possible.into_iter().filter(is_archive).map(|file| Listed { relevance: Relevance::Neighbour, ..file })
     }
 
     fn learn(&mut self, naming: Option<Naming>) {
@@ -150,7 +167,8 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
         // Named files come first, so once they are all found again, the neighbours need not be opened.
         for listed in listing {
             let wanted = listed.relevance != Relevance::Neighbour;
-            if !wanted && *missing.get_or_insert_with(|| self.missing().count()) == 0 {
+            let is_sought = |log: &Log<B>| log.is_missing() || log.is_deleted();
+            if !wanted && !*missing.get_or_insert_with(|| self.logs.iter().any(is_sought)) {
                 break;
             }
             if self.retries.get_mut(&listed.stat.key).is_some_and(|retry| retry.is_still_binary(listed.stat)) {

@@ -6,9 +6,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::FileFollower;
 use super::fingerprint::WINDOW;
-use super::history::{Delivered, History, LogRecord, Reached, key};
+use super::history::{Delivered, History, LogRecord, Reached, key, path_key};
 use super::log::Log;
-use super::names::{named_after, originals};
+use super::names::{families, named_after};
 use super::progress::{LogState, ReadRange};
 use crate::workers::logs::frame::{Resume, StartsEvent};
 
@@ -23,6 +23,11 @@ pub(crate) struct Reader {
 impl Reader {
     pub fn new(task: &str, destination: &str, needs_read_times: bool) -> Self {
         Self { task: xxh3_64(task.as_bytes()), destination: xxh3_64(destination.as_bytes()), needs_read_times }
+    }
+
+    /// How far another task has brought a log towards the same destination.
+    pub(super) fn predecessor_in(&self, record: &LogRecord) -> Option<Delivered> {
+        record.delivered.get(&self.destination).filter(|other| other.by != self.task).copied()
     }
 
     /// Where this task starts in a log that has been read before. It carries on where another task stopped. One that
@@ -66,6 +71,7 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
             let (key, saved) = (|number| key(self.options.log_type(state), number), self.saved.get(state.id));
             wanted.records.push(key(state.id));
             wanted.files.extend([state].into_iter().chain(saved).map(|state| key(state.seen.identity)));
+            wanted.files.push(path_key(state.name.as_ref().unwrap_or(&state.path)));
             if saved.is_none() && (state.rotated || file.as_ref().is_some_and(|file| file.is_archive())) {
                 wanted.rotations.push(key(state.seen.identity));
             }
@@ -119,7 +125,7 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
         let mut taken: HashSet<u64> = self.logs.iter().map(|log| log.state.id).collect();
         let mut by_family: HashMap<String, Vec<(u64, &LogRecord)>> = HashMap::new();
         for (key, record) in history.records.rows() {
-            by_family.entry(family(&record.path)).or_default().push((key, record));
+            family(&record.path).for_each(|name| by_family.entry(name).or_default().push((key, record)));
         }
         for by_identity in [true, false] {
             for &index in new {
@@ -130,7 +136,7 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
                         history.files.get(key(state.seen.identity)).and_then(|key| history.records.get(*key)),
                     )
                 } else {
-                    let family = by_family.get(&family(&state.path)).into_iter().flatten();
+                    let family = family(&state.path).filter_map(|name| by_family.get(&name)).flatten();
                     let own_type = family.filter(|(other, record)| key(record.id) == *other).map(|(_, record)| *record);
                     own_type.filter(|record| !recalled.contains_key(&index) && may_be_copy_of(state, record)).collect()
                 };
@@ -165,12 +171,8 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
         let record_key = key(log_type, state.id);
         let mut record = history.records.get(record_key).cloned().unwrap_or_else(|| LogRecord {
             id: state.id,
-            path: state.path.clone(),
-            seen: state.seen,
-            rotated: state.rotated,
             untimed: saved.map_or(0, |saved| saved.done),
-            reads: Vec::new(),
-            delivered: [].into(),
+            ..LogRecord::default()
         });
 
         // Another task has seen more of this file than this one had. If that is gone, what follows is another log.
@@ -183,8 +185,8 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
             return None;
         }
         if state.seen.length >= record.seen.length {
-            (record.seen, record.rotated) = (state.seen, state.rotated || state.forget.is_some());
-            record.path.clone_from(&state.path);
+            let LogState { path, name, log_type, seen, rotated, forget, .. } = state.clone();
+            record = LogRecord { path, name, log_type, seen, rotated, gone: forget.is_some(), ..record };
         }
         if let Some(claim) = &mut state.claim {
             let decided: ReadRange = record.decide(claim, reached);
@@ -194,10 +196,12 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
         }
 
         // A destination has had all of a log only if no part was skipped, or sent elsewhere.
-        let had = record.delivered.get(&reader.destination).map_or(0, |delivered| delivered.done);
-        let is_whole = saved.is_some_and(|saved| saved.done <= had || (self.seeding && !self.options.start_at_end));
-        if is_whole && state.done > had {
-            let delivered = Delivered { done: state.done, resume: state.resume, by: reader.task };
+        let had = record.delivered.get(&reader.destination).map(|delivered| delivered.done);
+        let was_whole =
+            |saved: &LogState| saved.done <= had.unwrap_or(0) || (self.seeding && !self.options.start_at_end);
+        if saved.map_or(state.done == 0, was_whole) && Some(state.done) > had {
+            let horizon = self.horizon.unwrap_or_default();
+            let delivered = Delivered { done: state.done, resume: state.resume, by: reader.task, horizon };
             record.delivered.insert(reader.destination, delivered);
         }
         history.put(record_key, &record);
@@ -211,13 +215,16 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
         if log.file.is_some() && (saved.is_none() || history.files.get(file_key).is_none()) {
             history.files.put(file_key, &record_key);
         }
+        let path_key = path_key(state.name.as_ref().unwrap_or(&state.path));
+        if saved.is_none() || history.files.get(path_key).is_none() {
+            history.files.put(path_key, &record_key);
+        }
         Some(state)
     }
 }
 
-/// What a file's name shares with those of its rotations.
-fn family(path: &str) -> String {
-    originals(path).next().map_or_else(|| path.to_owned(), Into::into)
+fn family(path: &str) -> impl Iterator<Item = String> {
+    families(path).chain([path.to_owned()])
 }
 
 /// A few lines, such as a banner, do not prove that a file holds a log. Its time must then be the same too.

@@ -57,8 +57,28 @@ impl StoredFollower {
             saved.load_all(&store).await?;
         }
         let seeding = progress.as_ref().is_some_and(|progress| progress.host != host);
+        let is_new = progress.is_none();
         let follower = Arc::new(Mutex::new(FileFollower::new(options, progress, saved, seeding)));
-        Ok(Self { follower, store, host, directory, is_sharded })
+        let stored = Self { follower, store, host, directory, is_sharded };
+        if is_new {
+            stored.inherit().await?;
+        }
+        Ok(stored)
+    }
+
+    /// The whole history is loaded only if it knows one of the task's paths.
+    async fn inherit(&self) -> Result<(), StoreError> {
+        let (paths, mut history) = (self.run(|follower| follower.named_paths()).await, self.history());
+        history.files.load(&self.store, paths.clone()).await?;
+        if paths.iter().any(|path| history.files.get(*path).is_some()) {
+            history.records.load_all(&self.store).await?;
+            self.run(move |follower| follower.inherit(&history)).await;
+        }
+        Ok(())
+    }
+
+    fn history(&self) -> History {
+        History::new(&format!("{HOSTS}/{}", self.host))
     }
 
     /// Lends the follower to a thread that may block.
@@ -81,7 +101,7 @@ impl StoredFollower {
         if wanted.records.is_empty() {
             return Ok(false);
         }
-        let (store, mut history) = (&self.store, History::new(&format!("{HOSTS}/{}", self.host)));
+        let (store, mut history) = (&self.store, self.history());
         history.files.load(store, wanted.files.clone()).await?;
         wanted.records.extend(wanted.files.iter().filter_map(|file| history.files.get(*file)));
         history.records.load(store, wanted.records).await?;
@@ -106,7 +126,7 @@ impl StoredFollower {
     pub async fn progress(&mut self) -> Result<(Option<Progress>, Vec<Op>), StoreError> {
         let was_sharded = self.is_sharded;
         let saved = self.run(move |follower| {
-            let sharded = was_sharded || follower.logs.len() > INLINE_LOGS;
+            let sharded = was_sharded || follower.logs.len() + follower.empty.len() > INLINE_LOGS;
             (follower.progress(sharded), if sharded { follower.saved.take_writes() } else { Vec::new() })
         });
         let (mut progress, mut writes) = saved.await;

@@ -112,7 +112,9 @@ impl TaskMetrics {
         let mut loss = plan.gap.map(|gap| gap.to_string());
         for (file, bytes) in &plan.lost {
             let what = match bytes {
-                0 => format!("lost whatever was last written to {file}: it was rotated out of sight, or replaced"),
+                0 => format!(
+                    "lost whatever was last written to {file}: it was rotated out of sight, truncated or replaced"
+                ),
                 _ => format!("lost {bytes} bytes of {file}: it was truncated or removed before they were read"),
             };
             tracing::error!(file, bytes, "{what}, and no copy was found");

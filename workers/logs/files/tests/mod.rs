@@ -146,7 +146,12 @@ impl Lab {
         };
         let progress: Option<Progress> = serde_json::from_str(&self.checkpoint).unwrap();
         let seeding = self.history.records.rows().next().is_none();
-        FileFollower::new(options, progress, Table::new(String::new()), seeding)
+        let is_new = progress.is_none();
+        let mut follower = FileFollower::new(options, progress, Table::new(String::new()), seeding);
+        if is_new && follower.named_paths().iter().any(|path| self.history.files.get(*path).is_some()) {
+            follower.inherit(&self.history);
+        }
+        follower
     }
 
     /// Plans a round and commits it, with all that was read before.

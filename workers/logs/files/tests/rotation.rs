@@ -272,10 +272,10 @@ fn a_directory_that_was_away_for_a_while_is_not_read_again() {
 }
 
 /// Appends line 2 to `app.log`, then rotates it twice to the name that has `#` for the generation.
-fn rotate_twice(lab: &Lab, name: &str) {
+pub(super) fn rotate_twice(lab: &Lab, name: &str) {
     lab.append("app.log", lines(2..=2));
     for generation in 3..=4 {
-        let name = name.replace('#', &generation.to_string());
+        let name = name.replace('#', &generation.to_string()).replace('@', ["Mon", "Tue"][generation as usize - 3]);
         if [".gz", ".zst", ".xz", ".bz2"].iter().any(|extension| name.ends_with(extension)) {
             lab.compress("app.log", &name);
         } else {
@@ -288,16 +288,20 @@ fn rotate_twice(lab: &Lab, name: &str) {
 #[test]
 fn generations_are_found_however_they_are_named_and_other_programs_logs_are_left_alone() {
     let names = ["app.log.#.zst", "app.log.#.xz", "app.log.#.bz2", "app.#.log", "app_#.log.gz", "app.log.#.log"];
-    for name in names.into_iter().chain(["app-2026-03-0#T10-00-00.000.log", "2026-03-0#-app.log"]) {
+    for name in names.into_iter().chain(["app-2026-03-0#T10-00-00.000.log", "2026-03-0#-app.log", "app.log.@"]) {
         println!("rotating to {name}");
         either_way(&["app.log"], |lab, pause| {
             lab.append("app.log", lines(1..=1));
             lab.drain();
             pause(lab);
-            for other in ["app-2.log", "app-2-2026-03-05.log", "app-error.log"] {
+            for other in
+                ["app-2.log", "app-2-2026-03-05.log", "app-error.log", "app-192.168.10.20.log", "app-8080-31337.log"]
+            {
                 lab.append(other, "another program\n");
             }
-            lab.append("app-2.1.log.gz", gzipped(b"another program\n"));
+            for other in ["app-2.1.log.gz", "app-7.log.gz"] {
+                lab.append(other, gzipped(b"another program\n"));
+            }
             rotate_twice(lab, name);
             assert_eq!((lab.drain_sorted(), lab.lost_files), (numbered(2..=4), 0));
         });
@@ -319,13 +323,17 @@ fn an_older_programs_log_is_left_alone_though_it_is_named_like_the_rotations() {
 
 #[test]
 fn a_file_that_was_last_seen_empty_is_followed_into_its_rotations() {
-    either_way(&["app.log"], |lab, pause| {
-        lab.truncate("app.log");
-        lab.drain();
-        pause(lab);
-        rotate_twice(lab, "app.#.log");
-        assert_eq!(lab.drain_sorted(), numbered(2..=4));
-    });
+    for name in ["app.#.log", "app_#.log.gz", "app.log.@"] {
+        either_way(&["app.log", "empty*"], |lab, pause| {
+            lab.globs.push("app.log");
+            (0..40).for_each(|number| lab.truncate(&format!("empty{number}")));
+            lab.truncate("app.log");
+            lab.drain();
+            pause(lab);
+            rotate_twice(lab, name);
+            assert_eq!((lab.drain_sorted(), lab.lost_files), (numbered(2..=4), 0), "{name}");
+        });
+    }
 }
 
 #[test]
@@ -362,13 +370,22 @@ fn a_link_that_moves_on_to_each_days_file_misses_no_day() {
 
 #[test]
 fn a_log_that_was_rotated_out_of_sight_is_counted_as_a_loss_once() {
-    let mut lab = Lab::following("app.log");
-    fs::create_dir(lab.path("old")).unwrap();
-    lab.append("app.log", lines(1..=1));
-    lab.drain();
-    lab.crash();
-    rotate_twice(&lab, "old/app.log.#");
-    assert_eq!(lab.drain_sorted(), numbered(4..=4));
-    lab.crash();
-    assert_eq!((lab.drain(), lab.lost_files), (Vec::new(), 1));
+    for (first_text, is_copied) in [("line 1\n", false), ("", false), ("line 1\n", true)] {
+        let mut lab = Lab::following("app.log");
+        fs::create_dir(lab.path("old")).unwrap();
+        lab.append("app.log", first_text);
+        lab.drain();
+        lab.crash();
+        lab.append("app.log", "unseen\n");
+        if is_copied {
+            lab.copy("app.log", "old/app.log.1")
+        } else {
+            lab.rename("app.log", "old/app.log.1")
+        }
+        lab.truncate("app.log");
+        lab.append("app.log", "new\n");
+        assert_eq!(lab.drain_sorted(), ["new"]);
+        lab.crash();
+        assert_eq!((lab.drain(), lab.lost_files), (Vec::new(), 1));
+    }
 }

@@ -54,13 +54,29 @@ fn two_tasks_that_take_turns_agree_on_every_event_through_rotations() {
 
 #[test]
 fn a_new_task_knows_a_log_that_was_compressed_while_no_task_ran() {
-    let mut lab = Lab::following("app.log*");
-    lab.append("app.log", lines(1..=1000));
-    lab.drain();
-    lab.switch_to("renamed", "index", NEW);
-    lab.append("app.log", lines(1001..=1001));
-    lab.compress("app.log", "app.log.1.gz");
-    assert_eq!(lab.drain(), numbered(1001..=1001));
+    for (archive, destination) in [("app.log.1.gz", "index"), ("app.1.log.gz", "index"), ("app.1.log.gz", "file")] {
+        let mut lab = Lab::following("*");
+        lab.append("app.log", lines(1..=1000));
+        lab.drain();
+        lab.switch_to("renamed", destination, NEW);
+        lab.append("app.log", lines(1001..=1001));
+        lab.compress("app.log", archive);
+        assert_eq!(lab.drain(), numbered(1001..=1001));
+    }
+}
+
+#[test]
+fn a_renamed_task_reads_the_rotations_that_the_first_had_not_finished_or_counts_their_loss() {
+    for (rotation, expected, lost) in [("app.log.#", 2..=4, 0), ("app.#.log.gz", 2..=4, 0), ("old/app.log.#", 4..=4, 1)]
+    {
+        let mut lab = Lab::following("app.log");
+        fs::create_dir(lab.path("old")).unwrap();
+        lab.append("app.log", lines(1..=1));
+        lab.drain();
+        lab.switch_to("renamed", "index", NEW);
+        super::rotation::rotate_twice(&lab, rotation);
+        assert_eq!((lab.drain_sorted(), lab.lost_files), (numbered(expected), lost), "{rotation}");
+    }
 }
 
 #[test]
@@ -129,6 +145,6 @@ fn the_history_forgets_a_log_only_when_it_is_old_and_its_file_is_gone() {
     lab.delete("gone.log");
     for (days, left) in [(1, 2), (8, 1)] {
         forget_old_logs(&mut lab.history, Timestamp::now() + jiff::SignedDuration::from_hours(24 * days));
-        assert_eq!((lab.history.records.rows().count(), lab.history.files.rows().count()), (left, left));
+        assert_eq!((lab.history.records.rows().count(), lab.history.files.rows().count()), (left, 2 * left));
     }
 }
