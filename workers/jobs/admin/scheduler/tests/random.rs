@@ -58,7 +58,11 @@ fn live_through(world: &mut World, happenings: Vec<Happening>) -> Vec<u64> {
             Happening::Round => world.round(),
             Happening::Answer(answer) => _ = world.answer(answer),
             Happening::Callback(state) => {
-                world.held.first().copied().into_iter().for_each(|run| world.post_result(run, state))
+                world.held.first().copied().into_iter().for_each(|run| world.post_result(run, state));
+                // A node's result stays in the inbox until it is applied. Other executors' results can get lost.
+                if !world.owners.is_empty() {
+                    world.commit();
+                }
             }
             Happening::Kill => world.post(&Message::Kill { job: "job".into(), run: triggers.last().copied() }),
             Happening::Wait(seconds) => {
