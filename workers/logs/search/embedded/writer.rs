@@ -98,9 +98,30 @@ impl IndexWriter for Writer {
         }
         let (mapping, tables, letters) =
             (self.mapping.clone(), std::mem::take(&mut self.tables), std::mem::take(&mut self.letters));
-        let committed =
-            self.index.run(&self.index.0.commits, move |store| store.commit(&mapping, tables, letters)).await;
+        let is_large = self.bytes >= SEGMENT_BYTES / 4;
+        let committed = self
+            .index
+            .run(&self.index.0.commits, move |store| {
+                let committed = store.commit(&mapping, tables, letters);
+                if is_large {
+                    release_freed_memory();
+                }
+                committed
+            })
+            .await;
         self.release();
         committed
+    }
+}
+
+/// Tables are filled on whichever thread is free, and glibc would keep what each has freed in an arena of its own.
+fn release_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        // SAFETY: this is glibc's signature, and the call is sound from any thread with any argument.
+        unsafe extern "C" {
+            safe fn malloc_trim(keep: usize) -> std::ffi::c_int;
+        }
+        malloc_trim(0);
     }
 }
