@@ -24,7 +24,7 @@ use crate::workers::logs::search::words::{joins, readings};
 const MOST_COLUMNS: usize = 200;
 const ROWS_AT_ONCE: usize = 2048;
 /// A search decompresses a whole page to show one line.
-const PAGE_BYTES: usize = 1 << 20;
+const PAGE_BYTES: usize = 256 << 10;
 const DICTIONARY_BYTES: usize = 4 << 20;
 const ZSTD_LEVEL: i32 = 1;
 
@@ -203,6 +203,7 @@ fn properties(compress: bool) -> Result<WriterProperties, ParquetError> {
         .set_dictionary_enabled(compress)
         .set_dictionary_page_size_limit(DICTIONARY_BYTES)
         .set_data_page_size_limit(PAGE_BYTES)
+        .set_write_batch_size(256)
         .set_max_row_group_row_count(None)
         // Statistics of text are costly to gather, and rule nothing out.
         .set_statistics_enabled(EnabledStatistics::None)

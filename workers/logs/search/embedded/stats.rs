@@ -91,8 +91,13 @@ impl Aggregator<'_> {
             return Ok(rows.set_indices_u32().map(|row| (row, number)).collect());
         }
         let mut keys = Vec::with_capacity(rows.count_set_bits());
+        // Whole numbers that are grouped by are mostly few, as statuses are, and need not be spelt each time.
+        let mut recent = [None; 256];
         let mut number = |value: Scalar| match value {
-            Scalar::Long(long) => values.number(itoa::Buffer::new().format(long)),
+            Scalar::Long(long) => match &mut recent[long as u8 as usize] {
+                Some((known, number)) if *known == long => *number,
+                slot => slot.insert((long, values.number(itoa::Buffer::new().format(long)))).1,
+            },
             _ => values.number(&text(value)),
         };
         for holder in holders(&segment.columns, &field.name, false) {
@@ -114,6 +119,13 @@ impl Aggregator<'_> {
                 groups.len() as u32 - 1
             }),
         };
+        // Usually each row is in one group, and has one value.
+        if members.len() == keys.len()
+            && members.iter().zip(keys).all(|(member, key)| member.0 == key.0)
+            && keys.is_sorted_by(|a, b| a.0 < b.0)
+        {
+            return Ok(members.iter().zip(keys).map(|(&(row, parent), key)| (row, group(parent, key.1))).collect());
+        }
         let (mut split, mut keys) = (Vec::with_capacity(members.len()), &keys[..]);
         for &(row, parent) in members {
             while keys.first().is_some_and(|key| key.0 < row) {
@@ -138,7 +150,9 @@ impl Aggregator<'_> {
         }
         if let Some(width) = self.aggregation.every {
             let (depth, mut bucket, mut key) = (self.aggregation.by.len(), 0..0, 0);
-            let keys = rows.set_indices_u32().zip(segment.numbers(TIME, rows)?).map(|(row, time)| {
+            let mut indices = rows.set_indices_u32();
+            let keys = segment.numbers(TIME, rows)?.into_iter().map(|time| {
+                let row = indices.next().unwrap_or_default();
                 let time = time.div_euclid(1000);
                 if !bucket.contains(&time) {
                     let start = time - time.rem_euclid(width);
