@@ -21,6 +21,8 @@ pub(crate) mod widgets;
 use std::{collections::HashMap, sync::Arc};
 
 use axum::Router;
+use futures_util::future::BoxFuture;
+use maud::Markup;
 
 pub use self::{
     editor::Editor,
@@ -31,6 +33,7 @@ pub use self::{
 use crate::{catalog::DefinitionId, runtime::Node};
 
 type Suggest = fn(&Node) -> Vec<String>;
+type Notice = fn(&Node) -> BoxFuture<'_, Markup>;
 
 /// What extensions add to the console.
 #[derive(Clone, Default)]
@@ -41,6 +44,7 @@ pub struct Pages {
     pub(crate) read_only_routes: Router<Node>,
     pub(crate) suggestions: HashMap<&'static str, Suggest>,
     pub(crate) styles: String,
+    pub(crate) notices: Vec<Notice>,
 }
 
 #[derive(Clone)]
@@ -68,6 +72,12 @@ impl Pages {
     /// Adds a button to the overview, for a common way to begin.
     pub fn shortcut(&mut self, title: &'static str, path: &'static str) -> &mut Self {
         self.shortcuts.push((title, path));
+        self
+    }
+
+    /// Adds what `draw` returns above the overview's tasks, at each refresh. It is left out if it takes over a second.
+    pub fn notice(&mut self, draw: fn(&Node) -> BoxFuture<'_, Markup>) -> &mut Self {
+        self.notices.push(draw);
         self
     }
 

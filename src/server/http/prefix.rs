@@ -11,7 +11,8 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-const LINK_ATTRIBUTES: [&str; 5] = [" href=\"", " src=\"", " action=\"", " formaction=\"", " data-inquiry=\""];
+const LINK_ATTRIBUTES: [&str; 6] =
+    [" href=\"", " src=\"", " action=\"", " formaction=\"", " data-inquiry=\"", " data-deferred=\""];
 
 pub(crate) async fn add_to_links(OriginalUri(original): OriginalUri, request: Request, next: Next) -> Response {
     let (whole, own) = (original.path(), request.uri().path());

@@ -96,6 +96,15 @@ impl Browser {
         self.post("/actions", json!({ "actions": [keyboard] })).await;
     }
 
+    /// Drags the mouse from the middle of an element to the right.
+    pub async fn drag_across(&self, selector: &str, pixels: i32) {
+        let element = self.post("/element", json!({ "using": "css selector", "value": selector })).await;
+        let to = |x| json!({ "type": "pointerMove", "origin": element, "x": x, "y": 0 });
+        let [down, up] = ["pointerDown", "pointerUp"].map(|what| json!({ "type": what, "button": 0 }));
+        let mouse = json!({ "type": "pointer", "id": "mouse", "actions": [to(0), down, to(pixels), up] });
+        self.post("/actions", json!({ "actions": [mouse] })).await;
+    }
+
     /// Presses Tab until the focus is on the element with this text or name.
     pub async fn tab_to(&self, label: &str) {
         for _ in 0..60 {

@@ -193,7 +193,8 @@ async fn search_and_dead_letters_come_in_pages_and_one_replay_takes_them_all() {
     visitor.get("/search").await.is(200, &["1,041 events"]);
     let found = visitor.get("/search?q=paid").await;
     assert_eq!(found.is(200, &["520 events", "Show more"]).values_after("id=\"event-").len(), 50);
-    assert_eq!(visitor.get("/search?more=on").await.values_after("id=\"event-").len(), 500);
+    let next = visitor.get(&found.values_after("id=\"more\" href=\"").remove(0)).await.values_after("id=\"event-");
+    assert!(next.len() == 50 && !found.values_after("id=\"event-").contains(&next[0]));
     let narrowed = found.values_after("href=\"").into_iter().find(|link| link.contains("means")).unwrap();
     visitor.get(&narrowed).await.is(200, &["260 events"]);
     visitor.get("/search?q=amuont:1").await.is(400, &["did you mean", r#"value="amuont:1""#]);
@@ -203,8 +204,10 @@ async fn search_and_dead_letters_come_in_pages_and_one_replay_takes_them_all() {
     let newest = visitor.get("/dead-letters/shop").await;
     let older = newest.is(200, &["50 of 521", "owed 519"]).values_after("rel=\"next\" href=\"").remove(0);
     visitor.get(&older).await.is(200, &["owed 470"]).lacks("owed 471");
+    visitor.page_with("/", "521 dead letters of shop").await;
     node.put("log-types/shop", json!({ "grok": ["^(?:paid|owed) %{INT:amount:int}"] })).await;
     visitor.submit("/dead-letters/shop", &[]).await.is(200, &["Replayed 520 of 521", "still refuses 1"]).lacks("Older");
+    visitor.page_with("/", ">1 dead letter of shop").await;
 }
 
 #[tokio::test]

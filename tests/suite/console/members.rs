@@ -26,4 +26,11 @@ async fn a_member_is_stopped_and_started_by_its_buttons_and_the_recovery_is_list
     assert!(recoveries.contains(">b<") && recoveries.contains("an operator"), "{recoveries}");
     visitor.get("/tasks/heal/members").await.is(200, &["It sets no keys"]);
     visitor.post("/members?member=nobody&action=stop", &[]).await.is(404, &["no member"]);
+
+    let mut own_visitor = Visitor::signed_in(&b).await;
+    let page = own_visitor
+        .page_with("/members", "Stop b? It is left alone until it is started again. It serves this page")
+        .await;
+    let stop = page.values_after("action=\"").into_iter().find(|path| path.ends_with("stop")).unwrap();
+    own_visitor.post(&stop, &[]).await.is(200, &["b is stopping"]);
 }

@@ -2,6 +2,7 @@
 
 mod browser;
 mod editing;
+mod explore;
 mod journeys;
 mod logs;
 mod members;

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use axum::{
     Router,
     extract::{Query, State},
-    response::Response,
+    http::StatusCode,
+    response::{IntoResponse, Response},
     routing::get,
 };
 use maud::{Markup, html};
@@ -44,7 +45,7 @@ async fn show(State(node): State<Node>) -> Result<Page, ApiError> {
             }
             @for skipped in &skipped { (notice(Tone::Warning, html! { "Skipping " code { (skipped.znode) } ": " (prose(&skipped.reason)) })) }
             @if members.is_empty() { (empty("No members", "Nodes and Tomcat applications appear here as they register.")) } @else {
-                (table("roll", None, &["Member", "State", "Role", "Registered", ""], members.iter().map(member_row), ""))
+                (table("roll", None, &["Member", "State", "Role", "Registered", ""], members.iter().map(|view| member_row(&node, view)), ""))
             }
             (table("board", Some("Board"), &["Member", "Since", "By", "Tries", "Next try"], board.iter().map(|view| board_row(view, &names)), "No recovery is under way."))
             (table("recoveries", Some("Recoveries"), &["Member", "Outcome", "Ended", "Took", "By", "Tries"], recoveries.iter().map(|ended| recovery_row(ended, &names)), "None has ended yet."))
@@ -60,7 +61,19 @@ struct Order {
 }
 
 async fn act(State(node): State<Node>, Query(Order { member, action }): Query<Order>) -> Result<Response, ApiError> {
-    Ok(done(PATH, format!("Done: {}.", actions::act(&node, &member, action).await?)))
+    // The action goes on after the answer, which is sent early if the member is this node.
+    let acting = node.clone();
+    let acting = tokio::spawn(async move { actions::act(&acting, &member, action).await });
+    tokio::select! {
+        outcome = acting => {
+            let outcome = outcome.map_err(|panic| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, panic))??;
+            Ok(done(PATH, format!("Done: {outcome}.")))
+        }
+        () = node.stopping() => {
+            let advice = "It served this page. Use another node's console, or come back once it runs again.";
+            Ok(Page::new(format!("{} is stopping", node.name()), notice(Tone::Warning, advice)).below("Members", PATH).into_response())
+        }
+    }
 }
 
 /// A column without a heading holds buttons.
@@ -88,7 +101,7 @@ fn name(view: &MemberView) -> &str {
     view.member.node.as_ref().unwrap_or(&view.id)
 }
 
-fn member_row(view: &MemberView) -> Markup {
+fn member_row(node: &Node, view: &MemberView) -> Markup {
     let MemberView { id, member, state, role, registered } = view;
     let (tone, offered): (_, &[_]) = match state {
         MemberState::Alive => (Tone::Good, &[Action::Reload, Action::Stop, Action::Maintain, Action::Retire]),
@@ -112,21 +125,25 @@ fn member_row(view: &MemberView) -> Markup {
             td { @if let Some(role) = role { (role.as_str()) } }
             td data-label="Registered" { @if let Some(time) = registered { (ago(*time)) } }
             td.controls {
-                @if member.identity().is_some() { @for action in offered { (button(id, *action)) } } @else { span.hint { "It has no manager." } }
+                @if member.identity().is_some() { @for action in offered { (button(node, view, *action)) } } @else { span.hint { "It has no manager." } }
             }
         }
     }
 }
 
-fn button(member: &str, action: Action) -> Button {
-    let button = |label| Button::new(label, path_with(PATH, &[("member", member), ("action", action.as_str())]));
+fn button(node: &Node, view: &MemberView, action: Action) -> Button {
+    let button = |label| Button::new(label, path_with(PATH, &[("member", &view.id), ("action", action.as_str())]));
+    let name = name(view);
+    let warning = if name == node.name() { " It serves this page, which will stop working." } else { "" };
     match action {
         Action::Start => button("Start"),
-        Action::Stop => button("Stop").confirm(format!("Stop {member}? It is left alone until it is started again.")),
-        Action::Reload => button("Reload").confirm(format!("Stop {member} and start it again?")),
+        Action::Stop => {
+            button("Stop").confirm(format!("Stop {name}? It is left alone until it is started again.{warning}"))
+        }
+        Action::Reload => button("Reload").confirm(format!("Stop {name} and start it again?{warning}")),
         Action::Maintain => button("Maintain"),
         Action::Resume => button("End maintenance"),
-        Action::Retire => button("Retire").confirm(format!("Retire {member}? It is not stopped, but never recovered.")),
+        Action::Retire => button("Retire").confirm(format!("Retire {name}? It is not stopped, but never recovered.")),
     }
 }
 

@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{log_type_names, log_types, origin, reach};
-use crate::console::{Button, Page, ago, count, done, empty, path_with, prose};
+use crate::console::{Button, Page, Tone, ago, count, done, empty, notice, path_with, prose};
 use crate::workers::logs::search::operations::{self, Letter, PageRequest, Reason, Reasons};
 use crate::{ApiError, Node, workers::text::shorten};
 
@@ -30,10 +30,26 @@ fn none() -> Markup {
     )
 }
 
-pub(super) async fn list(State(node): State<Node>) -> Page {
-    let ask = |name: String| async { (operations::reasons(&node, &name).await, name) };
-    let mut found: Vec<_> = stream::iter(log_type_names(&node)).map(ask).buffered(ASKED_AT_ONCE).collect().await;
+/// The reasons of each of the log types that has dead letters, or cannot tell.
+async fn with_letters(node: &Node, names: Vec<String>) -> Vec<(Result<Reasons, ApiError>, String)> {
+    let ask = |name: String| async { (operations::reasons(node, &name).await, name) };
+    let mut found: Vec<_> = stream::iter(names).map(ask).buffered(ASKED_AT_ONCE).collect().await;
     found.retain(|(reasons, _)| !matches!(reasons, Ok(Reasons { count: 0, .. })));
+    found
+}
+
+/// For the overview. Trouble with the index shows in the tasks that write to it.
+pub(super) async fn remaining(node: &Node) -> Markup {
+    let found = with_letters(node, operations::log_types_with_events(node).await.unwrap_or_default()).await;
+    let counted = found.iter().filter_map(|(reasons, name)| Some((name, reasons.as_ref().ok()?.count)));
+    let links: Vec<_> = counted
+        .map(|(name, letters)| html! { a href=(path(name, "")) { (count(letters, "dead letter")) " of " (name) } })
+        .collect();
+    html! { @if !links.is_empty() { (notice(Tone::Warning, html! { .names { "Waiting for a replay:" @for link in links { (link) } } })) } }
+}
+
+pub(super) async fn list(State(node): State<Node>) -> Page {
+    let found = with_letters(&node, log_type_names(&node)).await;
     let body = html! {
         (reach(&node))
         @if found.is_empty() { (none()) } @else {

@@ -2,13 +2,11 @@
 
 mod add;
 mod dead_letters;
-mod events;
-mod histogram;
+mod explore;
 mod log_types;
 mod new_log;
 mod outcome;
 mod preview;
-mod search;
 mod tester;
 
 use axum::Router;
@@ -25,8 +23,8 @@ const SECTION: &str = "Logs";
 pub(super) fn register(registry: &mut Registry) {
     // A form may spell each byte of a sample as three.
     let with_sample = DefaultBodyLimit::max(4 * tester::MAX_SAMPLE_BYTES);
+    explore::register(registry);
     let routes = Router::new()
-        .route("/search", get(search::show))
         .route("/dead-letters", get(dead_letters::list))
         .route("/dead-letters/{name}", get(dead_letters::show).post(dead_letters::replay))
         .route("/log-types", get(log_types::list))
@@ -37,10 +35,10 @@ pub(super) fn register(registry: &mut Registry) {
         .route(add::PREVIEW_PATH, post(add::inquire));
     registry
         .console()
-        .link(SECTION, "Search", "/search")
         .link(SECTION, "Dead letters", "/dead-letters")
         .link(SECTION, "Log types", "/log-types")
         .shortcut("Add a log", "/add-log")
+        .notice(|node| Box::pin(dead_letters::remaining(node)))
         .suggest("logType", log_type_names)
         .style(include_str!("logs.css"))
         .routes(routes)

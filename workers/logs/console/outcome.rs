@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use maud::{Markup, html};
 use serde_json::Value;
 
-use super::events::flatten;
+use super::explore::flatten;
 use crate::console::prose;
 use crate::workers::logs::log_type::{FieldType, Schema, TIMESTAMP};
 use crate::workers::logs::parse::{Captured, Explanation, Miss, TracedStep};

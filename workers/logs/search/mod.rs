@@ -7,6 +7,7 @@ mod commands;
 mod contract;
 mod dead_letters;
 mod embedded;
+pub(super) mod export;
 mod find;
 mod mapping;
 mod mappings;

@@ -135,6 +135,55 @@ async function keepLive() {
   }
 }
 
+/** Fills in the regions that the node left out, so that the rest of the page came sooner. */
+async function loadDeferred() {
+  const regions = [...document.querySelectorAll("[data-deferred]")];
+  if (regions.length > 0) update(regions, await fetchPage(regions[0].getAttribute("data-deferred") ?? ""));
+}
+
+/** Replaces the link to a list's next page by that page's items, once the link is nearly in sight. */
+const pager = new IntersectionObserver(
+  (sightings) => {
+    for (const { target: link } of sightings.filter((sighting) => sighting.isIntersecting)) {
+      pager.unobserve(link);
+      attempt(async () => {
+        const page = await fetchPage(link.getAttribute("href") ?? "");
+        link.replaceWith(...(page.getElementById(link.parentElement?.id ?? "")?.children ?? []));
+        document.querySelectorAll("a[data-more]").forEach((next) => pager.observe(next));
+      });
+    }
+  },
+  { rootMargin: "400px" },
+);
+
+/**
+ * Lets a drag over a chart's links go to the first one, with the parameter `data-range` taken from the last.
+ * @param {PointerEvent} pressed
+ */
+function dragRange({ target, clientX: start }) {
+  const chart = target instanceof Element && target.closest("[data-range]");
+  if (!chart) return;
+  const released = new AbortController();
+  /** @param {PointerEvent} event */
+  const choose = ({ clientX }) =>
+    [...chart.querySelectorAll("a")].filter((link) => {
+      const { left, right } = link.getBoundingClientRect();
+      return link.classList.toggle("chosen", right > Math.min(start, clientX) && left < Math.max(start, clientX));
+    });
+  /** @param {PointerEvent} event */
+  const finish = (event) => {
+    released.abort();
+    const links = choose(event).map((link) => new URL(link.getAttribute("href") ?? "", location.href));
+    if (links.length < 2 || event.type === "pointercancel") return;
+    const name = chart.getAttribute("data-range") ?? "";
+    links[0].searchParams.set(name, links.at(-1)?.searchParams.get(name) ?? "");
+    location.assign(links[0]);
+  };
+  addEventListener("pointermove", choose, released);
+  addEventListener("pointerup", finish, released);
+  addEventListener("pointercancel", finish, released);
+}
+
 /**
  * Posts a form as it is typed in, one request at a time, and shows each answer in `region`.
  * @param {HTMLElement} region
@@ -252,6 +301,20 @@ document.addEventListener("click", (event) => {
   attempt(() => load(link));
 });
 
+document.addEventListener("pointerdown", dragRange);
+document.addEventListener("dragstart", (event) => {
+  if (event.target instanceof Element && event.target.closest("[data-range]")) event.preventDefault();
+});
+
+document.addEventListener("change", ({ target }) => {
+  if (target instanceof Element && target.matches("[data-submit]")) target.closest("form")?.requestSubmit();
+});
+
+for (const zones of document.querySelectorAll("select[data-zones]")) {
+  const { timeZone } = Intl.DateTimeFormat().resolvedOptions();
+  if (![...zones.children].some((option) => option.textContent === timeZone)) zones.append(new Option(timeZone));
+}
+
 document.getElementById("back")?.addEventListener("click", () => history.back());
 
 // A table of names and values always ends in a blank row.
@@ -287,4 +350,6 @@ document.addEventListener("keydown", (event) => {
 
 for (const region of document.querySelectorAll("[data-inquiry]")) inquire(/** @type {HTMLElement} */ (region));
 /** @type {HTMLElement | null} */ (document.querySelector(AT_FAULT))?.focus();
+document.querySelectorAll("a[data-more]").forEach((link) => pager.observe(link));
+attempt(loadDeferred);
 keepLive();

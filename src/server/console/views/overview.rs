@@ -93,10 +93,15 @@ pub(super) async fn show(State(node): State<Node>, Query(mut filter): Query<Filt
     let mut rows: Vec<_> = visible.iter().filter_map(|id| picture.get(id)?.as_deref()).collect();
     rows.sort_by_key(|task| (concern(task), &task.group, &task.name));
 
+    let pages = Pages::of(&node);
+    let notices = pages.notices.iter().map(|draw| tokio::time::timeout(Duration::from_secs(1), draw(&node)));
+    let notices = futures_util::future::join_all(notices).await;
+
     let body = html! {
         #summary.stack data-live {
             @if let Some(error) = trouble { (notice(Tone::Bad, format!("This is the last that was known: {error}."))) }
             (summary(&node, &picture))
+            @for notice in notices.into_iter().flatten() { (notice) }
         }
         (search(&node, &filter, &picture))
         #tasks.stack data-live {
@@ -208,7 +213,6 @@ fn row(node: &Node, task: &TaskStatus, names_group: bool) -> Markup {
                 @if let Some(error) = &task.last_error { p.problem { (shorten(error, 240)) } }
                 @else if let Some(note) = notes(task).first() { p.hint { (prose(&shorten(note, 240))) } }
                 @if let Some(progress) = task.report.progress { p { progress value=(progress.done) max=(progress.total) {} } }
-                @if let Some(letters @ 1..) = task.report.dead_letters { p.hint { (count(letters, "dead letter")) " made" } }
             }
             td { (state_badge(task)) }
             td { (seats(task)) }

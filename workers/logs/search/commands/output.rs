@@ -7,8 +7,9 @@ use serde_json::{Map, Value};
 
 use crate::Error;
 use crate::cli::printable;
-use crate::workers::logs::log_type::{EXTRA, TIMESTAMP, is_inside};
-use crate::workers::logs::search::mapping::{ERROR, FILE, HOST, LOG_TYPE, RAW, TRUNCATED};
+use crate::workers::logs::log_type::TIMESTAMP;
+use crate::workers::logs::search::export::{plain, value, write_csv, write_csv_header};
+use crate::workers::logs::search::mapping::{LOG_TYPE, RAW};
 
 pub(super) type Object = Map<String, Value>;
 
@@ -53,14 +54,10 @@ impl Printer {
     pub fn print<'a>(&mut self, objects: impl IntoIterator<Item = &'a Object>) -> Result<bool, Error> {
         let mut out = Vec::new();
         if self.format == Format::Csv {
-            let mut csv = csv::Writer::from_writer(&mut out);
             if !std::mem::replace(&mut self.has_header, true) {
-                csv.write_record(self.fields.iter().map(|name| heading(name)))?;
+                write_csv_header(&mut out, &self.fields)?;
             }
-            for object in objects {
-                csv.write_record(self.fields.iter().map(|name| cell(value(object, name))))?;
-            }
-            csv.flush()?;
+            objects.into_iter().try_for_each(|object| write_csv(&mut out, &self.fields, object))?;
         } else {
             objects.into_iter().try_for_each(|object| self.write(&mut out, object))?;
         }
@@ -97,48 +94,4 @@ pub(super) fn warn(warning: &str) {
 /// Raw text that is safe for a terminal, with its later lines set in.
 pub(super) fn indented(raw: &str) -> String {
     Vec::from_iter(raw.lines().map(|line| printable(&line.replace('\t', "    ")))).join("\n    ")
-}
-
-/// The value at a dotted path, declared or not.
-fn value<'a>(object: &'a Object, path: &str) -> &'a Value {
-    fn find<'a>(object: &'a Object, path: &str) -> Option<&'a Value> {
-        let mut outer = object.iter().filter(|(key, _)| is_inside(path, key));
-        object.get(path).or_else(|| outer.find_map(|(key, inner)| find(inner.as_object()?, &path[key.len() + 1..])))
-    }
-    find(object, path).or_else(|| find(object.get(EXTRA)?.as_object()?, path)).unwrap_or(&Value::Null)
-}
-
-/// A value without JSON's quotes.
-pub(super) fn plain(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    }
-}
-
-fn heading(name: &str) -> String {
-    let is_own = [TIMESTAMP, RAW, HOST, FILE, TRUNCATED, ERROR, LOG_TYPE].contains(&name);
-    if is_own { name.to_owned() } else { cell(&name.into()) }
-}
-
-/// Text that a spreadsheet would run as a formula gets an apostrophe before it.
-fn cell(value: &Value) -> String {
-    let text = plain(value);
-    let is_formula = text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
-    if value.is_string() && is_formula && text != "-" { format!("'{text}") } else { text }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_cell_stays_text_in_a_spreadsheet() {
-        let cells = json!(["=1+1", " @SUM(A1)", "-2+3", "+1", "\t=1", "-", -2, "a=b", null]);
-        let cells = Vec::from_iter(cells.as_array().unwrap().iter().map(cell));
-        assert_eq!(cells, ["'=1+1", "' @SUM(A1)", "'-2+3", "'+1", "'\t=1", "-", "-2", "a=b", ""]);
-    }
 }

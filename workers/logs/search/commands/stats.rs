@@ -6,7 +6,8 @@ use clap::Parser;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::output::{Format, Object, Printer, plain};
+use super::output::{Format, Object, Printer};
+use crate::workers::logs::search::export::plain;
 use super::{Answerer, TimeRange};
 use crate::cli::{Cli, Connection, print, printable};
 use crate::workers::logs::log_type::TIMESTAMP;

@@ -2,6 +2,7 @@
 //!
 //! `types` is always one log type, several with commas between them, or `*` for all that have events.
 
+mod highlight;
 mod index;
 mod letters;
 mod search;
@@ -9,6 +10,7 @@ mod stats;
 
 use axum::http::StatusCode;
 
+pub(crate) use self::highlight::highlighter;
 pub(super) use self::index::MappingCache;
 pub(crate) use self::index::{Filter, Index};
 pub(crate) use self::letters::{Letter, Letters, PageRequest, Reasons, letters, reasons, replay};
@@ -31,6 +33,10 @@ pub(crate) fn log_type(node: &Node, name: &str) -> Result<LogType, ApiError> {
     let stored_names = || catalog.all::<LogTypes>().into_keys().collect();
     LogType::resolve(name, catalog.get::<LogTypes>(name)?, stored_names)
         .map_err(|unknown| ApiError::new(StatusCode::NOT_FOUND, unknown))
+}
+
+pub(crate) async fn log_types_with_events(node: &Node) -> Result<Vec<String>, ApiError> {
+    Ok(super::of(node).log_types().await?)
 }
 
 pub(crate) async fn compile(node: &Node, log_type: LogType) -> Result<Compiled, ApiError> {
