@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::output::{Format, Object, Printer};
-use crate::workers::logs::search::export::plain;
 use super::{Answerer, TimeRange};
 use crate::cli::{Cli, Connection, print, printable};
 use crate::workers::logs::log_type::TIMESTAMP;
+use crate::workers::logs::search::export::plain;
 use crate::workers::logs::search::operations::{StatsReply, StatsRequest};
 use crate::workers::text::shorten;
 use crate::{Error, Period};
