@@ -37,6 +37,8 @@ pub struct Editor {
     form: Form,
     /// TOML in place of the form's controls: by choice, or because they cannot hold the table.
     text: Option<String>,
+    /// Whether the form holds what was typed, and so is not saved.
+    is_posted: bool,
     wants_other_view: bool,
     /// The newer version that stood in the way of saving.
     theirs: Option<Version>,
@@ -68,6 +70,7 @@ impl Editor {
         Ok(Self {
             form: blank.form.with(posted),
             text: posted.get("@text").map(str::to_owned),
+            is_posted: true,
             wants_other_view: posted.get("@switch").is_some(),
             ..blank
         })
@@ -153,6 +156,7 @@ impl Editor {
             revision,
             form,
             text: None,
+            is_posted: false,
             wants_other_view: false,
             theirs: None,
         })
@@ -207,7 +211,7 @@ impl Render for Editor {
             @for problem in self.form.problems() { p.verbatim { (prose(&problem.to_string())) } }
         };
         html! {
-            form #definition.card.form.unsaved[self.wants_other_view || self.name_problem.is_some() || !self.form.problems().is_empty()] method="post" {
+            form #definition.card.form.unsaved[self.is_posted] method="post" {
                 @if self.text.is_none() { (self.form.refusal()) }
                 @else if !self.form.problems().is_empty() { (notice(Tone::Bad, problems)) }
                 @if let Some(theirs) = &self.theirs { (self.conflict(theirs)) }

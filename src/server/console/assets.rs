@@ -11,15 +11,15 @@ const SCRIPT: &str = include_str!("assets/console.js");
 const ICON: &str = include_str!("assets/icon.svg");
 
 /// It is part of each address, so that a browser can keep the files for good and still sees an upgrade.
-struct Edition(u64);
+struct AssetVersion(u64);
 
 pub(super) fn address(node: &Node, name: &str) -> String {
-    format!("/assets/{name}?{:x}", node.state::<Edition>().map_or(0, |edition| edition.0))
+    format!("/assets/{name}?{:x}", node.state::<AssetVersion>().map_or(0, |edition| edition.0))
 }
 
 pub(super) fn routes(node: &Node) -> Router<Node> {
     let style = STYLE.to_owned() + &Pages::of(node).styles;
-    node.provide(Edition(xxh3_64([&style, SCRIPT, ICON].concat().as_bytes())));
+    node.provide(AssetVersion(xxh3_64([&style, SCRIPT, ICON].concat().as_bytes())));
     let serve = |media_type: &'static str, text: Bytes| {
         get(([(header::CONTENT_TYPE, media_type), (header::CACHE_CONTROL, "max-age=31536000, immutable")], text))
     };

@@ -40,13 +40,13 @@ enum Verb {
     /// Print the merged result, with secrets masked. A built-in template needs no node
     #[command(after_help = "Examples:\n  hotseat template render NAME --help\n  \
                             hotseat template render my-template --definitions mine.toml --my-parameter 5s")]
-    Render(Filling),
+    Render(TemplateArgs),
     /// Check the merged result, and store or publish it
     #[command(after_help = "Examples:\n  hotseat template apply NAME --help\n  \
                             hotseat template apply my-template --my-parameter 5s --dry-run")]
     Apply {
         #[command(flatten)]
-        filling: Filling,
+        filling: TemplateArgs,
         /// Show what would change, and store nothing
         #[arg(long)]
         dry_run: bool,
@@ -54,7 +54,7 @@ enum Verb {
 }
 
 #[derive(Args)]
-struct Filling {
+struct TemplateArgs {
     /// A template's name, and then its parameters as flags, which `NAME --help` lists
     #[arg(required = true, trailing_var_arg = true, value_name = "NAME [FLAGS]")]
     words: Vec<String>,
@@ -130,7 +130,7 @@ async fn apply(filled: Filled, dry_run: bool, source: &Source) -> Result<(), Err
     print_applied(&call.json(&filled.values).send().await?, dry_run)
 }
 
-impl Filling {
+impl TemplateArgs {
     /// `None` if the flags asked for help.
     async fn read(self, verb: &str, source: &mut Source, cli: &Cli) -> Result<Option<Filled>, Error> {
         let Some((name, words)) = self.words.split_first() else { return Ok(None) };

@@ -110,3 +110,17 @@ async fn an_incident_is_zoomed_into_paged_through_and_saved_as_a_view() {
     assert_eq!(node.get("/api/views/missing").await["definition"]["columns"], json!(["verb"]));
     browser.assert_no_errors().await;
 }
+
+#[tokio::test]
+async fn a_field_called_count_and_keys_and_lists_of_any_size_get_true_answers_or_a_refusal() {
+    let scratch = Scratch::new();
+    let lines =
+        [json!({ "count": 7 }), json!({ "count": 7, "\0".repeat(500): 1 }), json!({ "ids": Vec::from_iter(0..3_000) })];
+    let file = scratch.write("app.log", String::from_iter(lines.map(|line| format!("{line}\n"))));
+    let node = log_node(&scratch, "a").args(&["--tail", &file, "--log-type", "json"]).start().await;
+    let mut visitor = Visitor::signed_in(&node).await;
+    visitor.page_with("/search?logType=json", ">3 events<").await;
+    assert_eq!(node.cli(&["search", "json", "--json", "--since", "1h"]).await.ok().lines().count(), 3);
+    assert_eq!(node.get("/api/stats/json?by=count").await["rows"][0], json!({ "count": 7, "count()": 2 }));
+    visitor.get("/search?logType=json&by=ids&show=sum(ids)&whole=on").await.is(200, &["groups", "notice bad"]);
+}

@@ -107,3 +107,15 @@ async fn import_gives_valid_definitions_and_names_what_it_leaves_out() {
     );
     assert_eq!(definitions["logTypes"]["my-shop-2"]["logstashInput"], "2");
 }
+
+#[tokio::test]
+async fn each_capture_has_its_own_conversion_and_an_events_own_host_is_kept() {
+    let (scratch, host) = (Scratch::new(), gethostname::gethostname().into_string().unwrap());
+    let pipeline = r#"filter {
+        if [host] == "elsewhere" { drop {} }
+        grok { match => [message, '^(?:%{BASE10NUM:t:float}s|%{INT:t:int}ms) %{NOTSPACE:host}'] overwrite => host }
+    }"#;
+    let ran = parse(&["--logstash", &scratch.write("a.conf", pipeline)], &format!("1.5s {host}")).await;
+    let event: serde_json::Value = serde_json::from_str(&ran.ok()).unwrap();
+    assert_eq!((event["t"].as_f64(), event["host"].as_str()), (Some(1.5), Some(&*host)));
+}

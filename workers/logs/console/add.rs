@@ -19,7 +19,7 @@ const PREVIEWED_EVENTS: usize = 3;
 
 pub(super) async fn show(State(node): State<Node>) -> Page {
     let form = Form::of::<NewLog>(&node).starting_from(&json!({ "host": node.name(), "filePattern": "*.log" }));
-    page(form, region(invitation()))
+    page(form, region(placeholder()))
 }
 
 pub(super) async fn inquire(State(node): State<Node>, posted: Posted) -> Markup {
@@ -27,7 +27,7 @@ pub(super) async fn inquire(State(node): State<Node>, posted: Posted) -> Markup 
         Some(log) => {
             preview(&node, &log).await.unwrap_or_else(|problem| notice(Tone::Warning, prose(&problem.message)))
         }
-        None => invitation(),
+        None => placeholder(),
     })
 }
 
@@ -111,7 +111,7 @@ async fn preview(node: &Node, log: &NewLog) -> Result<Markup, Problem> {
     })
 }
 
-fn invitation() -> Markup {
+fn placeholder() -> Markup {
     html! { p.hint { "Give a directory, and the first events of its files are shown here." } }
 }
 

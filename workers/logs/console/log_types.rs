@@ -76,7 +76,7 @@ fn summary(log_type: Result<LogType, Problem>) -> Markup {
 
 pub(super) async fn create(State(node): State<Node>) -> Result<Page, ApiError> {
     let editor = Editor::create(&node, &DefinitionId::of::<LogTypes>(""), &json!({}))?;
-    Ok(page(editor, None, Markup::default(), tester::panel(None, "", tester::invitation())))
+    Ok(page(editor, None, Markup::default(), tester::panel(None, "", tester::placeholder())))
 }
 
 #[derive(Deserialize)]

@@ -66,7 +66,7 @@ fn region(results: Markup) -> Markup {
     html! { #results.stack data-inquiry=(PATH) data-form="definition" { (results) } }
 }
 
-pub(super) fn invitation() -> Markup {
+pub(super) fn placeholder() -> Markup {
     html! { p.hint { "Paste some lines, and a pattern is proposed. As you type, each capture is shown, or else the place where the pattern stops matching. Nothing is stored." } }
 }
 
@@ -115,7 +115,7 @@ pub(super) async fn test(node: &Node, log_type: Result<LogType, Problem>, is_new
     let (plugins, sample) = (node.state::<Plugins>().unwrap_or_default(), sample.to_owned());
     in_turn(move || {
         if log_type.as_ref().is_ok_and(|log_type| *log_type == LogType::default()) {
-            return if sample.trim().is_empty() { invitation() } else { proposals(&sample, is_new) };
+            return if sample.trim().is_empty() { placeholder() } else { proposals(&sample, is_new) };
         }
         match log_type.and_then(|log_type| Ok((Compiled::new(&log_type, &plugins)?, log_type.completed()?))) {
             Ok((compiled, log_type)) => {
@@ -181,7 +181,7 @@ pub(super) fn outcomes(compiled: &Compiled, sample: &str, max_shown: usize) -> M
     let (compiled, deadline) = (compiled.read_in(&Zone::of_host()), Instant::now() + MAX_TEST_TIME);
     let (events, mut parser, mut json) = (events(&compiled, sample), Parser::new(&compiled), Vec::new());
     if events.is_empty() {
-        return invitation();
+        return placeholder();
     }
     let tried = events.iter().take_while(|_| Instant::now() < deadline).map(|(line, text)| {
         json.clear();

@@ -26,7 +26,7 @@ pub(super) struct Rotations<'a> {
 }
 
 /// What a file's name says of it.
-struct Kinship {
+struct RotationName {
     /// The named path that it would be a rotation of.
     name: String,
     /// Where that really is.
@@ -67,10 +67,10 @@ impl<'a> Rotations<'a> {
         Some(Listed { name: Some(kinship.name), ..file })
     }
 
-    fn by_name(&self, path: &str) -> Option<Kinship> {
+    fn by_name(&self, path: &str) -> Option<RotationName> {
         let in_series = || {
             let name = *self.links.get(&series(path).filter(|_| !self.links.is_empty())?)?;
-            Some(Kinship { name: name.to_owned(), original: path.to_owned(), is_certain: true })
+            Some(RotationName { name: name.to_owned(), original: path.to_owned(), is_certain: true })
         };
         originals(path)
             .find_map(|original| self.kinship(original.into_owned(), true))
@@ -79,10 +79,10 @@ impl<'a> Rotations<'a> {
     }
 
     /// `None` unless `original` is named, or a named link leads to it.
-    fn kinship(&self, original: String, is_certain: bool) -> Option<Kinship> {
+    fn kinship(&self, original: String, is_certain: bool) -> Option<RotationName> {
         let linked = self.links.get(&original).map(|link| (*link).to_owned());
         let name = linked.or_else(|| self.patterns.names(Path::new(&original)).then(|| original.clone()))?;
-        Some(Kinship { name, original, is_certain })
+        Some(RotationName { name, original, is_certain })
     }
 
     /// A generation that was missed began after the task did, and ended when the present one began.

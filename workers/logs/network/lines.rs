@@ -73,14 +73,15 @@ impl Encoder {
         Self { stream: stream.to_owned(), mask, zone: Zone::of_host(), senders: HashMap::new() }
     }
 
-    /// Each sender's events keep their order, and share as few messages as they can.
+    /// Each sender's events keep their order, and share as few messages as they can. Lines are joined only within a
+    /// message, so a request of lines that are still to be joined begins one of its own.
     pub fn encode(&mut self, mut received: Vec<(IpAddr, Lines)>) -> Vec<Message> {
         if self.senders.len() > SENDERS_REMEMBERED {
             self.senders.clear();
         }
         received.sort_by_key(|(sender, _)| *sender);
         let mut messages = Vec::new();
-        for group in received.chunk_by(|(one, _), (other, _)| one == other) {
+        for group in received.chunk_by(|(one, a), (other, b)| one == other && !a.unjoined && !b.unjoined) {
             let sender = group[0].0;
             let origin = Origin {
                 read_at: read_time(),

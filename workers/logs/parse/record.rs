@@ -21,7 +21,7 @@ pub(super) const MESSAGE: &str = "message";
 const REMEMBERED_BYTES: usize = 1 << 20;
 
 /// One value: a stretch of its record's text. Parts of a value, such as captures, are values too, and copy nothing.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Value {
     start: usize,
     end: usize,

@@ -1,4 +1,4 @@
-//! Filling in a template: a form, a preview, and then the store.
+//! TemplateArgs in a template: a form, a preview, and then the store.
 
 use axum::{
     extract::{Path, State},

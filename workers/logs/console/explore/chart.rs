@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use axum::http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
 use serde_json::Value;
@@ -36,6 +37,9 @@ pub(super) async fn chart(scope: &Scope, histogram: &Histogram, is_whole: bool) 
     let counts: Vec<_> = histogram.buckets.iter().map(|bucket| Some(bucket.count as f64)).collect();
     if !is_whole || (view.split.is_empty() && view.measure().is_none()) {
         return Ok(draw(scope, histogram, "count", &[Series { key: None, points: counts }]));
+    }
+    if view.split.contains(',') {
+        return Err(ApiError::new(StatusCode::BAD_REQUEST, "split the chart by one field"));
     }
     let measure = view.measure().unwrap_or("count");
     let reply = scope.stats(&view.split, measure, MOST_SERIES, Some(histogram.interval_seconds)).await?;
@@ -73,7 +77,7 @@ fn draw(scope: &Scope, histogram: &Histogram, measure: &str, all: &[Series]) -> 
     let end = |start: Timestamp| start.checked_add(interval).unwrap_or(Timestamp::MAX);
     let values = || all.iter().flat_map(|series| series.points.iter().flatten().copied());
     let lowest = values().fold(0.0, f64::min);
-    let is_stacked = (measure == "count" || measure.starts_with("sum")) && lowest == 0.0;
+    let is_stacked = (measure.starts_with("count") || measure.starts_with("sum")) && lowest == 0.0;
     let below =
         |series: usize, place: usize| all[..series].iter().filter_map(|series| series.points[place]).sum::<f64>();
     let totals = (0..buckets.len()).map(|place| below(all.len(), place));

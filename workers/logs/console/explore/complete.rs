@@ -23,7 +23,7 @@ pub(super) async fn complete(State(node): State<Node>, Form(parameters): Form<Pa
     let names: Vec<_> = fields.keys().filter(|name| is_nameable(name)).take(MOST_FIELDS).collect();
     let (before, last) = view.query.split_at(view.query.rfind([' ', '(']).map_or(0, |place| place + 1));
     let terms = match last.split_once(':') {
-        Some((field, typed)) if fields.contains_key(field) => {
+        Some((field, typed)) if is_nameable(field) && fields.contains_key(field) => {
             terms(&node, &view, field, typed).await.unwrap_or_default()
         }
         _ => names.iter().filter(|name| name.starts_with(last)).map(|name| format!("{name}:")).collect(),

@@ -82,12 +82,12 @@ async fn top_values(scope: &Scope, name: &str, events: u64) -> Result<Markup, Ap
     Ok(html! {
         (warnings(&reply.warnings))
         @for row in &reply.rows {
-            @let matches = row["count"].as_u64().unwrap_or(0);
+            @let matches = row[&reply.measures[0]].as_u64().unwrap_or(0);
             .line { (filters(&scope.view, name, &row[name])) span.hint title=(count(matches, "event")) { (share(matches, events)) } }
             progress value=(matches) max=(events) aria-hidden="true" {}
         }
         @if reply.groups > TOP_VALUES as u64 {
-            a.hint href=(scope.view.with(|view| view.by = vec![name.to_owned()])) { "Group by all " (count(reply.groups, "value")) }
+            a.hint href=(scope.view.with(|view| view.by = vec![name.to_owned()])) { "Group by its " (count(reply.groups, "value")) }
         }
     })
 }
@@ -120,7 +120,7 @@ pub(super) fn term(name: &str, value: &Value) -> Option<String> {
         _ if !is_nameable(name) || text.len() > LONGEST_LINKED => None,
         Value::Null => Some(format!("NOT {name}:*")),
         Value::Array(_) | Value::Object(_) => None,
-        _ => text.contains(char::is_alphanumeric).then(|| format!("{name}:{}", quoted(&text))),
+        _ => (text == "/" || text.contains(char::is_alphanumeric)).then(|| format!("{name}:{}", quoted(&text))),
     }
 }
 
@@ -134,8 +134,8 @@ pub(super) fn filters(view: &View, name: &str, value: &Value) -> Markup {
     let opposite = term.strip_prefix("NOT ").map_or_else(|| format!("NOT {term}"), str::to_owned);
     html! {
         span.value {
-            a href=(view.narrowed(&term)) title="Only events with this value" { (label(value)) }
-            a.mark href=(view.narrowed(&opposite)) title="Leave this value out" aria-label={ "Leave out " (label(value)) } { "⊖" }
+            a href=(view.narrowed(&term)) title="Only events that match this" { (label(value)) }
+            a.mark href=(view.narrowed(&opposite)) title="Leave out events that match this" aria-label={ "Leave out " (label(value)) } { "⊖" }
         }
     }
 }

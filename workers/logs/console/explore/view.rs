@@ -160,6 +160,8 @@ fn has_outer_or(query: &str) -> bool {
     while let Some(letter) = letters.next() {
         match letter {
             '\\' => drop(letters.next()),
+            // A quote inside a word is text to the parser. Parentheses are right whatever follows.
+            '"' if !is_quoted && outer.ends_with(|last| !" (:=".contains(last)) => return true,
             '"' => is_quoted = !is_quoted,
             '(' if !is_quoted => depth += 1,
             ')' if !is_quoted => depth -= 1,
@@ -176,7 +178,7 @@ mod tests {
 
     #[test]
     fn only_an_or_outside_quotes_and_parentheses_needs_parentheses() {
-        assert_eq!(["a or b", "a || b", "(a)OR(b)", r#""\"" OR b"#].map(has_outer_or), [true; 4]);
+        assert_eq!(["a or b", "a || b", r#"1.1" OR b"#, "(a)OR(b)", r#""\"" OR b"#].map(has_outer_or), [true; 5]);
         assert_eq!(["(a OR b) AND c", "\"a or b\"", "order", "x:(1 OR 2)"].map(has_outer_or), [false; 4]);
     }
 }

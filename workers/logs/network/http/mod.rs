@@ -7,6 +7,7 @@ mod plain;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use axum::Router;
 use axum::body::BodyDataStream;
@@ -42,7 +43,7 @@ pub(super) struct Ingest {
     token: Secret,
     mask: Mask,
     bodies: BodyReader,
-    decoders: Semaphore,
+    decoders: Arc<Semaphore>,
     appenders: Mutex<HashMap<String, Appender>>,
 }
 
@@ -128,7 +129,7 @@ impl Ingest {
             token: settings.token.clone(),
             mask: Mask::new(&settings.mask).map_err(Error::usage)?,
             bodies: BodyReader::new(),
-            decoders: Semaphore::new(DECODERS),
+            decoders: Arc::new(Semaphore::new(DECODERS)),
             appenders: Mutex::default(),
         })
     }
@@ -154,14 +155,16 @@ impl Ingest {
         let length = header_text(&parts.headers, header::CONTENT_LENGTH).parse().ok();
         let (sent, memory) = self.bodies.read(body, length).await?;
 
-        let decoder = in_turn(self.decoders.acquire()).await?;
+        let decoder = in_turn(self.decoders.clone().acquire_owned()).await?;
         refusal()?;
         let decode = move || match (encoding.unpack(sent)?, protocol) {
             (text, Protocol::Plain { is_json }) => plain::decode(text, is_json),
             (text, Protocol::Bulk { default_index }) => bulk::decode(text, &stream, &default_index),
             (text, Protocol::Otlp { is_json }) => otlp::decode(&text, is_json),
         };
-        let Decoded { lines, reply } = blocking(decode).await?;
+        // The decoding goes on if the sender hangs up, so it holds the permit.
+        let (decoded, decoder) = blocking(move || (decode(), decoder)).await;
+        let Decoded { lines, reply } = decoded?;
         let reservation = in_turn(appender.reserve(lines.memory())).await?;
         drop((memory, decoder));
 

@@ -42,6 +42,8 @@ pub(crate) struct Scratch {
     pub text: String,
     pub bytes: Vec<u8>,
     pub(in crate::workers::logs::parse) values: Vec<Value>,
+    /// The values that a pipeline was lent for this event, such as its host.
+    pub(in crate::workers::logs::parse) lent: Vec<Value>,
     /// How many records have passed each step that counts them. These last from one event to the next.
     pub counts: HashMap<usize, u64>,
 }

@@ -27,7 +27,7 @@ pub(super) struct Builder<'a, 's> {
     pub depth: usize,
     /// The fields that are read before any filter has set them, and so must come with the event.
     pub expected: HashSet<Name>,
-    written: HashSet<Name>,
+    pub written: HashSet<Name>,
 }
 
 impl<'a, 's> Builder<'a, 's> {

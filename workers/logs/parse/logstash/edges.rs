@@ -33,8 +33,11 @@ pub(super) fn compile(builder: &mut Builder, nested: bool) -> (Action, Action) {
     let expected = builder.expected.iter().map(|field| (builder.program.names.texts[field.0].to_string(), *field));
     let expected: HashMap<_, _> = expected.collect();
     let first = step(move |run| {
+        run.scratch.lent.clear();
         for (field, supply) in &supplied {
-            run.record.write_text(*field, supply(&run.source));
+            let value = run.record.keep(supply(&run.source), false);
+            run.record.write(*field, value);
+            run.scratch.lent.push(value);
         }
         for (name, text) in run.source.added {
             expected.get(name).inspect(|field| run.record.write_text(**field, text));
@@ -44,8 +47,8 @@ pub(super) fn compile(builder: &mut Builder, nested: bool) -> (Action, Action) {
     let typed = if nested { Vec::new() } else { typed_fields(builder) };
     let last = step(move |run| {
         let record = &mut *run.record;
-        for (field, supply) in &lent {
-            if record.values(*field).any(|value| record.text(value) == supply(&run.source)) {
+        for ((field, _), held) in lent.iter().zip(&run.scratch.lent) {
+            if record.values(*field).any(|value| value == *held) {
                 record.clear(*field);
             }
         }

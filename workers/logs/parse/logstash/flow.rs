@@ -90,11 +90,15 @@ impl Compiler<'_, '_, '_> {
     fn branches(&mut self, branches: &[Branch]) -> Action {
         let mut compiled = Vec::new();
         self.builder.depth += 1;
+        // A branch does not see what another sets, but what follows them sees it all.
+        let (before, mut after) = (self.builder.written.clone(), self.builder.written.clone());
         for Branch { place, condition, body } in branches {
             let test = condition.as_ref().map(|condition| Test::new(condition, self.builder)).transpose();
             let test = test.map_err(|error| self.builder.errors.report(place.error(error))).ok().flatten();
             compiled.push((test, self.steps(body)));
+            after.extend(std::mem::replace(&mut self.builder.written, before.clone()));
         }
+        self.builder.written = after;
         self.builder.depth -= 1;
         if compiled.iter().flat_map(|(_, steps)| steps).any(|step| matches!(step.action, Action::Control(_))) {
             control_step(move |run, next| next.after(choose(&compiled, run)?).run(run))

@@ -39,7 +39,11 @@ pub(super) fn compile(plugin: Option<&Plugin>, builder: &mut Builder) -> Action 
     let Some(plugin) = plugin else { return step(|run| open_record(run).map(|_| true)) };
     let mut options = Options::new(plugin, &builder.log_type.variables, |name| APPLIED_OPTIONS.contains(&name));
     options.plugin = format!("the {} input", plugin.name);
-    let codec = options.all("codec").last().map(|codec| Codec::new(codec, &options, builder)).unwrap_or_default();
+    let usual = Codec { is_json: matches!(&*plugin.name, "redis" | "rabbitmq" | "sqs"), ..Codec::default() };
+    let codec = options.all("codec").last().map_or(usual, |codec| Codec::new(codec, &options, builder));
+    for option in plugin.attributes.iter().filter(|option| matches!(&*option.name, "delimiter" | "syslog_field")) {
+        builder.warn(&options, format!("the input's `{}` is not applied", option.name));
+    }
     let kind = options.optional("type").map(|text| (builder.output(None, "type", FieldType::Keyword), text.to_owned()));
     options.attributes.iter_mut().filter(|option| option.name == "tags").for_each(|tags| tags.name = "add_tag".into());
     let common = Common::new(&options, builder, &[]);

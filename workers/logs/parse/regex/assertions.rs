@@ -18,7 +18,7 @@ struct Side {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Facing {
+enum Direction {
     Behind,
     Ahead,
 }
@@ -28,7 +28,7 @@ impl Side {
     const EDGE: Self = Self { ascii: 0, wide: false, edge: true };
 
     /// What is seen when `node` stands between the position and `self`.
-    fn through(self, node: &Node, facing: Facing) -> Self {
+    fn through(self, node: &Node, facing: Direction) -> Self {
         let step = |side: Self, node| side.through(node, facing);
         match (node, facing) {
             (Node::Class(class), _) => Self { ascii: class.ascii, wide: class.has_wide(), edge: false },
@@ -36,16 +36,14 @@ impl Side {
                 branches.iter().map(|branch| step(self, branch)).reduce(Self::or).unwrap_or(self)
             }
             (Node::Repeat { body, min: 0, .. }, _) => step(self, body).or(self),
-            (Node::Anchor(Anchor::TextStart), Facing::Behind) | (Node::Anchor(Anchor::TextEnd), Facing::Ahead) => {
-                Self::EDGE
-            }
-            (Node::Anchor(Anchor::LineStart), Facing::Behind) | (Node::Anchor(Anchor::LineEnd), Facing::Ahead) => {
-                Self { ascii: bit(b'\n'), ..Self::EDGE }
-            }
+            (Node::Anchor(Anchor::TextStart), Direction::Behind)
+            | (Node::Anchor(Anchor::TextEnd), Direction::Ahead) => Self::EDGE,
+            (Node::Anchor(Anchor::LineStart), Direction::Behind)
+            | (Node::Anchor(Anchor::LineEnd), Direction::Ahead) => Self { ascii: bit(b'\n'), ..Self::EDGE },
             (Node::Anchor(_) | Node::Look { .. }, _) => self,
             (Node::BackReference { .. }, _) => Self::ANY,
-            (_, Facing::Behind) => node.children().iter().fold(self, step),
-            (_, Facing::Ahead) => node.children().iter().rfold(self, step),
+            (_, Direction::Behind) => node.children().iter().fold(self, step),
+            (_, Direction::Ahead) => node.children().iter().rfold(self, step),
         }
     }
 
@@ -72,10 +70,10 @@ fn between(mut behind: Side, node: Node, ahead: Side) -> Node {
         Node::Sequence(nodes) => {
             let mut aheads = vec![ahead];
             for node in nodes.iter().skip(1).rev() {
-                aheads.push(aheads[aheads.len() - 1].through(node, Facing::Ahead));
+                aheads.push(aheads[aheads.len() - 1].through(node, Direction::Ahead));
             }
             Node::sequence(nodes.into_iter().zip(aheads.into_iter().rev()).map(|(node, ahead)| {
-                let after = behind.through(&node, Facing::Behind);
+                let after = behind.through(&node, Direction::Behind);
                 between(std::mem::replace(&mut behind, after), node, ahead)
             }))
         }
@@ -85,7 +83,7 @@ fn between(mut behind: Side, node: Node, ahead: Side) -> Node {
         Node::Repeat { max, greed, .. } => node.map_children(|body| {
             let ahead = if greed == Greed::Possessive { Side::ANY } else { ahead };
             let again = |side: Side, facing| if max == Some(1) { side } else { side.through(&body, facing).or(side) };
-            let (behind, ahead) = (again(behind, Facing::Behind), again(ahead, Facing::Ahead));
+            let (behind, ahead) = (again(behind, Direction::Behind), again(ahead, Direction::Ahead));
             between(behind, body, ahead)
         }),
         _ => node.map_children(|child| between(behind, child, ahead)),
@@ -99,8 +97,8 @@ fn is_proven(behind: Side, node: &Node, ahead: Side) -> bool {
         }
         // Groups are numbered by their place in the pattern, so none may go.
         Node::Look { body, .. } if body.contains(|node| matches!(node, Node::Capture(..))) => false,
-        Node::Look { body, behind: true, negated: true } => behind.excludes(Side::ANY.through(body, Facing::Behind)),
-        Node::Look { body, behind: false, negated: true } => ahead.excludes(Side::ANY.through(body, Facing::Ahead)),
+        Node::Look { body, behind: true, negated: true } => behind.excludes(Side::ANY.through(body, Direction::Behind)),
+        Node::Look { body, behind: false, negated: true } => ahead.excludes(Side::ANY.through(body, Direction::Ahead)),
         _ => false,
     }
 }

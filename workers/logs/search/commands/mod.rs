@@ -21,10 +21,10 @@ pub(super) fn register(registry: &mut Registry) {
 #[derive(Args)]
 struct TimeRange {
     /// Only events from this time on: 15m (ago), 2026-03-01 or 2026-03-01T10:00:00Z
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = pinned)]
     since: Option<String>,
     /// Only events before this time
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = pinned)]
     until: Option<String>,
 }
 
@@ -76,4 +76,11 @@ impl Answerer {
             Self::Files(index) => operations::stats(index.clone(), types, request).await.map_err(refusal),
         }
     }
+}
+
+/// Fixes a period ago as a time, so that every request of one command means the same events. The node refuses the rest.
+fn pinned(text: &str) -> Result<String, std::convert::Infallible> {
+    let span = super::query::time_span(&format!("now-{}", text.trim_start_matches("now-")));
+    let time = span.and_then(|(time, _)| jiff::Timestamp::from_millisecond(time).ok());
+    Ok(time.map_or_else(|| text.to_owned(), |time| time.to_string()))
 }

@@ -106,9 +106,14 @@ pub(super) fn to_json(value: Scalar) -> Value {
     }
 }
 
+/// As deep as the JSON parser lets an event be.
+const DEEPEST_PATH: usize = 64;
+
 /// Puts a value at a path of [`NESTED`] keys, beside whatever is there.
 pub(crate) fn insert(object: &mut Map<String, Value>, path: &str, value: Value) {
-    if let Some((key, rest)) = path.split_once(NESTED)
+    // A key may hold NULs of its own, which must not nest without end.
+    if path.matches(NESTED).nth(DEEPEST_PATH).is_none()
+        && let Some((key, rest)) = path.split_once(NESTED)
         && let Value::Object(inner) = object.entry(key).or_insert_with(|| Map::new().into())
     {
         return insert(inner, rest, value);

@@ -38,7 +38,7 @@ pub(super) struct Run<'a> {
 
 /// What the values of one field have been.
 #[derive(Clone, Default)]
-struct Survey {
+struct FieldSummary {
     path: String,
     kind: Option<ColumnType>,
     count: usize,
@@ -46,7 +46,7 @@ struct Survey {
     is_beyond_raw: bool,
 }
 
-impl Survey {
+impl FieldSummary {
     fn note(&mut self, value: Scalar, raw: &[impl AsRef<str>]) {
         use ColumnType::*;
         let kind = match value {
@@ -86,7 +86,7 @@ fn holds_whole(raw: &str, text: &str) -> bool {
 
 /// Chooses the columns, and gives for each run the column of each of its table's fields.
 fn plan(runs: &[Run]) -> (Vec<Column>, Vec<Vec<Option<usize>>>) {
-    let (mut surveys, mut by_name, mut raw) = (Vec::<Survey>::new(), HashMap::new(), Vec::new());
+    let (mut surveys, mut by_name, mut raw) = (Vec::<FieldSummary>::new(), HashMap::new(), Vec::new());
     let mut survey_run = |run: &Run<'_>| {
         let mut numbers = vec![None; run.table.paths().len()];
         for row in run.rows {
@@ -98,7 +98,7 @@ fn plan(runs: &[Run]) -> (Vec<Column>, Vec<Vec<Option<usize>>>) {
                 let number = *numbers[field].get_or_insert_with(|| {
                     let path = &run.table.paths()[field];
                     *by_name.entry(columns::dotted(path).into_owned()).or_insert_with(|| {
-                        surveys.push(Survey { path: path.to_string(), ..Survey::default() });
+                        surveys.push(FieldSummary { path: path.to_string(), ..FieldSummary::default() });
                         surveys.len() - 1
                     })
                 });
@@ -114,7 +114,7 @@ fn plan(runs: &[Run]) -> (Vec<Column>, Vec<Vec<Option<usize>>>) {
     kept.truncate(MOST_COLUMNS);
     kept.sort_unstable();
     let column = |&number: &usize| {
-        let Survey { path, kind, is_beyond_raw, .. } = surveys[number].clone();
+        let FieldSummary { path, kind, is_beyond_raw, .. } = surveys[number].clone();
         let kind = kind.unwrap_or(ColumnType::Json);
         Column { path, kind, in_raw: kind == ColumnType::Text && !is_beyond_raw }
     };

@@ -166,6 +166,8 @@ impl Accumulator {
         members: &[(u32, u32)],
         mut convert: impl FnMut(Scalar) -> T,
     ) -> Result<Vec<(usize, T)>, SearchError> {
+        // Two long lists in one event multiply.
+        const MOST_VALUES: usize = 4 << 20;
         let mut values = Vec::with_capacity(members.len());
         for holder in holders(&segment.columns, &self.field.name, false) {
             let mut members = members;
@@ -173,10 +175,14 @@ impl Accumulator {
                 while members.first().is_some_and(|member| (member.0 as usize) < row) {
                     members = &members[1..];
                 }
-                for member in members.iter().take_while(|member| member.0 as usize == row) {
+                let room = MOST_VALUES - values.len();
+                for member in members.iter().take_while(|member| member.0 as usize == row).take(room) {
                     values.push((member.1 as usize, value));
                 }
             })?;
+            if values.len() == MOST_VALUES {
+                return Err(SearchError::TooManyGroups);
+            }
         }
         Ok(values)
     }

@@ -31,8 +31,8 @@ impl Store {
         let checkpoint =
             |catalog: &mut Connection| catalog.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
         let is_busy: bool = self.with_catalog(checkpoint)?;
-        let busy =
-            is_busy.then(|| "a long search kept a copy of the text on the disk; run the command again".to_owned());
+        let busy = is_busy
+            .then(|| "a long search kept a copy of the text on the disk; run the command again with --yes".to_owned());
         Ok((deleted, warnings.into_iter().chain(busy).collect()))
     }
 

@@ -33,7 +33,7 @@ pub(super) const SET_ASIDE: &str = "damaged";
 
 /// What is left for [maintenance](super::maintenance) to look at.
 #[derive(Default)]
-pub(super) struct Chores {
+pub(super) struct PendingMaintenance {
     /// The days of log types that may have segments to merge, with the time of their last commit.
     pub days: HashMap<(String, i64), Instant>,
     /// The log types whose dead letters have changed, with when one was last removed.
@@ -54,7 +54,7 @@ pub(super) struct Store {
     pub readers: RwLock<()>,
     /// Damage that was found since the index was opened, by segment.
     pub damage: Mutex<HashMap<i64, String>>,
-    pub chores: Mutex<Chores>,
+    pub chores: Mutex<PendingMaintenance>,
 }
 
 impl Store {

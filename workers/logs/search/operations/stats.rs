@@ -107,6 +107,10 @@ pub(crate) async fn stats(
 ) -> Result<StatsReply, ApiError> {
     let (index, by, mut show) = (index.into(), list(&request.by), list(&request.show));
     show.extend(show.is_empty().then_some("count"));
+    // A row has one cell for each name, and a field may be called `count` too.
+    show.iter_mut()
+        .filter(|measure| **measure == "count" && by.contains(&"count"))
+        .for_each(|count| *count = "count()");
     if by.len() > MOST_FIELDS
         || show.len() > MOST_MEASURES
         || request.top.is_some_and(|top| !(1..=MAX_GROUPS).contains(&top))

@@ -35,7 +35,7 @@ pub(super) fn decode(body: &[u8], is_json: bool) -> Result<Decoded, ApiError> {
             Request::decode(body).map_err(|error| bad_request(format!("not OTLP logs in protobuf: {error}")))?;
         (request, ([(header::CONTENT_TYPE, "application/x-protobuf")], ""))
     };
-    let mut lines = Lines::default();
+    let (mut lines, mut repeated) = (Lines::default(), 0);
     for logs in &request.resource_logs {
         let resource = logs.resource.as_ref().map_or(&[][..], |resource| &resource.attributes);
         for scope in &logs.scope_logs {
@@ -45,7 +45,9 @@ pub(super) fn decode(body: &[u8], is_json: bool) -> Result<Decoded, ApiError> {
                     .map_err(bad_request)?;
                 add_event(&mut lines.events, start..lines.text.len())?;
                 // Each event repeats its resource's attributes.
-                if lines.text.len() > 2 * MAX_BODY_BYTES {
+                repeated += logs.resource.as_ref().map_or(0, Message::encoded_len)
+                    + scope.scope.as_ref().map_or(0, Message::encoded_len);
+                if lines.text.len().max(repeated) > 2 * MAX_BODY_BYTES {
                     return Err(too_large("the request, as JSON events,", 2 * MAX_BODY_BYTES));
                 }
             }

@@ -22,6 +22,8 @@ struct Matcher {
     extractor: Extractor,
     /// By a name's number: the conversion of the field, if it is captured.
     conversions: Vec<Option<Conversion>>,
+    /// In the order of the captures, since two captures of one field may differ.
+    of_captures: Vec<Conversion>,
     /// No field is captured twice, and none is special.
     is_plain: bool,
 }
@@ -105,7 +107,13 @@ impl Matcher {
         let mut seen = HashSet::from([TAGS, TIMESTAMP]);
         let is_plain = captures.iter().all(|(_, name)| seen.insert(*name));
         let keep_empty = options.flag("keep_empty_captures", false);
-        Self { extractor: Extractor { pattern, captures, keep_empty, every_match: false }, conversions, is_plain }
+        let of_captures = pattern.captures().map(|capture| capture.conversion).collect();
+        Self {
+            extractor: Extractor { pattern, captures, keep_empty, every_match: false },
+            conversions,
+            of_captures,
+            is_plain,
+        }
     }
 
     fn conversion(&self, field: Name) -> Option<Conversion> {
@@ -151,11 +159,14 @@ impl Grok {
     /// Converts the captures, which are the entries from `start` on, and joins them to any values that their fields had.
     fn settle(&self, matcher: &Matcher, start: usize, run: &mut Context) -> Result<(), Reject> {
         let record = &mut *run.record;
-        for index in start..record.entries.len() {
-            let (name, value) = record.entries[index];
-            record.entries[index].1 = match matcher.conversion(name) {
-                Some(Conversion::IntPrefix) => record.leading_integer(value),
-                Some(Conversion::FloatPrefix) => record.leading_float(value),
+        let (Extractor { captures, keep_empty, .. }, spans) = (&matcher.extractor, &run.scratch.spans);
+        let took = |group| spans.get(group).is_some_and(|span| *keep_empty || !span.is_empty());
+        let found = captures.iter().zip(&matcher.of_captures).filter(|((group, _), _)| took(*group));
+        for (index, (_, conversion)) in (start..record.entries.len()).zip(found) {
+            let value = record.entries[index].1;
+            record.entries[index].1 = match conversion {
+                Conversion::IntPrefix => record.leading_integer(value),
+                Conversion::FloatPrefix => record.leading_float(value),
                 _ => continue,
             };
         }
