@@ -115,7 +115,7 @@ async fn each_capture_has_its_own_conversion_and_an_events_own_host_is_kept() {
         if [host] == "elsewhere" { drop {} }
         grok { match => [message, '^(?:%{BASE10NUM:t:float}s|%{INT:t:int}ms) %{NOTSPACE:host}'] overwrite => host }
     }"#;
-    let ran = parse(&["--logstash", &scratch.write("a.conf", pipeline)], &format!("1.5s {host}")).await;
+    let ran = parse(&["--logstash", &scratch.write("a.conf", pipeline)], format!("1.5s {host}")).await;
     let event: serde_json::Value = serde_json::from_str(&ran.ok()).unwrap();
     assert_eq!((event["t"].as_f64(), event["host"].as_str()), (Some(1.5), Some(&*host)));
 }

@@ -21,7 +21,7 @@ pub(super) use self::events::flatten;
 use self::scope::Scope;
 use self::view::{PATH, Parameters, View};
 use super::{SECTION, add_a_log, log_type_names, log_types, reach};
-use crate::console::{Page, Tone, count, empty, notice, prose};
+use crate::console::{Page, Tone, count, empty, notice, path_with, prose};
 use crate::workers::logs::search::operations::{self, SearchReply};
 use crate::{ApiError, Node, Registry};
 
@@ -66,6 +66,7 @@ async fn show(State(node): State<Node>, Query(parameters): Query<Parameters>) ->
     };
     let page = Page::new("Explore", body).actions(html! {
         @if let [name] = &view.log_types[..] && name != "*" { a.button href=(log_types::path(name)) { "Open the log type" } }
+        a.button.changes href=(path_with("/new/alerts", &[("logType", &view.types()), ("q", &view.query)])) { "Alert on this" }
         a.button.changes href=(view.link_to(saved::NEW, &[])) { "Save as a view" }
     });
     match found {
