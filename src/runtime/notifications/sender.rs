@@ -130,7 +130,8 @@ async fn take(term: &Term<Outbox>, queued: &mut Vec<String>, message: &mut Messa
     for (path, entry) in paths.iter().zip(try_join_all(paths.iter().map(|path| store.get(path))).await?) {
         match entry.as_ref().map(|entry| entry.json()) {
             Some(Ok(notification)) => {
-                if !message.add(notification) {
+                let fits = message.add(notification);
+                if !fits {
                     break;
                 }
             }

@@ -49,7 +49,7 @@ fn seconds<const SECONDS: u64>() -> Period {
 
 enum Channel<'a> {
     Webhook(Webhook<'a>),
-    Email(Email<'a>),
+    Email(Box<Email<'a>>),
 }
 
 const DELIVER_WITHIN: Duration = Duration::from_secs(20);
@@ -89,7 +89,7 @@ impl Notifier {
                 Webhook::new(url, format, template, &self.headers, secret, self.proxy.as_ref()).map(Channel::Webhook)
             }
             (None, Some(smtp)) if !has_webhook_keys => {
-                Email::new(smtp, self.from.as_deref(), &self.to).map(Channel::Email)
+                Email::new(smtp, self.from.as_deref(), &self.to).map(Box::new).map(Channel::Email)
             }
             _ => Err(Problem::new("", "give either `url` for a webhook, or `smtp`, `from` and `to` for e-mail")),
         }

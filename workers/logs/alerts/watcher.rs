@@ -99,7 +99,7 @@ impl Watch {
             let unknown =
                 all.iter().filter_map(|(name, watched)| Some(format!("{name}: {}", watched.state.unknown.as_ref()?)));
             let mut report = Report::default();
-            report.notes = unknown.take(10).collect();
+            report.notes.extend(unknown.take(10));
             self.term.report(report);
             let next = all.values().map(|watched| watched.due).min().unwrap_or(began + PATIENCE);
             tokio::select! {

@@ -177,8 +177,9 @@ impl Naming {
 /// How many bytes of `text` the mask stands for, if `text` begins with what it masks.
 fn masked_length(mask: impl Iterator<Item = u8>, text: impl Iterator<Item = u8>) -> Option<usize> {
     let (mut text, mut length) = (text.peekable(), 0);
+    type Class = fn(&u8) -> bool;
     for wanted in mask {
-        let (most, class): (_, Option<fn(&u8) -> bool>) = match wanted {
+        let (most, class): (_, Option<Class>) = match wanted {
             b'#' => (COUNTER_DIGITS, Some(u8::is_ascii_digit)),
             b'0' => (1, Some(u8::is_ascii_digit)),
             b'@' => (usize::MAX, Some(u8::is_ascii_alphabetic)),

@@ -36,7 +36,9 @@ pub(super) fn routes() -> Router<Node> {
     Router::new().route("/streams", get(list)).route("/streams/{name}", delete(remove))
 }
 
-fn parts(node: &Node) -> Result<(Arc<dyn Streams>, Arc<dyn Topology>), ApiError> {
+type Parts = (Arc<dyn Streams>, Arc<dyn Topology>);
+
+fn parts(node: &Node) -> Result<Parts, ApiError> {
     let starting = || ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the node is starting");
     Ok((super::of(node), super::topology(node).ok_or_else(starting)?))
 }

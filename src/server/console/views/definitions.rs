@@ -49,7 +49,7 @@ fn definition_type_row(node: &Node, definition_type: &DefinitionType) -> Markup 
             td { code { (definition_type.table) } }
             td.lead {
                 .names {
-                    @for name in entries.keys().take(NAMES_SHOWN) { a href=(Pages::of(&node).home(&definition_type.id(name))) { (name) } }
+                    @for name in entries.keys().take(NAMES_SHOWN) { a href=(Pages::of(node).home(&definition_type.id(name))) { (name) } }
                     @if entries.is_empty() { span.hint { "none" } }
                     @if entries.len() > NAMES_SHOWN { span.hint { "and " (count((entries.len() - NAMES_SHOWN) as u64, "")) " more" } }
                 }
@@ -102,8 +102,7 @@ fn editor_page(node: &Node, editor: Editor) -> Page {
         let what = id.group().map_or_else(|| editor.noun(), |group| format!("{group} task"));
         return Page::new(format!("New {what}"), body).below(title, path);
     }
-    let (page, home) =
-        (Page::new(format!("Edit {}", id.name()), body).actions(manage(&id)), Pages::of(&node).home(&id));
+    let (page, home) = (Page::new(format!("Edit {}", id.name()), body).actions(manage(&id)), Pages::of(node).home(&id));
     if home == path_to("/edit", &id) { page.below(title, path) } else { page.below(id.to_string(), home) }
 }
 

@@ -294,7 +294,8 @@ impl Target {
                     _ if text.bytes().any(|byte| byte == b',') => text.replace(',', "").into(),
                     _ => text.into(),
                 };
-                let value = if plain == text { value } else { record.keep(&plain.into_owned(), false) };
+                let changed = (plain != text).then(|| plain.into_owned());
+                let value = changed.map_or(value, |plain| record.keep(&plain, false));
                 if float { record.leading_float(value) } else { record.leading_integer(value) }
             }
         }
