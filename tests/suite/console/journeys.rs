@@ -77,7 +77,7 @@ async fn a_pattern_is_repaired_in_the_tester_and_its_dead_letters_are_replayed()
     browser.click("Replay").await;
     browser.sees(".notice", "Replayed 2 of 2").await;
     browser.sees(".empty", "No dead letters").await;
-    browser.click("Search").await;
+    browser.click("Explore").await;
     browser.sees("#count", "3 events").await;
     browser.sees(".event", "paid 7 with <img src=x>").await;
     browser.assert_no_errors().await;

@@ -195,7 +195,7 @@ async fn search_and_dead_letters_come_in_pages_and_one_replay_takes_them_all() {
     assert_eq!(found.is(200, &["520 events", "Show more"]).values_after("id=\"event-").len(), 50);
     let next = visitor.get(&found.values_after("id=\"more\" href=\"").remove(0)).await.values_after("id=\"event-");
     assert!(next.len() == 50 && !found.values_after("id=\"event-").contains(&next[0]));
-    let narrowed = found.values_after("href=\"").into_iter().find(|link| link.contains("means")).unwrap();
+    let narrowed = found.values_after("href=\"").into_iter().find(|link| link.contains("AND+means")).unwrap();
     visitor.get(&narrowed).await.is(200, &["260 events"]);
     visitor.get("/search?q=amuont:1").await.is(400, &["did you mean", r#"value="amuont:1""#]);
     visitor.get("/search?logType=shop&until=2001-01-01").await.is(200, &["No event matches"]);

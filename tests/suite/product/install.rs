@@ -31,7 +31,10 @@ async fn an_outside_crate_adds_a_worker_type_to_the_packaged_framework_alone() {
         "outside/Cargo.toml",
         format!("[package]\nname = 'outside'\nedition = '2024'\n[profile.dev]\ndebug = false\n{dependencies}"),
     );
-    let test = guide.split("```").find_map(|block| block.strip_prefix("rust\n")).unwrap();
+    let test = guide
+        .split("```")
+        .find_map(|block| block.strip_prefix("rust\n").filter(|code| code.contains("Harness")))
+        .unwrap();
     scratch.write("outside/src/main.rs", read("examples/ticker.rs") + test);
     fs::copy(project("Cargo.lock"), scratch.join("outside/Cargo.lock")).unwrap();
     succeed(env!("CARGO"), &["build", "--offline"], &scratch.join("outside")).await;

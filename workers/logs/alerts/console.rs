@@ -6,7 +6,6 @@ use axum::response::Response;
 use axum::routing::get;
 use maud::{Markup, html};
 use serde::Deserialize;
-use serde_json::json;
 
 use super::definition::Alerts;
 use super::state::Phase;
@@ -101,7 +100,8 @@ struct FromSearch {
 }
 
 async fn create(State(node): State<Node>, Query(search): Query<FromSearch>) -> Result<Page, ApiError> {
-    let table = json!({ "logType": search.log_type, "query": search.q, "over": "5m" });
+    let keys = [("logType", search.log_type), ("query", search.q), ("over", "5m".to_owned())];
+    let table = keys.into_iter().filter(|(_, value)| !value.is_empty()).collect();
     Ok(editor_page(Editor::create(&node, &DefinitionId::of::<Alerts>(""), &table)?))
 }
 

@@ -57,7 +57,7 @@ pub(super) async fn list(State(node): State<Node>) -> Page {
             table.stacks {
                 thead { tr { th { "View" } th { "Log types" } th { "Query" } th { span.unseen { "Actions" } } } }
                 tbody { @for (name, view) in &all { tr {
-                    td { a.name href=(path_with(&format!("/views/{name}"), &[])) { (name) } }
+                    td { a.name href=[view.as_ref().ok().map(View::link)] { (name) } }
                     @match view {
                         Ok(view) => { td { (view.log_types.join(", ")) } td.lead { code { (view.query) } } }
                         Err(problem) => td.problem colspan="2" { (problem) },

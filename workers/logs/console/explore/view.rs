@@ -50,6 +50,7 @@ pub(crate) struct View {
 
 /// The parameters of a link or a form, in which a name may be repeated.
 #[derive(Deserialize)]
+#[serde(transparent)]
 pub(super) struct Parameters(Vec<(String, String)>);
 
 impl Parameters {
