@@ -48,7 +48,7 @@ fn seconds<const SECONDS: u64>() -> Period {
 }
 
 enum Channel<'a> {
-    Webhook(Webhook<'a>),
+    Webhook(Box<Webhook<'a>>),
     Email(Box<Email<'a>>),
 }
 
@@ -86,7 +86,9 @@ impl Notifier {
                 let (template, secret) = (self.template.as_deref(), self.signing_secret.as_ref());
                 let format =
                     schema::parse(serde_json::json!(self.format)).map_err(|problem| problem.within("format"))?;
-                Webhook::new(url, format, template, &self.headers, secret, self.proxy.as_ref()).map(Channel::Webhook)
+                Webhook::new(url, format, template, &self.headers, secret, self.proxy.as_ref())
+                    .map(Box::new)
+                    .map(Channel::Webhook)
             }
             (None, Some(smtp)) if !has_webhook_keys => {
                 Email::new(smtp, self.from.as_deref(), &self.to).map(Box::new).map(Channel::Email)

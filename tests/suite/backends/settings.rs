@@ -29,3 +29,14 @@ async fn bad_settings_name_the_key_and_no_secret() {
         assert!(!ran.stderr.contains("hunter2"), "{ran:?}");
     }
 }
+
+#[tokio::test]
+async fn a_node_without_opensearch_takes_no_seat_in_the_mappings_group() {
+    let scratch = Scratch::new();
+    let node = crate::support::Node::builder(&scratch, "a").start().await;
+    let nodes =
+        crate::support::eventually("it is listed", async || node.get("/api/nodes").await, |nodes| nodes[0].is_object())
+            .await;
+    let groups = nodes[0]["groups"].as_array().unwrap();
+    assert!(groups.contains(&"etl".into()) && !groups.contains(&"mappings".into()), "{groups:?}");
+}
