@@ -33,10 +33,8 @@ async fn bad_settings_name_the_key_and_no_secret() {
 #[tokio::test]
 async fn a_node_without_opensearch_takes_no_seat_in_the_mappings_group() {
     let scratch = Scratch::new();
-    let node = crate::support::Node::builder(&scratch, "a").start().await;
-    let nodes =
-        crate::support::eventually("it is listed", async || node.get("/api/nodes").await, |nodes| nodes[0].is_object())
-            .await;
+    let node = Node::builder(&scratch, "a").start().await;
+    let nodes = eventually("it is listed", async || node.get("/api/nodes").await, |nodes| nodes[0].is_object()).await;
     let groups = nodes[0]["groups"].as_array().unwrap();
     assert!(groups.contains(&"etl".into()) && !groups.contains(&"mappings".into()), "{groups:?}");
 }

@@ -110,6 +110,6 @@ async fn save(State(node): State<Node>, posted: Posted) -> Result<Response, ApiE
 }
 
 fn editor_page(editor: Editor) -> Page {
-    let title = if editor.stored().is_some() { format!("Edit {}", editor.id().name()) } else { "New alert".to_owned() };
+    let title = editor.stored().map_or_else(|| "New alert".to_owned(), |id| format!("Edit {}", id.name()));
     Page::new(title, html! { .narrow { (editor.featuring(&FEATURED)) } }).below("Alerts", "/alerts")
 }
