@@ -108,7 +108,9 @@ impl Reader<'_> {
         // The record cannot hold the error that keeps it from being written, and its figures are then old.
         let write_fault = self.node.store().write_fault();
         let report = record.report.unwrap_or_default();
-        let notes = if status.state == TaskState::Failed { report.notes.clone() } else { Vec::new() };
+        // What a failing task last said, such as that input was lost, stays on show between its attempts.
+        let is_retrying = status.state == TaskState::Waiting && record.error.is_some();
+        let notes = if status.state == TaskState::Failed || is_retrying { report.notes.clone() } else { Vec::new() };
         let is_current = status.active.is_some() && write_fault.is_none();
         status.report = if is_current { report } else { crate::election::Report { notes, ..report.lasting() } };
         let sole_cause =

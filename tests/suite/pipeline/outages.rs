@@ -51,7 +51,9 @@ async fn what_retention_removed_is_counted_once_and_stays_on_show_however_often_
     let failures = async || node.metric("hotseat_terms_ended_total", &[r#"reason="failed""#]).await;
     eventually("it has failed three times", failures, |failures| *failures >= 3.0).await;
     assert_eq!(node.metric("hotseat_stream_gaps_total", &[r#"cause="expired""#]).await, 1.0);
-    node.task_where("etl/t", "the loss shows", |task| task["notes"].to_string().contains("retention removed")).await;
+    let shows_loss = |task: &serde_json::Value| task["notes"].to_string().contains("retention removed");
+    node.task_where("etl/t", "the loss shows between attempts", |task| task["active"].is_null() && shows_loss(task))
+        .await;
 }
 
 #[tokio::test]
