@@ -12,6 +12,24 @@
 //!     registry.console().link("Shop", "Queues", "/queues").routes(Router::new().route("/queues", get(page)));
 //! }
 //! ```
+//!
+//! # Classes and attributes
+//!
+//! | in the markup | gives |
+//! |---|---|
+//! | `card`, `card flush` | A panel; the second is for a table. |
+//! | `stack`, `columns`, `actions`, `toolbar` | Children below each other, side by side, as a row of buttons, or as a row of controls. |
+//! | `table.stacks` | Rows that become blocks on a narrow screen, where a cell shows its `data-label`. |
+//! | `hint`, `problem`, `button`, `primary` | Muted text, an error, a link that looks like a button, and the main button. |
+//! | `changes` | Hidden from the read-only token. |
+//! | `data-live`, with an `id` | The element is kept up to date. |
+//! | `data-confirm="QUESTION"`, on a button | It asks first. |
+//! | `data-inquiry="PATH"` and `data-form="ID"`, with an `id` | Posts that form as the user types, and shows the reply. |
+//! | `data-load="ID"`, on a link | That text area is filled from the linked page. |
+//! | `data-in-place`, on a form with an `id` | It is sent without leaving the page, so typed secrets stay in their controls. |
+//! | `data-deferred="PATH"`, with an `id` | The element is replaced from that page once this one is drawn. |
+//! | `data-more`, on a link in a list with an `id` | The linked page's items replace the link as it comes into sight. |
+//! | `data-submit`, on a control | A change sends its form. |
 
 mod editor;
 mod form;
