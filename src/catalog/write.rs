@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use backon::Retryable;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -240,25 +241,21 @@ impl Catalog {
 
 /// Repeats a change that reads the store and then writes what is still to do, if its write loses a race or its reply.
 /// The next read shows whether an unanswered write happened. If that fails too, the error says that nobody knows.
-async fn until_stored<T, F>(mut change: impl FnMut() -> F) -> Result<T, CatalogError>
+async fn until_stored<T, F>(change: impl FnMut() -> F) -> Result<T, CatalogError>
 where
     F: Future<Output = Result<T, CatalogError>>,
 {
-    let (mut delays, mut unanswered) = (Backoff::default().take(ATTEMPTS), false);
-    loop {
-        let error = match change().await {
-            Err(CatalogError::Store(error)) => error,
-            result => return result,
-        };
-        let was_sent = error.may_have_written();
-        unanswered |= was_sent;
-        match delays.next().filter(|_| was_sent || error.refusal().is_some()) {
-            Some(delay) => tokio::time::sleep(delay).await,
-            None if unanswered && !matches!(error, StoreError::OutcomeUnknown(_)) => {
-                return Err(StoreError::OutcomeUnknown(error.to_string()).into());
-            }
-            None => return Err(error.into()),
+    let mut unanswered = false;
+    let should_retry = |error: &CatalogError| {
+        let CatalogError::Store(error) = error else { return false };
+        unanswered |= error.may_have_written();
+        error.may_have_written() || error.refusal().is_some()
+    };
+    match change.retry(Backoff::default().take(ATTEMPTS)).when(should_retry).await {
+        Err(CatalogError::Store(error)) if unanswered && !matches!(error, StoreError::OutcomeUnknown(_)) => {
+            Err(StoreError::OutcomeUnknown(error.to_string()).into())
         }
+        result => result,
     }
 }
 

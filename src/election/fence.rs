@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::{Record, Report, TaskId, record::OpenTerm, task_id::parent, to_json};
+use super::{CheckpointRecord, Report, TaskId, record::OpenTerm, task_id::parent, to_json};
 use crate::store::{Backoff, Op, Outcome, Refusal, Session, StoreError};
 
 /// The seat's check and the record's write come before a worker's own steps.
@@ -34,7 +34,7 @@ pub(crate) struct Fence {
     epoch: u64,
     /// The gaps in the lease before the term began.
     gaps: u64,
-    record: Mutex<Record>,
+    record: Mutex<CheckpointRecord>,
     broken: CancellationToken,
 }
 
@@ -45,7 +45,7 @@ impl Fence {
         task: &TaskId,
         seat: &str,
         node: &str,
-        mut record: Record,
+        mut record: CheckpointRecord,
     ) -> Result<Self, StoreError> {
         let gaps = session.lease().gaps();
         record.term = Some(OpenTerm { seat: seat.to_owned(), node: node.to_owned(), since: Timestamp::now() });
@@ -85,7 +85,7 @@ impl Fence {
     }
 
     /// Looks at the record as it was last written.
-    pub(crate) async fn inspect<T>(&self, look: impl FnOnce(&Record) -> T) -> T {
+    pub(crate) async fn inspect<T>(&self, look: impl FnOnce(&CheckpointRecord) -> T) -> T {
         look(&*self.record.lock().await)
     }
 
@@ -95,7 +95,11 @@ impl Fence {
     }
 
     /// Edits the record and applies `more` with it. Run it to its end: dropped halfway, it loses track of the version.
-    pub(crate) async fn write(&self, edit: impl FnOnce(&mut Record), more: Vec<Op>) -> Result<(), CommitError> {
+    pub(crate) async fn write(
+        &self,
+        edit: impl FnOnce(&mut CheckpointRecord),
+        more: Vec<Op>,
+    ) -> Result<(), CommitError> {
         let mut record = self.record.lock().await;
         if record.term.is_none() || self.broken.is_cancelled() {
             return Err(CommitError::Ended);
@@ -104,7 +108,7 @@ impl Fence {
         edit(&mut edited);
         let version = record.version.unwrap_or_default();
         self.transact(to_json(&edited), version, more).await?;
-        *record = Record { version: Some(version.wrapping_add(1)), ..edited };
+        *record = CheckpointRecord { version: Some(version.wrapping_add(1)), ..edited };
         Ok(())
     }
 

@@ -21,7 +21,7 @@ pub(crate) use self::{
     heartbeat::Heartbeat,
     partitions::Layout,
     peers::{NODES, Peer, live_node_of_same_name, register, set_draining},
-    record::{Obstacle, Parking, PastTerm, Record, Tick},
+    record::{CheckpointRecord, Obstacle, Parking, PastTerm, Tick},
     refusal::NodeRefusal,
     request::{Request, Requests, request_step, watch_seat},
     seats::{Queue, Seats, owner_of},

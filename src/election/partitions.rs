@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::value::RawValue;
 
 use super::{
-    Part, Record, TaskId,
+    CheckpointRecord, Part, TaskId,
     sweep::parts_under,
     task_id::{PART_CHECKPOINTS, parent},
 };
@@ -18,16 +18,16 @@ use crate::store::{Entry, Op, Session, StoreError};
 pub(crate) struct Layout {
     task: TaskId,
     /// The whole task's is always there.
-    records: BTreeMap<TaskId, Record>,
+    records: BTreeMap<TaskId, CheckpointRecord>,
 }
 
 impl Layout {
     /// `created` tells the task from an earlier one of the same name.
     pub(crate) async fn read(session: &Session, task: TaskId, created: u64) -> Result<Self, StoreError> {
         // The whole task's record comes first. Each change writes it, so its version covers the listing too.
-        let whole = Record::read(session, &task).await?.for_incarnation(created);
+        let whole = CheckpointRecord::read(session, &task).await?.for_incarnation(created);
         let parts = parts_under(session, PART_CHECKPOINTS, &task).await?.into_iter().map(|part| async move {
-            let record = Record::read(session, &part).await?.for_incarnation(created);
+            let record = CheckpointRecord::read(session, &part).await?.for_incarnation(created);
             Ok::<_, StoreError>((part, record))
         });
         let records = try_join_all(parts).await?.into_iter().chain([(task.clone(), whole)]).collect();
@@ -71,13 +71,21 @@ impl Layout {
         for (id, checkpoint) in new {
             let mut old = self.records.remove(&id).unwrap_or_default();
             old.end_term("its seat was lost", old.written_at.min(Timestamp::now()));
-            let Record { version, epoch, mut history, .. } = old;
+            let CheckpointRecord { version, epoch, mut history, .. } = old;
             // A full history for each of a thousand parts would not fit in the transaction.
             history.truncate(usize::from(partitions.is_none_or(|count| count <= 256)));
             let incarnation = Some(definition.created);
             let tick = tick.clone().filter(|_| partitions.is_none() || id.part().is_some());
-            let record =
-                Record { checkpoint, tick, partitions, incarnation, version, epoch, history, ..Record::default() };
+            let record = CheckpointRecord {
+                checkpoint,
+                tick,
+                partitions,
+                incarnation,
+                version,
+                epoch,
+                history,
+                ..CheckpointRecord::default()
+            };
             ops.push(record.write_step(&id));
         }
         let left_over = self.records.iter().filter_map(|(id, record)| Some((id.record_path(), record.version?)));

@@ -19,7 +19,7 @@ const PINNED_FOR: SignedDuration = SignedDuration::from_hours(1);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Record {
+pub(crate) struct CheckpointRecord {
     /// The newest term's. The write that opens a term cannot know its own id, so it leaves this out, and then the
     /// znode's revision is the epoch.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -108,13 +108,13 @@ pub(crate) enum Obstacle {
     FailedThere { until: Timestamp },
 }
 
-impl Record {
+impl CheckpointRecord {
     pub(crate) async fn read(session: &Session, task: &TaskId) -> Result<Self, StoreError> {
         let entry = session.get(&task.record_path()).await?;
         Self::from_entry(task, entry.as_ref()).map_err(StoreError::Failed)
     }
 
-    /// Like [`Record::read`], for display: a value that does not parse becomes the task's error.
+    /// Like [`CheckpointRecord::read`], for display: a value that does not parse becomes the task's error.
     pub(crate) async fn inspect(session: &Session, task: &TaskId) -> Result<Self, StoreError> {
         let entry = session.get(&task.record_path()).await?;
         Ok(Self::from_entry(task, entry.as_ref()).unwrap_or_else(|error| {

@@ -48,7 +48,7 @@ impl Cluster {
 
     /// Whether every live node understands `protocol`. Ask before writing something that an older node would drop.
     /// It is false until the nodes have been read once.
-    pub fn all_speak(&self, protocol: u32) -> bool {
+    pub fn all_support(&self, protocol: u32) -> bool {
         self.0.is_loaded() && self.nodes().iter().all(|node| node.protocol >= protocol)
     }
 

@@ -5,7 +5,7 @@ use std::collections::{HashSet, VecDeque};
 use jiff::Timestamp;
 
 use crate::{
-    election::{Record, owner_of},
+    election::{CheckpointRecord, owner_of},
     runtime::Node,
 };
 
@@ -35,7 +35,7 @@ impl Node {
     }
 
     /// Ends the open term of `record`, whose seat is gone, at the time when that most likely happened.
-    pub(super) fn end_lost_term(&self, record: &mut Record) {
+    pub(super) fn end_lost_term(&self, record: &mut CheckpointRecord) {
         let Some(term) = &record.term else { return };
         let (owner, departures) = (owner_of(&term.seat), self.departures());
         let seen_to_go = departures.gone.iter().find(|(gone, at)| gone == owner && *at >= record.written_at);

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     config::panic_message,
-    election::{Queue, Record, Requests, TaskId},
+    election::{CheckpointRecord, Queue, Requests, TaskId},
     runtime::{Failure, TermHandle},
     store::{Backoff, Session, StoreError},
 };
@@ -182,7 +182,7 @@ async fn moved(mut desired: watch::Receiver<DesiredState>, session: &Session, te
 
 /// Whether one of `takers` stands by for the task. A node that has refused it does not.
 pub(super) async fn can_leave(session: &Session, task: &TaskId, takers: &[Arc<str>]) -> Result<bool, StoreError> {
-    let (queue, record) = tokio::try_join!(Queue::read(session, task), Record::inspect(session, task))?;
+    let (queue, record) = tokio::try_join!(Queue::read(session, task), CheckpointRecord::inspect(session, task))?;
     Ok(takers.iter().any(|taker| queue.has(taker) && !record.is_refused_by(taker)))
 }
 
@@ -200,7 +200,7 @@ async fn publish_reports(term: TermHandle, mut shows_error: bool) {
             let state = term.0.clone();
             // Spawned, because this task is aborted when the term ends and a fenced write must run to its end.
             let _ = tokio::spawn(async move {
-                let edit = |record: &mut Record| {
+                let edit = |record: &mut CheckpointRecord| {
                     state.copy_report_to(&mut record.report);
                     record.error.take_if(|_| recovered);
                 };

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use backon::Retryable;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::{sync::watch, time::sleep};
 
@@ -171,8 +172,9 @@ impl Updater {
             loop {
                 match store.watch_children(&directory).await {
                     Ok((names, watch)) => return Event::Listed(names, watch),
-                    Err(error) => pause(&directory, &error, &mut backoff).await,
+                    Err(error) => error.log("cannot follow", &directory),
                 }
+                backoff.wait().await;
             }
         };
         self.pending.push(list.boxed());
@@ -183,24 +185,16 @@ impl Updater {
         // Boxed apart, so that a znode at rest costs only its watch.
         let read = move |()| {
             Box::pin(async move {
-                let mut backoff = Backoff::default();
-                loop {
-                    match store.watch(&path).await {
-                        Ok(read) => return Event::Read(name, read),
-                        Err(error @ StoreError::Unusable(_)) => {
-                            error.log("cannot follow", &path);
-                            return Event::Denied(name);
-                        }
-                        Err(error) => pause(&path, &error, &mut backoff).await,
-                    }
+                let should_retry = |error: &StoreError| {
+                    error.log("cannot follow", &path);
+                    !matches!(error, StoreError::Unusable(_))
+                };
+                match (|| store.watch(&path)).retry(Backoff::default()).when(should_retry).await {
+                    Ok(read) => Event::Read(name, read),
+                    Err(_) => Event::Denied(name),
                 }
             })
         };
         self.pending.push(moment.then(read).boxed());
     }
-}
-
-async fn pause(path: &str, error: &StoreError, backoff: &mut Backoff) {
-    error.log("cannot follow", path);
-    backoff.wait().await;
 }

@@ -204,13 +204,13 @@ impl StoreError {
     }
 
     /// Whether reading again and retrying can help: the store was out of reach, or someone else wrote first.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         self.is_outage() || self.refusal().is_some()
     }
 
     /// Logs an error that will be retried. An outage is logged once for the session, so not again for each request.
     pub(crate) fn log(&self, doing: &str, subject: &str) {
-        if self.is_passing() {
+        if self.is_transient() {
             tracing::debug!(error = %self, "{doing} {subject}");
         } else {
             tracing::warn!(error = %self, "{doing} {subject}");

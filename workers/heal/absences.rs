@@ -10,13 +10,13 @@ use super::{
 };
 
 /// How long the healer waits to see who else goes.
-const GATHER: Duration = Duration::from_millis(250);
+const WAIT_FOR_OTHERS: Duration = Duration::from_millis(250);
 
 /// Sessions that were cut together expire some ticks apart.
-const TOGETHER: Duration = Duration::from_secs(5);
+const MASS_ABSENCE_WINDOW: Duration = Duration::from_secs(5);
 
 /// What an application that still runs gets to replace its session in, before it is reloaded.
-const RECONNECT: Duration = Duration::from_secs(3);
+const RECONNECT_WITHIN: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Absence {
@@ -33,12 +33,18 @@ pub(super) struct Absence {
 
 impl Absence {
     pub(super) fn witnessed(since: Timestamp) -> Self {
-        Self { since, act_at: since + GATHER, reload_at: since + RECONNECT, witnessed: true, unexplained: true }
+        Self {
+            since,
+            act_at: since + WAIT_FOR_OTHERS,
+            reload_at: since + RECONNECT_WITHIN,
+            witnessed: true,
+            unexplained: true,
+        }
     }
 
     /// The term may itself follow an outage, so the member gets longer to reconnect.
     pub(super) fn found(since: Timestamp, session_timeout: Duration) -> Self {
-        Self { reload_at: since + session_timeout.max(RECONNECT), witnessed: false, ..Self::witnessed(since) }
+        Self { reload_at: since + session_timeout.max(RECONNECT_WITHIN), witnessed: false, ..Self::witnessed(since) }
     }
 }
 
@@ -65,7 +71,7 @@ impl<'a> Absences<'a> {
         let absences = absent.map(|(key, status)| {
             let mut absence = self.get(key).unwrap_or(new);
             // The board is followed apart from `/ha`, so a supervisor's entry may be seen a moment late.
-            absence.unexplained &= now >= absence.since + GATHER || status.state() == MemberState::Missing;
+            absence.unexplained &= now >= absence.since + WAIT_FOR_OTHERS || status.state() == MemberState::Missing;
             // An unlisted member stays missing for weeks, and would look like a mass absence at the start of every term.
             absence.unexplained &= absence.witnessed || status.manager(self.settings).is_some();
             (key.clone(), absence)
@@ -79,9 +85,9 @@ impl<'a> Absences<'a> {
         unexplained.sort_by_key(|absence| absence.since);
         for later in 1..unexplained.len() {
             let (first, second) = (unexplained[later - 1].since, unexplained[later].since);
-            if second <= first + TOGETHER {
+            if second <= first + MASS_ABSENCE_WINDOW {
                 // Until then the second may yet be explained.
-                let certain = second + GATHER;
+                let certain = second + WAIT_FOR_OTHERS;
                 for absence in &mut unexplained[later - 1..=later] {
                     let held = if now < certain { certain } else { absence.since + *self.settings.return_within };
                     absence.act_at = absence.act_at.max(held);

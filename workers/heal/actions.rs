@@ -5,8 +5,8 @@ use backon::Retryable;
 use serde::Deserialize;
 
 use super::{
-    manager::{Command, Manager, ManagerError},
-    member::Identity,
+    manager::{Manager, ManagerCommand, ManagerError},
+    member::MemberId,
     membership::{MemberStatus, Membership},
     metrics,
     records::{BOARD, Intent, MemberRecords, ROSTER, Recovery, RosterEntry},
@@ -19,7 +19,7 @@ const ATTEMPTS: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Action {
+pub(super) enum MemberAction {
     Start,
     Stop,
     Reload,
@@ -29,7 +29,7 @@ pub(super) enum Action {
     Retire,
 }
 
-impl Action {
+impl MemberAction {
     pub(super) fn as_str(self) -> &'static str {
         match self {
             Self::Start => "start",
@@ -41,16 +41,16 @@ impl Action {
         }
     }
 
-    fn command(self) -> Option<Command> {
+    fn command(self) -> Option<ManagerCommand> {
         match self {
-            Self::Start => Some(Command::Start),
-            Self::Stop => Some(Command::Stop),
-            Self::Reload => Some(Command::Reload),
+            Self::Start => Some(ManagerCommand::Start),
+            Self::Stop => Some(ManagerCommand::Stop),
+            Self::Reload => Some(ManagerCommand::Reload),
             Self::Maintain | Self::Resume | Self::Retire => None,
         }
     }
 
-    fn confirmation(self, member: &Identity) -> String {
+    fn confirmation(self, member: &MemberId) -> String {
         match self {
             Self::Start => format!("started {member}"),
             Self::Stop => format!("stopped {member}"),
@@ -86,7 +86,7 @@ impl Action {
 }
 
 /// Acts on the member whose identity, node name or context path is `name`, and says what was done.
-pub(super) async fn act(node: &Node, name: &str, action: Action) -> Result<String, ApiError> {
+pub(super) async fn act(node: &Node, name: &str, action: MemberAction) -> Result<String, ApiError> {
     let settings = HealSettings::of(node.settings());
     let membership = Membership::read(node.store(), settings).await?;
     let (identity, status) = find(&membership, name)?;
@@ -124,21 +124,21 @@ pub(super) async fn act(node: &Node, name: &str, action: Action) -> Result<Strin
             ));
         }
         // A start that was under way may have finished first, and a member's registering ends a stop.
-        if action == Action::Stop && !is_this_node {
+        if action == MemberAction::Stop && !is_this_node {
             update(node, &identity, |records| action.record(current(records)?, is_alive, settings)).await?;
         }
     }
-    metrics::note_action(&identity.to_string(), action);
+    metrics::count_action(&identity.to_string(), action);
     Ok(action.confirmation(&identity))
 }
 
-async fn carry_out(manager: &Manager<'_>, command: Command, path: &str) -> Result<(), ManagerError> {
+async fn carry_out(manager: &Manager<'_>, command: ManagerCommand, path: &str) -> Result<(), ManagerError> {
     let application = manager.find(path).await?;
     match manager.send(command, &application).await {
         // Tomcat does not reload what is stopped.
-        Err(ManagerError::Failed(_)) if command == Command::Reload => {
-            manager.send(Command::Stop, &application).await?;
-            manager.send(Command::Start, &application).await
+        Err(ManagerError::Failed(_)) if command == ManagerCommand::Reload => {
+            manager.send(ManagerCommand::Stop, &application).await?;
+            manager.send(ManagerCommand::Start, &application).await
         }
         sent => sent,
     }
@@ -158,7 +158,7 @@ fn after_failure(record: RosterEntry, before: &MemberRecords, error: &ManagerErr
     RosterEntry { recovery, ..record }
 }
 
-fn manager<'a>(node: &'a Node, identity: &Identity) -> Result<Manager<'a>, ApiError> {
+fn manager<'a>(node: &'a Node, identity: &MemberId) -> Result<Manager<'a>, ApiError> {
     let settings = HealSettings::of(node.settings()).manager(&identity.catalina).ok_or_else(|| {
         let message = format!(
             "node {} does not list {} in heal.managers, so it will not call it",
@@ -172,19 +172,19 @@ fn manager<'a>(node: &'a Node, identity: &Identity) -> Result<Manager<'a>, ApiEr
 
 async fn update(
     node: &Node,
-    identity: &Identity,
+    identity: &MemberId,
     edit: impl Fn(&MemberRecords) -> Option<RosterEntry>,
 ) -> Result<(), StoreError> {
     let write = || async {
         let records = MemberRecords::read(node.store(), &identity.key(), HealSettings::of(node.settings())).await?;
         node.store().transact(&records.rewrite(edit(&records).as_ref())).await.map(drop)
     };
-    write.retry(Backoff::default().take(ATTEMPTS)).when(StoreError::is_passing).await
+    write.retry(Backoff::default().take(ATTEMPTS)).when(StoreError::is_transient).await
 }
 
-fn find<'a>(membership: &'a Membership, name: &str) -> Result<(Identity, &'a MemberStatus), ApiError> {
+fn find<'a>(membership: &'a Membership, name: &str) -> Result<(MemberId, &'a MemberStatus), ApiError> {
     let known: Vec<_> = membership.members.values().filter_map(|status| Some((status.identity()?, status))).collect();
-    let is_named = |(identity, status): &&(Identity, &MemberStatus)| {
+    let is_named = |(identity, status): &&(MemberId, &MemberStatus)| {
         identity.to_string() == name.trim_end_matches('/')
             || identity.path() == name
             || status.member().is_some_and(|member| member.node.as_deref() == Some(name))

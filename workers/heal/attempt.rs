@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 
 use super::{
-    manager::{Application, Command, Manager, ManagerError},
-    member::Identity,
+    manager::{Application, Manager, ManagerCommand, ManagerError},
+    member::MemberId,
     plan::{Step, give_up},
     records::{Intent, MemberRecords, Recovery, RosterEntry},
     settings::{HealSettings, ManagerSettings},
@@ -17,7 +17,7 @@ use crate::{
 pub(super) struct Attempt {
     pub(super) term: TermHandle,
     pub(super) ha: Mirror,
-    pub(super) identity: Identity,
+    pub(super) identity: MemberId,
     pub(super) manager: ManagerSettings,
     pub(super) reload_at: Timestamp,
 }
@@ -40,11 +40,11 @@ pub(super) enum AttemptError {
 impl AttemptError {
     /// What this changes on the board.
     pub(super) fn next_step(&self, record: &RosterEntry) -> Step {
-        let Some(recovery) = record.recovery.clone() else { return Step::Rest };
+        let Some(recovery) = record.recovery.clone() else { return Step::Nothing };
         let store = |recovery| Step::Write(Some(RosterEntry { recovery, ..record.clone() }));
         let error = Some(self.to_string());
         match *self {
-            Self::NotWanted => Step::Rest,
+            Self::NotWanted => Step::Nothing,
             // It came back by itself, perhaps before there was an entry for it to remove.
             Self::Back if recovery.tries <= 1 && recovery.error.is_none() => store(None),
             Self::Back => store(Some(Recovery { deadline: Timestamp::now(), ..recovery })),
@@ -67,15 +67,15 @@ impl Attempt {
         let application = manager.find(self.identity.path()).await?;
         let send = |command| self.send(&manager, command, &application);
         if !application.is_running() {
-            return send(Command::Start).await;
+            return send(ManagerCommand::Start).await;
         }
         if Timestamp::now() < self.reload_at {
             return Err(AttemptError::TooEarly(self.reload_at));
         }
-        match send(Command::Reload).await {
+        match send(ManagerCommand::Reload).await {
             Err(AttemptError::Manager(ManagerError::Failed(_))) => {
-                send(Command::Stop).await?;
-                send(Command::Start).await
+                send(ManagerCommand::Stop).await?;
+                send(ManagerCommand::Start).await
             }
             reloaded => reloaded,
         }
@@ -84,7 +84,7 @@ impl Attempt {
     async fn send(
         &self,
         manager: &Manager<'_>,
-        command: Command,
+        command: ManagerCommand,
         application: &Application,
     ) -> Result<(), AttemptError> {
         self.confirm().await?;

@@ -4,7 +4,7 @@ use clap::{Args, Parser, Subcommand};
 use jiff::Timestamp;
 
 use super::{
-    actions::Action,
+    actions::MemberAction,
     history::PastRecovery,
     overview::{BoardView, MemberView, Overview},
     routes::Done,
@@ -23,7 +23,7 @@ pub(super) fn register(registry: &mut Registry) {
 /// List the members, the recoveries under way, and recent ones with their outcomes
 #[derive(Parser)]
 #[command(name = "members", after_help = "Example:\n  hotseat members --node http://app1:7480")]
-struct Members {
+struct MembersCommand {
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -31,7 +31,7 @@ struct Members {
     connection: Connection,
 }
 
-async fn members(Members { json, connection }: Members, _: Cli) -> Result<(), Error> {
+async fn members(MembersCommand { json, connection }: MembersCommand, _: Cli) -> Result<(), Error> {
     let overview: Overview = connection.client()?.get(&["members"]).send().await?;
     if json {
         return print_json(&overview);
@@ -112,7 +112,7 @@ fn or_dash(text: Option<String>) -> String {
 /// Start, stop or reload a member through its manager, or have the healer leave it alone
 #[derive(Parser)]
 #[command(name = "member", after_help = "Example:\n  hotseat member reload http://app1:8080/shop")]
-struct Member {
+struct MemberCommand {
     #[command(subcommand)]
     verb: Verb,
     #[command(flatten)]
@@ -123,40 +123,40 @@ struct Member {
 enum Verb {
     /// Start a member, even one that the healer has given up on
     #[command(after_help = "Example:\n  hotseat member start http://app1:8080/shop")]
-    Start(Named),
+    Start(MemberArg),
     /// Stop a member. It is left alone until it is started again
     #[command(after_help = "Example:\n  hotseat member stop http://app1:8080/shop")]
-    Stop(Named),
+    Stop(MemberArg),
     /// Stop a member and start it again
     #[command(after_help = "Example:\n  hotseat member reload app2")]
-    Reload(Named),
+    Reload(MemberArg),
     /// Have the healer leave a member alone, however often it stops and starts
     #[command(after_help = "Example:\n  hotseat member maintain /shop\n  hotseat member maintain /shop --end")]
     Maintain {
         #[command(flatten)]
-        named: Named,
+        named: MemberArg,
         /// End the maintenance
         #[arg(long)]
         end: bool,
     },
     /// Forget a member, at once or when it next goes. This does not stop it
     #[command(after_help = "Example:\n  hotseat member retire http://app1:8080/shop")]
-    Retire(Named),
+    Retire(MemberArg),
 }
 
 #[derive(Args)]
-struct Named {
+struct MemberArg {
     /// Its identity as `hotseat members` lists it, or a node's name, or a context path that only one member has
     member: String,
 }
 
-async fn member(Member { verb, connection }: Member, _: Cli) -> Result<(), Error> {
-    let (Named { member }, action) = match verb {
-        Verb::Start(named) => (named, Action::Start),
-        Verb::Stop(named) => (named, Action::Stop),
-        Verb::Reload(named) => (named, Action::Reload),
-        Verb::Maintain { named, end } => (named, if end { Action::Resume } else { Action::Maintain }),
-        Verb::Retire(named) => (named, Action::Retire),
+async fn member(MemberCommand { verb, connection }: MemberCommand, _: Cli) -> Result<(), Error> {
+    let (MemberArg { member }, action) = match verb {
+        Verb::Start(named) => (named, MemberAction::Start),
+        Verb::Stop(named) => (named, MemberAction::Stop),
+        Verb::Reload(named) => (named, MemberAction::Reload),
+        Verb::Maintain { named, end } => (named, if end { MemberAction::Resume } else { MemberAction::Maintain }),
+        Verb::Retire(named) => (named, MemberAction::Retire),
     };
     let Done { message } = connection.client()?.post(&["members", &member, action.as_str()]).send().await?;
     print(printable(&message) + "\n")

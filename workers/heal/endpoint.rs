@@ -80,7 +80,7 @@ struct Endpoint {
 }
 
 #[derive(Deserialize)]
-struct Target {
+struct CommandQuery {
     #[serde(default)]
     path: String,
 }
@@ -88,7 +88,7 @@ struct Target {
 async fn answer(
     State(endpoint): State<Arc<Endpoint>>,
     Path(command): Path<String>,
-    Query(target): Query<Target>,
+    Query(query): Query<CommandQuery>,
     headers: HeaderMap,
 ) -> Response {
     let offered = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
@@ -97,7 +97,7 @@ async fn answer(
         let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="hotseat""#)];
         return (StatusCode::UNAUTHORIZED, challenge, "the user or password is missing or wrong\n").into_response();
     }
-    (endpoint.carry_out(&command, &target.path).await + "\n").into_response()
+    (endpoint.carry_out(&command, &query.path).await + "\n").into_response()
 }
 
 impl Endpoint {

@@ -17,7 +17,7 @@ use super::{
     attempt::{Attempt, AttemptError},
     history::PastRecovery,
     manager::ManagerError,
-    member::{HA, Identity},
+    member::{HA, MemberId},
     membership::{MemberState, MemberStatus, Membership, Skipped},
     metrics::{self, MemberCounts},
     plan::{Planner, Step},
@@ -80,9 +80,9 @@ struct HealerLoop<'a> {
     roster: Mirror,
     board: Mirror,
     absences: Absences<'a>,
-    attempts: JoinSet<(Identity, Result<(), AttemptError>)>,
+    attempts: JoinSet<(MemberId, Result<(), AttemptError>)>,
     /// The member that each busy manager is being called for. One at a time, so a wrong password is sent only once.
-    calling: HashMap<Url, Identity>,
+    calling: HashMap<Url, MemberId>,
     reported: Vec<Skipped>,
 }
 
@@ -110,7 +110,7 @@ impl<'a> HealerLoop<'a> {
             let pause =
                 due.map_or(Duration::MAX, |due| due.duration_since(Timestamp::now()).try_into().unwrap_or_default());
             tokio::select! {
-                Some(ended) = self.attempts.join_next() => self.conclude(ended?).await?,
+                Some(ended) = self.attempts.join_next() => self.record_attempt(ended?).await?,
                 () = self.ha.changed() => {}
                 () = self.roster.changed() => {}
                 () = self.board.changed() => {}
@@ -119,7 +119,7 @@ impl<'a> HealerLoop<'a> {
             }
         }
         while let Some(ended) = self.attempts.join_next().await {
-            self.conclude(ended?).await?;
+            self.record_attempt(ended?).await?;
         }
         Ok(())
     }
@@ -148,12 +148,12 @@ impl<'a> HealerLoop<'a> {
             .next_step();
             match step {
                 _ if busy.is_some_and(|called| called.key() == status.records.key) => {}
-                Step::Rest => {}
+                Step::Nothing => {}
                 Step::Wait(time) => due.push(time),
                 Step::Try(_) if busy.is_some() || self.calling.len() >= CALLS_AT_ONCE => {}
                 step => {
                     if self.is_current(status).await? {
-                        self.take(&status.records, step).await?;
+                        self.apply_step(&status.records, step).await?;
                     }
                     due.push(Timestamp::now() + LOOK_AGAIN);
                 }
@@ -175,10 +175,10 @@ impl<'a> HealerLoop<'a> {
     }
 
     /// Returns false if the records had changed meanwhile, and so nothing was done.
-    async fn take(&mut self, records: &MemberRecords, step: Step) -> Result<bool, Failure> {
+    async fn apply_step(&mut self, records: &MemberRecords, step: Step) -> Result<bool, Failure> {
         let identity = records.record().and_then(|record| record.member.identity());
         let (record, ended, is_try) = match step {
-            Step::Rest | Step::Wait(_) => return Ok(true),
+            Step::Nothing | Step::Wait(_) => return Ok(true),
             Step::Write(record) => (record, None, false),
             Step::Try(record) => (Some(record), None, true),
             Step::End(record, outcome, recovery) => {
@@ -195,14 +195,14 @@ impl<'a> HealerLoop<'a> {
             Err(CommitError::Store(StoreError::Refused { .. })) => return Ok(false),
             committed => committed?,
         }
-        ended.iter().for_each(metrics::note_ending);
+        ended.iter().for_each(metrics::count_recovery);
         if let Some(identity) = identity.filter(|_| is_try) {
-            self.begin(identity);
+            self.start_attempt(identity);
         }
         Ok(true)
     }
 
-    fn begin(&mut self, identity: Identity) {
+    fn start_attempt(&mut self, identity: MemberId) {
         let Some(manager) = self.settings.manager(&identity.catalina).cloned() else { return };
         let reload_at = self.absences.get(&identity.key()).map(|absence| absence.reload_at).unwrap_or_default();
         self.calling.insert(manager.url.parsed.clone(), identity.clone());
@@ -214,7 +214,10 @@ impl<'a> HealerLoop<'a> {
     }
 
     /// Puts what came of a try on the board. After an `OK` there is nothing to add: the member has until the deadline.
-    async fn conclude(&mut self, (identity, result): (Identity, Result<(), AttemptError>)) -> Result<(), Failure> {
+    async fn record_attempt(
+        &mut self,
+        (identity, result): (MemberId, Result<(), AttemptError>),
+    ) -> Result<(), Failure> {
         self.calling.retain(|_, called| *called != identity);
         let Err(error) = result else { return Ok(()) };
         if matches!(error, AttemptError::Manager(_) | AttemptError::Store(_)) {
@@ -223,19 +226,22 @@ impl<'a> HealerLoop<'a> {
         let (key, mut backoff) = (identity.key(), Backoff::default());
         loop {
             let records = MemberRecords::read(self.node.store(), &key, self.settings).await?;
-            if self.take(&records, records.record().map_or(Step::Rest, |record| error.next_step(record))).await? {
+            if self
+                .apply_step(&records, records.record().map_or(Step::Nothing, |record| error.next_step(record)))
+                .await?
+            {
                 break;
             }
             backoff.wait().await;
         }
         if matches!(error, AttemptError::Manager(ManagerError::Denied(_))) {
-            let _ = timeout(MIRROR_LAG, self.denial_seen(&key)).await;
+            let _ = timeout(MIRROR_LAG, self.wait_for_denial(&key)).await;
         }
         Ok(())
     }
 
     /// The next round must know of a refusal, or it would send the same password for another member.
-    async fn denial_seen(&mut self, key: &str) {
+    async fn wait_for_denial(&mut self, key: &str) {
         while !self.board.get(key).is_some_and(|entry| entry.json().is_ok_and(|seen: Recovery| seen.denied)) {
             self.board.changed().await;
         }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    member::Identity,
+    member::MemberId,
     records::{Recovery, to_json},
 };
 use crate::Notification;
@@ -16,7 +16,7 @@ const KEPT: usize = 100;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct PastRecovery {
     pub(super) id: String,
-    pub(super) outcome: Outcome,
+    pub(super) outcome: RecoveryOutcome,
     pub(super) since: Timestamp,
     pub(super) ended: Timestamp,
     pub(super) by: String,
@@ -27,14 +27,14 @@ pub(super) struct PastRecovery {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum Outcome {
+pub(super) enum RecoveryOutcome {
     Recovered,
     GivenUp,
     /// An operator stopped or retired the member, or put it into maintenance.
     CalledOff,
 }
 
-impl Outcome {
+impl RecoveryOutcome {
     pub(super) const ALL: [Self; 3] = [Self::Recovered, Self::GivenUp, Self::CalledOff];
 
     pub(super) fn as_str(self) -> &'static str {
@@ -47,7 +47,7 @@ impl Outcome {
 }
 
 impl PastRecovery {
-    pub(super) fn new(identity: &Identity, outcome: Outcome, recovery: Recovery) -> Self {
+    pub(super) fn new(identity: &MemberId, outcome: RecoveryOutcome, recovery: Recovery) -> Self {
         let tries = recovery.all_tries();
         let Recovery { since, by, error, .. } = recovery;
         Self { id: identity.to_string(), outcome, since, ended: Timestamp::now(), by, tries, error }
@@ -58,7 +58,7 @@ impl PastRecovery {
         let summary = format!("the healer gave up on {} after {} tries", self.id, self.tries);
         let notification =
             Notification::event("healerGaveUp", &self.id, &summary).details(&self.error).link("/members");
-        (self.outcome == Outcome::GivenUp).then_some(notification)
+        (self.outcome == RecoveryOutcome::GivenUp).then_some(notification)
     }
 
     /// The step that adds this to the history, and drops the oldest.

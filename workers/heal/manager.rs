@@ -17,7 +17,7 @@ const LARGEST_REPLY: usize = 1 << 20;
 const LONGEST_QUOTATION: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Command {
+pub(super) enum ManagerCommand {
     List,
     Start,
     Stop,
@@ -60,7 +60,7 @@ impl From<reqwest::Error> for ManagerError {
     }
 }
 
-impl Command {
+impl ManagerCommand {
     pub(super) const ALL: [Self; 4] = [Self::List, Self::Start, Self::Stop, Self::Reload];
 
     pub(super) fn as_str(self) -> &'static str {
@@ -136,35 +136,35 @@ impl<'a> Manager<'a> {
 
     /// Asks for the list of applications, and finds the one at `path`.
     pub(super) async fn find(&self, path: &str) -> Result<Application, ManagerError> {
-        Ok(Application::find(&self.call(Command::List, &[]).await?, path))
+        Ok(Application::find(&self.call(ManagerCommand::List, &[]).await?, path))
     }
 
-    pub(super) async fn send(&self, command: Command, application: &Application) -> Result<(), ManagerError> {
+    pub(super) async fn send(&self, command: ManagerCommand, application: &Application) -> Result<(), ManagerError> {
         let Application { path, version, earlier, .. } = application;
         // A member is not stopped while any of its versions runs.
-        for version in earlier.iter().filter(|_| command == Command::Stop).chain([version]) {
+        for version in earlier.iter().filter(|_| command == ManagerCommand::Stop).chain([version]) {
             let version = version.as_deref().map(|version| ("version", version));
             self.call(command, &[("path", path.as_str())].into_iter().chain(version).collect::<Vec<_>>()).await?;
         }
         // Tomcat answers a reload with OK even if the application then fails to start.
-        if command == Command::Reload && self.find(path).await?.running == Some(false) {
+        if command == ManagerCommand::Reload && self.find(path).await?.running == Some(false) {
             return Err(ManagerError::StoppedByReload);
         }
         Ok(())
     }
 
     /// Returns the reply if it is a success.
-    async fn call(&self, command: Command, query: &[(&str, &str)]) -> Result<String, ManagerError> {
+    async fn call(&self, command: ManagerCommand, query: &[(&str, &str)]) -> Result<String, ManagerError> {
         let reply = self.exchange(command, query).await;
         metrics::count_call(command, reply.as_ref().err());
         reply
     }
 
-    async fn exchange(&self, command: Command, query: &[(&str, &str)]) -> Result<String, ManagerError> {
+    async fn exchange(&self, command: ManagerCommand, query: &[(&str, &str)]) -> Result<String, ManagerError> {
         let ManagerSettings { url, user, password, .. } = self.settings;
         let request = self.http.get(format!("{}/manager/text/{}", url.text, command.as_str()));
         let request = match command {
-            Command::List => request.timeout(LIST_WITHIN),
+            ManagerCommand::List => request.timeout(LIST_WITHIN),
             _ => request.timeout(COMMAND_WITHIN).query(query),
         };
         let request = request.basic_auth(user, Some(password.expose())).header(header::ACCEPT_LANGUAGE, "en");
@@ -201,7 +201,7 @@ fn check_reply(reply: String) -> Result<String, ManagerError> {
 /// One `list`, for `hotseat doctor`.
 pub(super) async fn diagnose(settings: &ManagerSettings) -> Finding {
     let url = &settings.url.text;
-    match async { Manager::new(settings)?.call(Command::List, &[]).await }.await {
+    match async { Manager::new(settings)?.call(ManagerCommand::List, &[]).await }.await {
         Ok(listing) => {
             let count = listing.lines().skip(1).count();
             Finding::ok(format!("the manager at {url} accepts {}; applications listed: {count}", settings.user))
@@ -243,7 +243,9 @@ mod tests {
         let large = || async { "OK -".repeat(LARGEST_REPLY / 4) + "\n" };
         let routes = axum::Router::new().route("/manager/text/list", axum::routing::get(large));
         tokio::spawn(async { axum::serve(listener, routes.fallback(async || StatusCode::FORBIDDEN)).await });
-        for (command, cause) in [(Command::List, "the limit of 1 MiB"), (Command::Start, "RemoteAddrValve")] {
+        for (command, cause) in
+            [(ManagerCommand::List, "the limit of 1 MiB"), (ManagerCommand::Start, "RemoteAddrValve")]
+        {
             let error = Manager::new(&settings).unwrap().call(command, &[]).await.unwrap_err();
             assert!(error.to_string().contains(cause), "{error}");
         }
@@ -252,7 +254,7 @@ mod tests {
     #[tokio::test]
     async fn a_silent_manager_is_waited_for_only_so_long() {
         let (listener, settings) = listen().await;
-        for (command, seconds) in [(Command::List, 10), (Command::Start, 300)] {
+        for (command, seconds) in [(ManagerCommand::List, 10), (ManagerCommand::Start, 300)] {
             let (manager, began) = (Manager::new(&settings).unwrap(), Instant::now());
             let fall_silent = async {
                 let (mut connection, _) = listener.accept().await.unwrap();

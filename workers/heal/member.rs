@@ -36,7 +36,7 @@ pub(super) struct Member {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Identity {
+pub(super) struct MemberId {
     pub(super) catalina: String,
     /// Empty for the root application, as the servlet API has it.
     web_app: String,
@@ -44,7 +44,7 @@ pub(super) struct Identity {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Role {
+pub(super) enum MemberRole {
     Admin,
     Executor,
 }
@@ -94,13 +94,13 @@ impl Member {
         }
     }
 
-    pub(super) fn identity(&self) -> Option<Identity> {
+    pub(super) fn identity(&self) -> Option<MemberId> {
         let tidy = |text: &Option<String>| Some(text.as_ref()?.trim().trim_end_matches('/').to_owned());
-        Some(Identity { catalina: tidy(&self.catalina)?, web_app: tidy(&self.web_app)? })
+        Some(MemberId { catalina: tidy(&self.catalina)?, web_app: tidy(&self.web_app)? })
     }
 }
 
-impl Identity {
+impl MemberId {
     /// The context path as a manager spells it.
     pub(super) fn path(&self) -> &str {
         if self.web_app.is_empty() { "/" } else { &self.web_app }
@@ -127,13 +127,13 @@ impl Identity {
     }
 }
 
-impl fmt::Display for Identity {
+impl fmt::Display for MemberId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}{}", self.catalina, self.web_app)
     }
 }
 
-impl Role {
+impl MemberRole {
     pub(super) fn of(znode: &str) -> Self {
         if znode.starts_with(ADMIN_PREFIX) { Self::Admin } else { Self::Executor }
     }

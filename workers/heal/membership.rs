@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    member::{HA, Identity, Malformed, Member, Role},
+    member::{HA, Malformed, Member, MemberId, MemberRole},
     records::{BOARD, Intent, MemberRecords, ROSTER, Versioned},
     settings::{HealSettings, ManagerSettings},
 };
@@ -34,7 +34,7 @@ pub(super) struct MemberStatus {
 #[derive(Clone, Debug)]
 pub(super) struct LiveMember {
     pub(super) member: Member,
-    pub(super) role: Role,
+    pub(super) role: MemberRole,
     pub(super) created: u64,
     pub(super) since: Timestamp,
 }
@@ -111,7 +111,7 @@ impl Membership {
 
     fn register(&mut self, name: &str, entry: &Entry, member: Member) {
         let identity = member.identity();
-        let live = LiveMember { member, role: Role::of(name), created: entry.created, since: entry.written_at };
+        let live = LiveMember { member, role: MemberRole::of(name), created: entry.created, since: entry.written_at };
         let Some(identity) = identity else { return self.plain.push(live) };
         // The later of two is a duplicate that is about to exit, or a restart that waits for the earlier to expire.
         let known = &mut self.status(&identity.key()).live;
@@ -137,7 +137,7 @@ impl MemberStatus {
         self.live.as_ref().map(|live| &live.member).or(self.records.record().map(|record| &record.member))
     }
 
-    pub(super) fn identity(&self) -> Option<Identity> {
+    pub(super) fn identity(&self) -> Option<MemberId> {
         self.member()?.identity()
     }
 

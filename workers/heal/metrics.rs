@@ -4,9 +4,9 @@ use ::metrics::{counter, describe_counter, describe_gauge, describe_histogram, g
 use tokio::sync::watch;
 
 use super::{
-    actions::Action,
-    history::{Outcome, PastRecovery},
-    manager::{Command, ManagerError},
+    actions::MemberAction,
+    history::{PastRecovery, RecoveryOutcome},
+    manager::{ManagerCommand, ManagerError},
     membership::{MemberState, Membership},
     settings::HealSettings,
 };
@@ -21,7 +21,7 @@ pub(super) struct MemberCounts {
     skipped: usize,
 }
 
-type Latest = watch::Sender<Option<MemberCounts>>;
+type LatestCounts = watch::Sender<Option<MemberCounts>>;
 
 impl MemberCounts {
     pub(super) fn of(membership: &Membership, skipped: usize) -> Self {
@@ -38,7 +38,7 @@ impl MemberCounts {
 
 /// Starts the counters at zero, so that their first rise shows in a rate.
 pub(super) fn declare(node: &Node) {
-    node.provide(Latest::default());
+    node.provide(LatestCounts::default());
     describe_counter!("hotseat_recoveries_total", "Recoveries that ended while this node was the healer, by outcome.");
     describe_histogram!("hotseat_recovery_duration_seconds", "The time from a member's going to its recovery.");
     describe_counter!("hotseat_manager_calls_total", "This node's calls to managers, by command and outcome.");
@@ -46,17 +46,17 @@ pub(super) fn declare(node: &Node) {
     if HealSettings::of(node.settings()).managers.is_empty() {
         return;
     }
-    for outcome in Outcome::ALL {
+    for outcome in RecoveryOutcome::ALL {
         counter!("hotseat_recoveries_total", "outcome" => outcome.as_str()).increment(0);
     }
     for (command, outcome) in
-        Command::ALL.into_iter().flat_map(|command| CALL_OUTCOMES.map(|outcome| (command, outcome)))
+        ManagerCommand::ALL.into_iter().flat_map(|command| CALL_OUTCOMES.map(|outcome| (command, outcome)))
     {
         counter!("hotseat_manager_calls_total", "command" => command.as_str(), "outcome" => outcome).increment(0);
     }
 }
 
-pub(super) fn count_call(command: Command, error: Option<&ManagerError>) {
+pub(super) fn count_call(command: ManagerCommand, error: Option<&ManagerError>) {
     let outcome = match error {
         None => "ok",
         Some(ManagerError::Denied(_)) => "denied",
@@ -66,31 +66,31 @@ pub(super) fn count_call(command: Command, error: Option<&ManagerError>) {
     counter!("hotseat_manager_calls_total", "command" => command.as_str(), "outcome" => outcome).increment(1);
 }
 
-pub(super) fn note_action(member: &str, action: Action) {
+pub(super) fn count_action(member: &str, action: MemberAction) {
     tracing::info!(member, action = action.as_str(), "carried out an operator's action");
     counter!("hotseat_member_actions_total", "action" => action.as_str()).increment(1);
 }
 
-pub(super) fn note_ending(PastRecovery { id: member, outcome, since, ended, tries, error, .. }: &PastRecovery) {
+pub(super) fn count_recovery(PastRecovery { id: member, outcome, since, ended, tries, error, .. }: &PastRecovery) {
     counter!("hotseat_recoveries_total", "outcome" => outcome.as_str()).increment(1);
     match outcome {
-        Outcome::Recovered => {
+        RecoveryOutcome::Recovered => {
             histogram!("hotseat_recovery_duration_seconds").record(ended.duration_since(*since).as_secs_f64().max(0.0));
             tracing::info!(member, tries, "a member is back");
         }
-        Outcome::GivenUp => tracing::error!(member, tries, error, "gave up on a member"),
-        Outcome::CalledOff => tracing::info!(member, tries, "a recovery was called off"),
+        RecoveryOutcome::GivenUp => tracing::error!(member, tries, error, "gave up on a member"),
+        RecoveryOutcome::CalledOff => tracing::info!(member, tries, "a recovery was called off"),
     }
 }
 
 pub(super) fn publish(node: &Node, counts: Option<MemberCounts>) {
-    if let Some(latest) = node.state::<Latest>() {
+    if let Some(latest) = node.state::<LatestCounts>() {
         latest.send_replace(counts);
     }
 }
 
 pub(super) fn gauges(node: &Node) {
-    let Some(latest) = node.state::<Latest>() else { return };
+    let Some(latest) = node.state::<LatestCounts>() else { return };
     let Some(counts) = &*latest.borrow() else { return };
     describe_gauge!("hotseat_members", "The cluster's members, by state.");
     describe_gauge!("hotseat_members_skipped", "Members that are malformed, or whose manager is not listed.");

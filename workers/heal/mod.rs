@@ -24,7 +24,7 @@ use std::sync::OnceLock;
 use async_trait::async_trait;
 use futures_util::future::join_all;
 
-use self::{endpoint::ManagerFlags, healer::Healer, registration::Registration, settings::HealSettings};
+use self::{endpoint::ManagerFlags, healer::Healer, registration::NodeMember, settings::HealSettings};
 use crate::{
     Error, Extension, Finding, Node, Period, Registry, Settings, Supervisor,
     store::{Store, StoreError},
@@ -52,7 +52,7 @@ impl Extension for Heal {
 
     async fn start(&self, node: &Node) -> Result<(), Error> {
         metrics::declare(node);
-        node.provide(Registration::new(node)?);
+        node.provide(NodeMember::new(node)?);
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     healer::{Healer, TASK},
     history::{self, PastRecovery},
-    member::{Member, Role},
+    member::{Member, MemberRole},
     membership::{LiveMember, MemberState, Membership, Skipped},
     records::Recovery,
     settings::HealSettings,
@@ -33,7 +33,7 @@ pub(super) struct MemberView {
     pub(super) member: Member,
     pub(super) state: MemberState,
     /// This and the next are known while it is registered.
-    pub(super) role: Option<Role>,
+    pub(super) role: Option<MemberRole>,
     pub(super) registered: Option<Timestamp>,
 }
 

@@ -17,7 +17,7 @@ pub(super) const ROSTER: &str = "/hotseat/members";
 pub(super) const BOARD: &str = "/board";
 
 /// Short enough that a full history fits in one write, whatever others have put on the board.
-const LONGEST_WORDS: usize = 500;
+const LONGEST_TEXT: usize = 500;
 
 /// A member that ought to be alive, unless its intent says otherwise.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -100,11 +100,11 @@ impl Recovery {
         if recovery.since == Timestamp::UNIX_EPOCH {
             recovery.since = entry.written_at;
         }
-        Self { next_try: recovery.next_try.max(recovery.deadline), ..recovery.brief() }
+        Self { next_try: recovery.next_try.max(recovery.deadline), ..recovery.shortened() }
     }
 
-    fn brief(self) -> Self {
-        let cut = |words: &str| shorten(words, LONGEST_WORDS);
+    fn shortened(self) -> Self {
+        let cut = |text: &str| shorten(text, LONGEST_TEXT);
         Self { by: cut(&self.by), error: self.error.as_deref().map(cut), ..self }
     }
 }
@@ -128,7 +128,7 @@ impl Versioned<RosterEntry> {
     pub(super) fn record(key: &str, entry: &Entry) -> Result<Self, Malformed> {
         let mut record: RosterEntry = entry.json()?;
         record.member.check()?;
-        record.recovery = record.recovery.map(Recovery::brief);
+        record.recovery = record.recovery.map(Recovery::shortened);
         match record.member.identity().ok_or(Malformed::Lacks("catalina"))?.key() {
             proper if proper == key => Ok(Self::new(record, entry)),
             proper => Err(Malformed::Misnamed(proper)),

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout};
 
 use super::{
     endpoint::{ManagerFlags, WEB_APP, own_entry},
-    member::{ADMIN_PREFIX, HA, Identity, Member},
+    member::{ADMIN_PREFIX, HA, Member, MemberId},
     records::{BOARD, Intent, MemberRecords, ROSTER, Recovery, RosterEntry, board_entry, to_json},
     settings::HealSettings,
 };
@@ -22,27 +22,27 @@ use crate::{
 };
 
 /// How often a wait for another session's end checks that the store can still be heard.
-const LISTEN_EVERY: Duration = Duration::from_millis(250);
+const CHECK_CONNECTION_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(Debug, thiserror::Error)]
 enum JoinError {
     #[error(
         "this node is a duplicate: the member {0} is alive, as {1}; stop that one, or use another --manager-listen"
     )]
-    Duplicate(Identity, String),
+    Duplicate(MemberId, String),
     #[error(transparent)]
     Store(#[from] StoreError),
 }
 
-pub(super) struct Registration {
+pub(super) struct NodeMember {
     member: Member,
     /// Holds the owner tag of the last node to register from this data directory. Since this node has the
     /// directory's lock, that one is dead, and its znode need not be waited out.
-    note: PathBuf,
+    owner_file: PathBuf,
     is_enrolled: AtomicBool,
 }
 
-impl Registration {
+impl NodeMember {
     pub(super) fn new(node: &Node) -> Result<Self, Error> {
         let address = node.flags::<ManagerFlags>()?.manager_listen;
         if address.is_some() && !node.is_supervised() {
@@ -57,13 +57,13 @@ impl Registration {
             url: Some(node.url().to_owned()),
             session_timeout: None,
         };
-        Ok(Self { member, note: node.settings().data_dir().join("member"), is_enrolled: AtomicBool::new(false) })
+        Ok(Self { member, owner_file: node.settings().data_dir().join("member"), is_enrolled: AtomicBool::new(false) })
     }
 
     /// Returns the path of the node's znode. Only a duplicate or an unusable store makes it fail.
     async fn register(&self, node: &Node) -> Result<String, Error> {
-        let is_passing = |error: &JoinError| matches!(error, JoinError::Store(error) if error.is_passing());
-        (|| self.try_register(node)).retry(Backoff::default()).when(is_passing).await.map_err(|error| match error {
+        let is_transient = |error: &JoinError| matches!(error, JoinError::Store(error) if error.is_transient());
+        (|| self.try_register(node)).retry(Backoff::default()).when(is_transient).await.map_err(|error| match error {
             JoinError::Duplicate(..) => Error::usage(error),
             JoinError::Store(error) => error.into(),
         })
@@ -83,7 +83,7 @@ impl Registration {
 
     /// Replaces whatever an earlier try, session or start left. In one step, so that the member is never seen gone.
     async fn create(&self, node: &Node, member: &Member) -> Result<String, StoreError> {
-        let (store, predecessor) = (node.store(), read_text(&self.note).unwrap_or_default());
+        let (store, predecessor) = (node.store(), read_text(&self.owner_file).unwrap_or_default());
         store.ensure(HA).await?;
         let names = store.children(HA).await?;
         let stale =
@@ -98,14 +98,14 @@ impl Registration {
         let Some(Outcome::Created(path)) = store.transact(&ops).await?.pop() else {
             return Err(StoreError::Failed("a create was answered without its path".to_owned()));
         };
-        if let Err(error) = fs::write(&self.note, node.owner()) {
-            tracing::warn!(%error, "cannot write {}; a restart may wait out this session", self.note.display());
+        if let Err(error) = fs::write(&self.owner_file, node.owner()) {
+            tracing::warn!(%error, "cannot write {}; a restart may wait out this session", self.owner_file.display());
         }
         Ok(path)
     }
 
     /// Registers again whenever the znode goes.
-    async fn keep(&self, node: &Node, mut path: String) -> Error {
+    async fn keep_registered(&self, node: &Node, mut path: String) -> Error {
         let mut backoff = Backoff::default();
         loop {
             match node.store().watch(&path).await {
@@ -126,13 +126,13 @@ impl Registration {
 }
 
 pub(super) async fn join(node: &Node) -> Result<(), Error> {
-    let Some(registration) = node.state::<Registration>() else { return Ok(()) };
+    let Some(registration) = node.state::<NodeMember>() else { return Ok(()) };
     let (path, keeper) = (registration.register(node).await?, node.clone());
     node.spawn(async move {
         tokio::select! {
             biased;
             () = keeper.stopping() => {}
-            error = registration.keep(&keeper, path) => keeper.fail(error),
+            error = registration.keep_registered(&keeper, path) => keeper.fail(error),
         }
     });
     Ok(())
@@ -140,7 +140,7 @@ pub(super) async fn join(node: &Node) -> Result<(), Error> {
 
 /// Tells the healer that the node is stopping in order, before its znode goes.
 pub(super) async fn leave(node: &Node) -> Result<(), StoreError> {
-    let enrolled = node.state::<Registration>().filter(|registration| registration.is_enrolled.load(Ordering::Acquire));
+    let enrolled = node.state::<NodeMember>().filter(|registration| registration.is_enrolled.load(Ordering::Acquire));
     let Some(identity) = enrolled.and_then(|registration| registration.member.identity()) else { return Ok(()) };
     let write = || async {
         let records = MemberRecords::read(node.store(), &identity.key(), HealSettings::of(node.settings())).await?;
@@ -150,7 +150,7 @@ pub(super) async fn leave(node: &Node) -> Result<(), StoreError> {
         let stopped = RosterEntry { intent: Intent::Stopped, recovery: None, ..record.clone() };
         node.store().transact(&records.rewrite(Some(&stopped))).await.map(drop)
     };
-    write.retry(Backoff::default()).when(StoreError::is_passing).await
+    write.retry(Backoff::default()).when(StoreError::is_transient).await
 }
 
 /// Removes a dead child's znode. The same step puts it on the board, so the healer leaves its restart alone.
@@ -179,7 +179,7 @@ fn is_owned_by(name: &str, owner: &str) -> bool {
 }
 
 /// Waits for each earlier znode of the same identity to go, as that of a dead session will.
-async fn wait_for_duplicates(store: &Store, own: &str, identity: &Identity) -> Result<(), JoinError> {
+async fn wait_for_duplicates(store: &Store, own: &str, identity: &MemberId) -> Result<(), JoinError> {
     let created = store.get(own).await?.ok_or(StoreError::SessionEnded)?.created;
     let duplicate =
         |entry: &Entry| Member::read(entry).ok().filter(|member| member.identity().as_ref() == Some(identity));
@@ -199,7 +199,7 @@ async fn wait_for_duplicates(store: &Store, own: &str, identity: &Identity) -> R
 async fn goes_within(store: &Store, path: &str, patience: Duration) -> Result<bool, StoreError> {
     let began = Instant::now();
     while let Some((_, mut changed)) = store.watch(path).await? {
-        while timeout(LISTEN_EVERY, &mut changed).await.is_err() {
+        while timeout(CHECK_CONNECTION_EVERY, &mut changed).await.is_err() {
             // Sessions do not expire during an outage, so the wait must start over.
             if !store.is_connected() {
                 return Err(StoreError::SessionEnded);
@@ -213,7 +213,7 @@ async fn goes_within(store: &Store, path: &str, patience: Duration) -> Result<bo
 }
 
 /// Puts the node on the roster, even if no healer runs yet, and takes it off the board.
-async fn enroll(node: &Node, identity: &Identity, member: Member) -> Result<(), StoreError> {
+async fn enroll(node: &Node, identity: &MemberId, member: Member) -> Result<(), StoreError> {
     let (store, key) = (node.store(), identity.key());
     tokio::try_join!(store.ensure(ROSTER), store.ensure(BOARD))?;
     let records = MemberRecords::read(store, &key, HealSettings::of(node.settings())).await?;

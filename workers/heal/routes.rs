@@ -8,7 +8,7 @@ use axum::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    actions::{self, Action},
+    actions::{self, MemberAction},
     overview::{self, Overview},
 };
 use crate::{ApiError, Node};
@@ -26,6 +26,9 @@ async fn list(State(node): State<Node>) -> Result<Json<Overview>, ApiError> {
     Ok(Json(overview::read(&node).await?))
 }
 
-async fn act(State(node): State<Node>, Path((member, action)): Path<(String, Action)>) -> Result<Json<Done>, ApiError> {
+async fn act(
+    State(node): State<Node>,
+    Path((member, action)): Path<(String, MemberAction)>,
+) -> Result<Json<Done>, ApiError> {
     Ok(Json(Done { message: actions::act(&node, &member, action).await? }))
 }

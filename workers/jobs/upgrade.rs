@@ -15,7 +15,7 @@ pub(super) enum OlderNode {
 }
 
 pub(super) fn require_protocol(cluster: &Cluster, protocol: u32) -> Result<(), OlderNode> {
-    if protocol == 0 || cluster.all_speak(protocol) {
+    if protocol == 0 || cluster.all_support(protocol) {
         return Ok(());
     }
     let older = cluster.nodes().into_iter().find(|node| node.protocol < protocol);

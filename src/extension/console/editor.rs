@@ -76,9 +76,9 @@ impl Editor {
         })
     }
 
-    /// Keeps these fields in sight, as [`Form::featuring`] does.
-    pub fn featuring(self, paths: &[&str]) -> Self {
-        Self { form: self.form.featuring(paths), ..self }
+    /// Keeps these fields in sight, as [`Form::always_showing`] does.
+    pub fn always_showing(self, paths: &[&str]) -> Self {
+        Self { form: self.form.always_showing(paths), ..self }
     }
 
     /// The definition's id, if it is stored.
@@ -145,7 +145,7 @@ impl Editor {
         let definition_type = node.catalog().definition_types().find(directory)?.clone();
         let mut form = Form::from_schema(&definition_type.schema).suggesting(node);
         if definition_type.group().is_some() {
-            form = form.without("paused").featuring(&["runOn"]);
+            form = form.without("paused").always_showing(&["runOn"]);
         }
         let (node, name) = (node.clone(), name.to_owned());
         Ok(Self {

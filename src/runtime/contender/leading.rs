@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Contender, Next, changed, retries::Retries};
 use crate::{
-    election::{CommitError, Fence, Layout, Parking, Part, Queue, Record, Request, Requests, watch_seat},
+    election::{CheckpointRecord, CommitError, Fence, Layout, Parking, Part, Queue, Request, Requests, watch_seat},
     runtime::{
         TermHandle,
         desired_state::{Cause, DesiredState, Spec, table_hash},
@@ -32,7 +32,7 @@ pub(super) struct Unrecorded {
 /// What a term is opened with.
 struct Opening {
     requests: Requests,
-    record: Box<Record>,
+    record: Box<CheckpointRecord>,
 }
 
 impl Contender {
@@ -78,7 +78,7 @@ impl Contender {
         seat: &str,
     ) -> Result<Result<Opening, Next>, StoreError> {
         let (requests, record) =
-            tokio::try_join!(watch_seat(session, &self.task, seat), Record::read(session, &self.task))?;
+            tokio::try_join!(watch_seat(session, &self.task, seat), CheckpointRecord::read(session, &self.task))?;
         let Some(mut requests) = requests.filter(|_| self.desired.borrow().seats_alike(desired)) else {
             return Ok(Err(Next::Stay));
         };
@@ -125,7 +125,7 @@ impl Contender {
         Ok(Err(Next::MoveToBack))
     }
 
-    async fn is_meant_for_another(&self, session: &Session, record: &Record) -> Result<bool, StoreError> {
+    async fn is_meant_for_another(&self, session: &Session, record: &CheckpointRecord) -> Result<bool, StoreError> {
         match &record.successor {
             Some(successor) if successor != self.node.owner() => {
                 Ok(Queue::read(session, &self.task).await?.has(successor))
@@ -135,7 +135,12 @@ impl Contender {
     }
 
     /// Drops a checkpoint left by an earlier task of the same name, once sure that this node is not the one behind.
-    async fn own_record(&self, session: &Session, record: Record, spec: &Spec) -> Result<Record, StoreError> {
+    async fn own_record(
+        &self,
+        session: &Session,
+        record: CheckpointRecord,
+        spec: &Spec,
+    ) -> Result<CheckpointRecord, StoreError> {
         if record.incarnation.is_some_and(|incarnation| incarnation != spec.task.created) {
             let path = self.task.definition_path();
             session.sync().await?;
@@ -151,7 +156,9 @@ impl Contender {
     async fn repartition(&mut self, session: &Session, spec: &Arc<Spec>) -> Result<bool, StoreError> {
         let (task, wanted) = (self.task.whole(), spec.partitions);
         if matches!(self.task.part(), Some(Part::Partition(1..))) {
-            return Ok(Record::read(session, &task).await?.for_incarnation(spec.task.created).partitions == wanted);
+            return Ok(
+                CheckpointRecord::read(session, &task).await?.for_incarnation(spec.task.created).partitions == wanted
+            );
         }
         let layout = Layout::read(session, task.clone(), spec.task.created).await?;
         if layout.partitions() == wanted || !layout.is_idle(session).await? {
@@ -202,7 +209,7 @@ impl Contender {
     }
 
     /// Clears from the record what a new term on this node makes untrue.
-    fn tidy(&mut self, record: &mut Record, spec: &Spec) {
+    fn tidy(&mut self, record: &mut CheckpointRecord, spec: &Spec) {
         match self.unrecorded.take().filter(|term| record.epoch == Some(term.epoch)) {
             Some(term) => record.end_term(&term.reason, term.at),
             None => self.node.end_lost_term(record),
@@ -216,7 +223,7 @@ impl Contender {
         // A handover pins a task only to the node that it was handed to. The first release also pins after failures.
         let was_here = record.history.first().is_some_and(|term| term.node == self.node.name());
         let is_pinned_here = record.successor.as_ref().map_or(was_here, |successor| successor == self.node.owner());
-        record.pinned_until.take_if(|_| !is_pinned_here && self.node.cluster().all_speak(1));
+        record.pinned_until.take_if(|_| !is_pinned_here && self.node.cluster().all_support(1));
     }
 
     /// Records why a term ended, and decides whether this node keeps its place.
@@ -244,7 +251,7 @@ impl Contender {
         }
         let queue = if yields { Queue::read(session, &self.task).await.unwrap_or_default() } else { Queue::default() };
         let avoid_until = queue.has_other_than(self.node.owner()).then(|| self.retries.avoid_until());
-        let close = |record: &mut Record| {
+        let close = |record: &mut CheckpointRecord| {
             record.end_term(&ending.to_string(), at);
             term.0.copy_report_to(&mut record.report);
             record.error = error.or(record.error.take().filter(|_| !matches!(ending, Ending::Edited)));

@@ -9,7 +9,7 @@ use serde_json::{Value, value::RawValue};
 use crate::{
     catalog::CatalogError,
     config::Problem,
-    election::{Queue, Record, Request, TaskId, request_step},
+    election::{CheckpointRecord, Queue, Request, TaskId, request_step},
     runtime::Node,
     store::{Backoff, StoreError},
 };
@@ -38,7 +38,8 @@ impl Node {
         let partitions = self.catalog().placement(task.group(), &definition.data).partitions;
         let write = || async {
             let session = self.store().session().await?;
-            let (queue, record) = tokio::try_join!(Queue::read(&session, task), Record::read(&session, task))?;
+            let (queue, record) =
+                tokio::try_join!(Queue::read(&session, task), CheckpointRecord::read(&session, task))?;
             let mut record = record.for_incarnation(definition.created);
             if record.partitions != partitions {
                 return Err(CatalogError::Conflict(format!(

@@ -9,7 +9,9 @@ use super::{TaskDetail, TaskState, TaskStatus};
 use crate::{
     catalog::{CatalogError, DefinitionId},
     config::matches_glob,
-    election::{NodeRefusal, Record, Request, TASKS, TaskId, clear_with_parts, owner_of, request_step, tasks_under},
+    election::{
+        CheckpointRecord, NodeRefusal, Request, TASKS, TaskId, clear_with_parts, owner_of, request_step, tasks_under,
+    },
     runtime::Node,
     store::PIPELINE,
 };
@@ -155,7 +157,7 @@ impl Node {
         if status.state == TaskState::Done && status.active.is_none() {
             // So that whoever waits for the task next does not find it done before it has run again.
             let (session, task) = (self.store().session().await?, status.id());
-            let mut record = Record::read(&session, &task).await?;
+            let mut record = CheckpointRecord::read(&session, &task).await?;
             record.parked = None;
             record.write(&session, &task, None).await?;
         }

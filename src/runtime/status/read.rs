@@ -7,21 +7,22 @@ use super::{ActiveTerm, Role, TaskDetail, TaskState, TaskStatus, WorkerStatus};
 use crate::{
     catalog::Version,
     config::Placement,
-    election::{NodeRefusal, Obstacle, Part, ProcessInfo, Queue, Record, TaskId, owner_of},
+    election::{CheckpointRecord, NodeRefusal, Obstacle, Part, ProcessInfo, Queue, TaskId, owner_of},
     runtime::{Node, desired_state::table_hash, plan::elected},
     store::{Entry, PIPELINE, Session, StoreError},
 };
 
 /// What the store has on one elected task or part.
 struct Znodes {
-    record: Record,
+    record: CheckpointRecord,
     queue: Queue,
 }
 
 impl Znodes {
     async fn read(session: &Session, task: &TaskId) -> Result<Self, StoreError> {
         // The record is read first: a term that it shows open is then either in the queue or over.
-        let (record, queue) = tokio::try_join!(biased; Record::inspect(session, task), Queue::read(session, task))?;
+        let (record, queue) =
+            tokio::try_join!(biased; CheckpointRecord::inspect(session, task), Queue::read(session, task))?;
         Ok(Self { record, queue })
     }
 }
@@ -135,7 +136,7 @@ impl Reader<'_> {
         Ok(TaskDetail { status, version, checkpoint: record.checkpoint, terms: record.history, parts: Vec::new() })
     }
 
-    fn state(&self, task: &TaskId, status: &TaskStatus, record: &Record) -> TaskState {
+    fn state(&self, task: &TaskId, status: &TaskStatus, record: &CheckpointRecord) -> TaskState {
         let is_drained = |name| self.node.cluster().nodes().iter().any(|node| node.name == name && node.draining);
         let is_refused_by_all = !status.refusers.is_empty()
             && status.workers.iter().all(|worker| status.refusers.iter().any(|owner| owner == owner_of(&worker.seat)));
@@ -151,7 +152,13 @@ impl Reader<'_> {
         }
     }
 
-    fn misplacement(&self, task: &TaskId, status: &TaskStatus, record: &Record, queue: &Queue) -> Option<String> {
+    fn misplacement(
+        &self,
+        task: &TaskId,
+        status: &TaskStatus,
+        record: &CheckpointRecord,
+        queue: &Queue,
+    ) -> Option<String> {
         let leader = owner_of(&status.active.as_ref().and(status.workers.first())?.seat);
         let plan = self.node.plan(task.group());
         let home = plan.homes.get(task).filter(|home| ***home != *leader)?;

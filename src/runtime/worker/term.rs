@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     catalog::{DefinitionId, Kind},
     config::{Problem, Schedule},
-    election::{CommitError, Fence, Parking, Part, Record, Report, TaskId, Tick},
+    election::{CheckpointRecord, CommitError, Fence, Parking, Part, Report, TaskId, Tick},
     runtime::{
         Node, Partition,
         desired_state::{Spec, table_hash},
@@ -136,7 +136,7 @@ impl<C: Serialize> Term<C> {
     }
 
     /// The future borrows nothing, so that it can be sent even if a `C` cannot be shared.
-    fn write<E: FnOnce(&mut Record) + Send + 'static>(
+    fn write<E: FnOnce(&mut CheckpointRecord) + Send + 'static>(
         &self,
         checkpoint: &C,
         also: E,
@@ -145,7 +145,7 @@ impl<C: Serialize> Term<C> {
         let (json, term) = (checkpoint_json(checkpoint), self.handle());
         async move {
             let json = json?;
-            let edit = |record: &mut Record| {
+            let edit = |record: &mut CheckpointRecord| {
                 (record.checkpoint, record.error) = (Some(json), None);
                 also(record);
             };
@@ -260,14 +260,18 @@ impl TermHandle {
         }
     }
 
-    async fn write(&self, edit: impl FnOnce(&mut Record) + Send + 'static, ops: Vec<Op>) -> Result<(), CommitError> {
+    async fn write(
+        &self,
+        edit: impl FnOnce(&mut CheckpointRecord) + Send + 'static,
+        ops: Vec<Op>,
+    ) -> Result<(), CommitError> {
         if !self.is_held() {
             return Err(CommitError::Ended);
         }
         // On the coordination threads it runs to its end, whatever becomes of the worker.
         let state = self.0.clone();
         let write = self.node().store().threads().spawn(async move {
-            let edit = |record: &mut Record| {
+            let edit = |record: &mut CheckpointRecord| {
                 edit(record);
                 state.copy_report_to(&mut record.report);
             };

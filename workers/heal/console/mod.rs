@@ -13,8 +13,8 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{
-    actions::{self, Action},
-    history::{Outcome, PastRecovery},
+    actions::{self, MemberAction},
+    history::{PastRecovery, RecoveryOutcome},
     membership::MemberState,
     overview::{self, BoardView, MemberView, Overview},
 };
@@ -26,7 +26,7 @@ use crate::{
 const PATH: &str = "/members";
 
 /// What each member is called, by its identity.
-type Names<'a> = HashMap<&'a str, &'a str>;
+type DisplayNames<'a> = HashMap<&'a str, &'a str>;
 
 pub(super) fn register(registry: &mut Registry) {
     registry.console().link("Cluster", "Members", PATH).routes(Router::new().route(PATH, get(show).post(act)));
@@ -36,7 +36,7 @@ async fn show(State(node): State<Node>) -> Result<Page, ApiError> {
     let Overview { healer, mut members, board, recoveries, skipped } = overview::read(&node).await?;
     members.sort_by_cached_key(|view| (view.state == MemberState::Alive, name(view).to_owned()));
     let has_managed = members.iter().any(|view| view.member.identity().is_some());
-    let names: Names = members.iter().map(|view| (view.id.as_str(), name(view))).collect();
+    let names: DisplayNames = members.iter().map(|view| (view.id.as_str(), name(view))).collect();
     let body = html! {
         #members.stack data-live {
             @if let Some(healer) = healer { p.hint { "The healer is on node " strong { (healer) } "." } } @else {
@@ -55,12 +55,15 @@ async fn show(State(node): State<Node>) -> Result<Page, ApiError> {
 }
 
 #[derive(Deserialize)]
-struct Order {
+struct ActionQuery {
     member: String,
-    action: Action,
+    action: MemberAction,
 }
 
-async fn act(State(node): State<Node>, Query(Order { member, action }): Query<Order>) -> Result<Response, ApiError> {
+async fn act(
+    State(node): State<Node>,
+    Query(ActionQuery { member, action }): Query<ActionQuery>,
+) -> Result<Response, ApiError> {
     // The action goes on after the answer, which is sent early if the member is this node.
     let acting = node.clone();
     let acting = tokio::spawn(async move { actions::act(&acting, &member, action).await });
@@ -104,15 +107,21 @@ fn name(view: &MemberView) -> &str {
 fn member_row(node: &Node, view: &MemberView) -> Markup {
     let MemberView { id, member, state, role, registered } = view;
     let (tone, offered): (_, &[_]) = match state {
-        MemberState::Alive => (Tone::Good, &[Action::Reload, Action::Stop, Action::Maintain, Action::Retire]),
-        MemberState::Missing | MemberState::GivenUp => (Tone::Bad, &[Action::Start, Action::Maintain, Action::Retire]),
-        MemberState::Recovering => (Tone::Busy, &[Action::Start, Action::Stop, Action::Maintain, Action::Retire]),
-        MemberState::Stopped => (Tone::Plain, &[Action::Start, Action::Retire]),
-        MemberState::Maintenance if registered.is_some() => {
-            (Tone::Warning, &[Action::Reload, Action::Stop, Action::Resume])
+        MemberState::Alive => {
+            (Tone::Good, &[MemberAction::Reload, MemberAction::Stop, MemberAction::Maintain, MemberAction::Retire])
         }
-        MemberState::Maintenance => (Tone::Warning, &[Action::Start, Action::Resume]),
-        MemberState::Retired => (Tone::Plain, &[Action::Start, Action::Stop]),
+        MemberState::Missing | MemberState::GivenUp => {
+            (Tone::Bad, &[MemberAction::Start, MemberAction::Maintain, MemberAction::Retire])
+        }
+        MemberState::Recovering => {
+            (Tone::Busy, &[MemberAction::Start, MemberAction::Stop, MemberAction::Maintain, MemberAction::Retire])
+        }
+        MemberState::Stopped => (Tone::Plain, &[MemberAction::Start, MemberAction::Retire]),
+        MemberState::Maintenance if registered.is_some() => {
+            (Tone::Warning, &[MemberAction::Reload, MemberAction::Stop, MemberAction::Resume])
+        }
+        MemberState::Maintenance => (Tone::Warning, &[MemberAction::Start, MemberAction::Resume]),
+        MemberState::Retired => (Tone::Plain, &[MemberAction::Start, MemberAction::Stop]),
     };
     html! {
         tr {
@@ -131,27 +140,29 @@ fn member_row(node: &Node, view: &MemberView) -> Markup {
     }
 }
 
-fn button(node: &Node, view: &MemberView, action: Action) -> Button {
+fn button(node: &Node, view: &MemberView, action: MemberAction) -> Button {
     let button = |label| Button::new(label, path_with(PATH, &[("member", &view.id), ("action", action.as_str())]));
     let name = name(view);
     let warning = if name == node.name() { " It serves this page, which will stop working." } else { "" };
     match action {
-        Action::Start => button("Start"),
-        Action::Stop => {
+        MemberAction::Start => button("Start"),
+        MemberAction::Stop => {
             button("Stop").confirm(format!("Stop {name}? It is left alone until it is started again.{warning}"))
         }
-        Action::Reload => button("Reload").confirm(format!("Stop {name} and start it again?{warning}")),
-        Action::Maintain => button("Maintain"),
-        Action::Resume => button("End maintenance"),
-        Action::Retire => button("Retire").confirm(format!("Retire {name}? It is not stopped, but never recovered.")),
+        MemberAction::Reload => button("Reload").confirm(format!("Stop {name} and start it again?{warning}")),
+        MemberAction::Maintain => button("Maintain"),
+        MemberAction::Resume => button("End maintenance"),
+        MemberAction::Retire => {
+            button("Retire").confirm(format!("Retire {name}? It is not stopped, but never recovered."))
+        }
     }
 }
 
-fn named(id: &str, names: &Names, error: Option<&str>) -> Markup {
+fn named(id: &str, names: &DisplayNames, error: Option<&str>) -> Markup {
     html! { td.lead { span.name { (names.get(id).unwrap_or(&id)) } @if let Some(error) = error { p.problem { (error) } } } }
 }
 
-fn board_row(BoardView { id, recovery }: &BoardView, names: &Names) -> Markup {
+fn board_row(BoardView { id, recovery }: &BoardView, names: &DisplayNames) -> Markup {
     html! {
         tr {
             (named(id, names, recovery.error.as_deref()))
@@ -163,11 +174,14 @@ fn board_row(BoardView { id, recovery }: &BoardView, names: &Names) -> Markup {
     }
 }
 
-fn recovery_row(PastRecovery { id, outcome, since, ended, by, tries, error }: &PastRecovery, names: &Names) -> Markup {
+fn recovery_row(
+    PastRecovery { id, outcome, since, ended, by, tries, error }: &PastRecovery,
+    names: &DisplayNames,
+) -> Markup {
     let tone = match outcome {
-        Outcome::Recovered => Tone::Good,
-        Outcome::GivenUp => Tone::Bad,
-        Outcome::CalledOff => Tone::Plain,
+        RecoveryOutcome::Recovered => Tone::Good,
+        RecoveryOutcome::GivenUp => Tone::Bad,
+        RecoveryOutcome::CalledOff => Tone::Plain,
     };
     html! {
         tr {

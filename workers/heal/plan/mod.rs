@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::{
     absences::Absence,
-    history::Outcome,
+    history::RecoveryOutcome,
     membership::{LiveMember, MemberStatus},
     records::{Intent, Recovered, Recovery, RosterEntry, Versioned},
     settings::HealSettings,
@@ -26,12 +26,12 @@ const RELAPSE_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Step {
-    Rest,
+    Nothing,
     Wait(Timestamp),
     /// Stores the record, or forgets the member.
     Write(Option<RosterEntry>),
     /// The same, and adds the recovery to the history.
-    End(Option<RosterEntry>, Outcome, Recovery),
+    End(Option<RosterEntry>, RecoveryOutcome, Recovery),
     /// Stores the record, and then calls the manager.
     Try(RosterEntry),
 }
@@ -55,24 +55,24 @@ impl Planner<'_> {
                 let recovery = self.board().cloned();
                 Step::Write(Some(RosterEntry { member: live.member.clone(), recovery, ..RosterEntry::default() }))
             }
-            (None, ..) => self.board().map_or(Step::Rest, |stray| self.at(stray.deadline, || Step::Write(None))),
-            (Some(stored), ..) if self.status.intent() != Intent::Run => self.left_alone(stored),
+            (None, ..) => self.board().map_or(Step::Nothing, |stray| self.at(stray.deadline, || Step::Write(None))),
+            (Some(stored), ..) if self.status.intent() != Intent::Run => self.not_meant_to_run(stored),
             (Some(stored), Some(live), _) => self.alive(&stored.value, live),
             (Some(stored), None, Some(absence)) if self.listed => self.missing(stored, absence),
-            (Some(stored), None, _) => self.forget_in_time(stored),
+            (Some(stored), None, _) => self.forget_when_due(stored),
         }
     }
 
-    fn left_alone(&self, stored: &Versioned<RosterEntry>) -> Step {
+    fn not_meant_to_run(&self, stored: &Versioned<RosterEntry>) -> Step {
         let record = &stored.value;
         let is_over = record.intent == Intent::Retired && self.status.live.is_none();
         let kept = (!is_over).then(|| RosterEntry { recovery: None, recovered: None, ..record.clone() });
         match self.board().or(record.recovery.as_ref()) {
-            Some(recovery) if !recovery.given_up => Step::End(kept, Outcome::CalledOff, recovery.clone()),
+            Some(recovery) if !recovery.given_up => Step::End(kept, RecoveryOutcome::CalledOff, recovery.clone()),
             Some(_) => Step::Write(kept),
             None if is_over => Step::Write(None),
-            None if record.intent == Intent::Stopped => self.forget_in_time(stored),
-            None => Step::Rest,
+            None if record.intent == Intent::Stopped => self.forget_when_due(stored),
+            None => Step::Nothing,
         }
     }
 
@@ -89,11 +89,11 @@ impl Planner<'_> {
                 let recovered = (!recovery.given_up).then_some(Recovered { at: self.now, tries: recovery.tries });
                 Step::End(
                     Some(RosterEntry { recovery: None, recovered, ..record }),
-                    Outcome::Recovered,
+                    RecoveryOutcome::Recovered,
                     recovery.clone(),
                 )
             }
-            (None, None) if record == *stored => Step::Rest,
+            (None, None) if record == *stored => Step::Nothing,
             (None, None) => Step::Write(Some(record)),
         }
     }
@@ -101,14 +101,14 @@ impl Planner<'_> {
     fn missing(&self, stored: &Versioned<RosterEntry>, absence: Absence) -> Step {
         let record = &stored.value;
         let so_far = match self.board() {
-            Some(recovery) if recovery.given_up => return self.forget_in_time(stored),
+            Some(recovery) if recovery.given_up => return self.forget_when_due(stored),
             Some(recovery) if record.recovery.as_ref() != Some(recovery) => {
                 return Step::Write(Some(RosterEntry { recovery: Some(recovery.clone()), ..record.clone() }));
             }
             Some(recovery) => recovery.clone(),
             // A member can clear its entry and then fail to start, which only the healer that called it would know.
             None if record.recovery.is_some() && !absence.witnessed => return Step::Write(Some(record.clone())),
-            None => self.off_the_board(record, absence),
+            None => self.new_recovery(record, absence),
         };
         self.at(so_far.next_try.max(absence.act_at), || {
             if (self.denied)() {
@@ -131,7 +131,7 @@ impl Planner<'_> {
     }
 
     /// A member that clears its own entry and dies again must not earn endless tries by that.
-    fn off_the_board(&self, record: &RosterEntry, absence: Absence) -> Recovery {
+    fn new_recovery(&self, record: &RosterEntry, absence: Absence) -> Recovery {
         let open = record.recovery.as_ref().filter(|recovery| !recovery.given_up).map(|recovery| recovery.tries);
         let relapse = record.recovered.filter(|recovered| recovered.at > absence.since - *self.settings.steady_after);
         let tries = open.or(relapse.map(|recovered| recovered.tries)).unwrap_or(0);
@@ -145,8 +145,8 @@ impl Planner<'_> {
         }
     }
 
-    fn forget_in_time(&self, stored: &Versioned<RosterEntry>) -> Step {
-        let Some(absence) = self.absence else { return Step::Rest };
+    fn forget_when_due(&self, stored: &Versioned<RosterEntry>) -> Step {
+        let Some(absence) = self.absence else { return Step::Nothing };
         self.at((stored.written_at + FORGET_AFTER).max(absence.since + LEAST_ABSENCE), || Step::Write(None))
     }
 
@@ -162,5 +162,5 @@ impl Planner<'_> {
 pub(super) fn give_up(record: &RosterEntry, recovery: Recovery) -> Step {
     let recovery = Recovery { given_up: true, ..recovery };
     let record = RosterEntry { recovery: Some(recovery.clone()), recovered: None, ..record.clone() };
-    Step::End(Some(record), Outcome::GivenUp, recovery)
+    Step::End(Some(record), RecoveryOutcome::GivenUp, recovery)
 }

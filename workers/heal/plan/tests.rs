@@ -1,7 +1,7 @@
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
-use crate::workers::heal::member::{Member, Role};
+use crate::workers::heal::member::{Member, MemberRole};
 
 const INTENTS: [Intent; 4] = [Intent::Run, Intent::Stopped, Intent::Maintenance, Intent::Retired];
 
@@ -14,7 +14,7 @@ struct World {
     revision: u64,
     /// The seconds at which the manager was called.
     calls: Vec<i64>,
-    endings: Vec<Outcome>,
+    endings: Vec<RecoveryOutcome>,
 }
 
 impl World {
@@ -27,7 +27,8 @@ impl World {
 
     fn register(&mut self) {
         self.revision += 1;
-        let live = LiveMember { member: Member::default(), role: Role::Admin, created: self.revision, since: self.now };
+        let live =
+            LiveMember { member: Member::default(), role: MemberRole::Admin, created: self.revision, since: self.now };
         (self.status.live, self.status.records.board, self.absence) = (Some(live), None, None);
     }
 
@@ -58,7 +59,7 @@ impl World {
         for _ in 0..100 {
             match self.next_step() {
                 Step::Wait(time) if time <= end => self.now = time,
-                Step::Wait(_) | Step::Rest => return self.now = end,
+                Step::Wait(_) | Step::Nothing => return self.now = end,
                 Step::Write(record) => self.store(record),
                 Step::End(record, outcome, _) => {
                     self.endings.push(outcome);
@@ -81,7 +82,7 @@ fn tries_back_off_after_each_deadline_and_then_give_up() {
     let mut world = World::with_a_member();
     world.die();
     world.run(100_000);
-    assert_eq!((world.calls, world.endings), (vec![100, 170, 250, 350, 490], vec![Outcome::GivenUp]));
+    assert_eq!((world.calls, world.endings), (vec![100, 170, 250, 350, 490], vec![RecoveryOutcome::GivenUp]));
 }
 
 #[test]
@@ -95,7 +96,7 @@ fn a_member_that_keeps_dying_after_it_clears_the_board_is_given_up() {
     }
     world.die();
     world.run(100_000);
-    assert_eq!((world.calls.len(), world.endings.last()), (5, Some(&Outcome::GivenUp)));
+    assert_eq!((world.calls.len(), world.endings.last()), (5, Some(&RecoveryOutcome::GivenUp)));
 }
 
 #[test]
@@ -117,7 +118,7 @@ fn a_member_that_stays_up_earns_its_tries_back() {
         world.register();
         world.run(31);
     }
-    assert_eq!((world.calls.len(), world.endings), (20, vec![Outcome::Recovered; 20]));
+    assert_eq!((world.calls.len(), world.endings), (20, vec![RecoveryOutcome::Recovered; 20]));
 }
 
 #[test]

@@ -157,7 +157,8 @@ pub(super) async fn save(State(node): State<Node>, posted: Posted) -> Result<Res
 }
 
 fn editor_page(editor: Editor) -> Page {
-    Page::new("New job", html! { .narrow { (editor.featuring(&["cron", "zone", "every"])) } }).below("Jobs", "/jobs")
+    Page::new("New job", html! { .narrow { (editor.always_showing(&["cron", "zone", "every"])) } })
+        .below("Jobs", "/jobs")
 }
 
 pub(super) async fn trigger(

@@ -57,7 +57,7 @@ fn state(alert: &AlertStatus) -> Markup {
 
 async fn show(State(node): State<Node>, Path(name): Path<String>) -> Result<Page, ApiError> {
     let id = DefinitionId::of::<Alerts>(&name);
-    let editor = Editor::open(&node, &id).await?.featuring(&FEATURED);
+    let editor = Editor::open(&node, &id).await?.always_showing(&FEATURED);
     let (status, alert) =
         (status::all(&node).await?.into_iter().find(|it| it.name == name), node.catalog().get::<Alerts>(&name));
     let alert = alert.ok().flatten();
@@ -111,5 +111,5 @@ async fn save(State(node): State<Node>, posted: Posted) -> Result<Response, ApiE
 
 fn editor_page(editor: Editor) -> Page {
     let title = editor.stored().map_or_else(|| "New alert".to_owned(), |id| format!("Edit {}", id.name()));
-    Page::new(title, html! { .narrow { (editor.featuring(&FEATURED)) } }).below("Alerts", "/alerts")
+    Page::new(title, html! { .narrow { (editor.always_showing(&FEATURED)) } }).below("Alerts", "/alerts")
 }

@@ -145,7 +145,7 @@ fn page(form: Form, preview: Markup) -> Page {
         }
         .columns {
             form #new-log.card.form method="post" {
-                (form.featuring(&["logType", "lines", "firstLine"]))
+                (form.always_showing(&["logType", "lines", "firstLine"]))
                 .actions.changes { button.primary { "Add the log" } }
             }
             section.card.tester { header { h2 { "Preview" } } (preview) }

@@ -183,6 +183,6 @@ fn page(editor: Editor, name: Option<&str>, remarks: Markup, tester: Markup) -> 
         @if let Some(name) = name { a.button href=(path_with("/search", &[("logType", name)])) { "Search" } }
         @if let Some(id) = editor.stored() { (manage(&id)) }
     };
-    let body = html! { (remarks) .columns { (editor.featuring(&FEATURED)) (tester) } };
+    let body = html! { (remarks) .columns { (editor.always_showing(&FEATURED)) (tester) } };
     Page::new(name.unwrap_or("New log type"), body).below("Log types", "/log-types").actions(actions)
 }

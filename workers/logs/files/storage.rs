@@ -92,7 +92,7 @@ impl StoredFollower {
 
     /// Agrees on the plan with the host's other tasks. Says whether the files must be looked at again.
     pub async fn share(&self) -> Result<bool, StoreError> {
-        (|| self.try_to_share()).retry(Backoff::default()).when(StoreError::is_passing).await
+        (|| self.try_to_share()).retry(Backoff::default()).when(StoreError::is_transient).await
     }
 
     /// The history is not fenced: what it records stays true when a term ends. Its versions order the writers.

@@ -27,7 +27,7 @@ const KEEP_HOST: SignedDuration = SignedDuration::from_hours(30 * 24);
 pub(crate) async fn sweep_daily(node: Node) {
     loop {
         match sweep(&node, Timestamp::now()).await {
-            Err(error) if !error.is_passing() => tracing::warn!(%error, "cannot clear old records of log files"),
+            Err(error) if !error.is_transient() => tracing::warn!(%error, "cannot clear old records of log files"),
             _ => {}
         }
         tokio::time::sleep(CHECK_EVERY).await;

@@ -70,7 +70,7 @@ impl Form {
     }
 
     /// Keeps these fields, named by their dotted paths, in sight even while they are optional and empty.
-    pub fn featuring(mut self, paths: &[&str]) -> Self {
+    pub fn always_showing(mut self, paths: &[&str]) -> Self {
         self.featured.extend(paths.iter().map(ToString::to_string));
         self
     }

@@ -81,7 +81,7 @@ fn rejected(page: Page) -> Response {
 }
 
 fn form(node: &Node, template: &Template) -> Form {
-    Form::from_schema(&template.schema()).suggesting(node).featuring(&template.names())
+    Form::from_schema(&template.schema()).suggesting(node).always_showing(&template.names())
 }
 
 /// The form is sent in place, so that secrets stay in their controls although no page ever holds them.

@@ -84,5 +84,6 @@ pub(super) async fn save(State(node): State<Node>, posted: Posted) -> Result<Res
 }
 
 fn page(editor: Editor) -> Page {
-    Page::new("New view", html! { .narrow { (editor.featuring(&["logTypes", "query"])) } }).below("Views", "/views")
+    Page::new("New view", html! { .narrow { (editor.always_showing(&["logTypes", "query"])) } })
+        .below("Views", "/views")
 }

@@ -35,8 +35,8 @@ pub(crate) enum ServerError {
 impl ServerError {
     /// Whether the server is away or busy, rather than opposed to the request.
     pub(crate) fn is_outage(&self) -> bool {
-        let is_passing = |status: StatusCode| status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
-        matches!(self, Self::Unreachable { .. }) || self.status().is_some_and(is_passing)
+        let is_transient = |status: StatusCode| status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+        matches!(self, Self::Unreachable { .. }) || self.status().is_some_and(is_transient)
     }
 
     pub(super) fn status(&self) -> Option<StatusCode> {
