@@ -7,9 +7,27 @@
 #![doc = include_str!("../examples/ticker.rs")]
 //! ```
 //!
-//! [`App::start`] runs the same inside a service of your own.
-//! An [`Extension`] brings more than a worker type: definitions, settings, commands, routes and pages. The built-in
-//! [`workers`] are extensions, and [`testing`] runs a worker under the real runtime.
+//! | to | start at |
+//! |---|---|
+//! | write a worker type | [`Worker`] and [`Term`] |
+//! | test it, with failovers | [`testing`] |
+//! | run a node inside your own service | [`App::start`] |
+//! | add settings, definitions, commands, routes or pages | [`Extension`] |
+//! | add the built-in log, job and heal families | [`workers`] |
+//!
+//! # Terms
+//!
+//! | word | meaning |
+//! |---|---|
+//! | node | One running process. |
+//! | group | All tasks of one worker type. |
+//! | task | A named, stored configuration of a worker type. |
+//! | definition | A stored configuration: a task, or another [`Kind`]. Its keys and values are its *table*. |
+//! | seat | A worker's place in its task's election. The worker with the lowest seat is active. |
+//! | term | One uninterrupted run of the active worker. Its *epoch* is higher than that of any earlier term. |
+//! | checkpoint | The state that a worker commits, and that its successor resumes from. |
+//! | fence | The check that makes the store reject a commit from a term that has ended. |
+//! | lease | The time for which a node is sure that its seats still exist. A worker runs only within it. |
 
 mod app;
 mod catalog;

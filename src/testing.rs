@@ -49,7 +49,7 @@ use crate::{
 /// How long any wait lasts before it fails.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// A cluster of two nodes that runs one task of `W`, called `test`. Every wait gives up after a minute.
+/// A test cluster of two nodes, which runs one task of `W` called `test`. Every wait times out after a minute.
 pub struct Harness<W> {
     nodes: Vec<RunningNode>,
     registry: Arc<Registry>,
@@ -67,7 +67,7 @@ impl<W: Worker> Harness<W> {
         Self::start_app(App::new().worker(worker), serde_json::json!({}), table).await
     }
 
-    /// The same for a `W` that `app` has registered, with `settings` in the shape of a settings file.
+    /// Like [`Harness::start`], for a `W` that is registered in `app`. `settings` has the shape of a settings file.
     pub async fn start_app(app: App, settings: Value, table: Value) -> Result<Self, Error> {
         let directory = tempfile::tempdir()?;
         let mut harness = Self {
@@ -86,7 +86,7 @@ impl<W: Worker> Harness<W> {
         Ok(harness)
     }
 
-    /// One of the nodes, to reach the store and the other definitions.
+    /// Returns one of the nodes, through which a test can reach the store and the definitions.
     pub fn node(&self) -> &Node {
         &self.nodes[0].node
     }
@@ -97,8 +97,10 @@ impl<W: Worker> Harness<W> {
         Ok(())
     }
 
-    /// Makes the waits, [`Harness::fail_over`] and [`Harness::hand_over`] refer to one partition of the task, or with
-    /// `None` to the whole task again. The whole of a partitioned task has a status, but no checkpoint or active node.
+    /// Points the waits, [`Harness::fail_over`] and [`Harness::hand_over`] at one partition. `None` selects the whole
+    /// task again.
+    ///
+    /// A partitioned task as a whole has a status, but no checkpoint or active node.
     pub fn select_partition(&mut self, index: impl Into<Option<u32>>) -> &mut Self {
         let whole = self.task.whole();
         self.task = index.into().map_or(whole.clone(), |index| whole.with_part(Part::Partition(index)));
@@ -135,14 +137,15 @@ impl<W: Worker> Harness<W> {
         self.wait_for("the status", |detail| holds(&detail.status).then(|| detail.status.clone())).await
     }
 
-    /// Waits until a committed checkpoint satisfies `holds`. It may miss one that is soon replaced.
+    /// Waits until a committed checkpoint satisfies `holds`. This polls, so it may miss one that is soon replaced.
     pub async fn checkpoint_where(&self, holds: impl Fn(&W::Checkpoint) -> bool) -> Result<W::Checkpoint, Error> {
         let committed = |detail: &TaskDetail| serde_json::from_str(detail.checkpoint.as_ref()?.get()).ok();
         self.wait_for("the checkpoint", |detail| committed(detail).filter(&holds)).await
     }
 
-    /// Crashes the active node: its worker is dropped with no chance to commit. Returns once the other node has begun a
-    /// term, and a new node has taken the crashed one's place.
+    /// Crashes the active node, so that its worker is dropped with no chance to commit.
+    ///
+    /// Returns once the other node has begun a term, and a new node has replaced the crashed one.
     pub async fn fail_over(&mut self) -> Result<(), Error> {
         let (node, epoch) = self.term_with_standby().await?;
         for crashed in self.nodes.extract_if(.., |started| started.node.name() == node).collect::<Vec<_>>() {
@@ -152,14 +155,14 @@ impl<W: Worker> Harness<W> {
         self.add_node().await
     }
 
-    /// Stops the active worker in order, and returns once the other node has begun a term.
+    /// Stops the active worker gracefully, and returns once the other node has begun a term.
     pub async fn hand_over(&self) -> Result<(), Error> {
         let (_, epoch) = self.term_with_standby().await?;
         self.node().control(&self.task, Action::Handover, None).await?;
         self.term_after(epoch).await
     }
 
-    /// Stops both nodes in order.
+    /// Stops both nodes gracefully.
     pub async fn stop(mut self) -> Result<(), Error> {
         self.nodes.iter().for_each(|started| started.node.stop());
         futures_util::future::try_join_all(self.nodes.drain(..).map(RunningNode::stop)).await.map(drop)

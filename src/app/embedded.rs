@@ -13,7 +13,7 @@ use crate::{
     store::open_backend,
 };
 
-/// A node that [`App::start`] has started. It also has every method of [`Node`].
+/// A node that runs inside your own service. [`App::start`] returns it, and it dereferences to [`Node`].
 ///
 /// Dropping it abandons its workers, as a crash would. Call [`EmbeddedNode::shutdown`] to let them finish.
 #[must_use = "dropping it ends the node"]
@@ -24,12 +24,14 @@ pub struct EmbeddedNode {
 }
 
 impl App {
-    /// Starts a node on the caller's runtime, and returns once it has reached the store and started its workers. While
-    /// ZooKeeper is out of reach it keeps trying, so put a timeout around it if the service must start without.
+    /// Starts a node on the caller's runtime. Returns once the node has reached the store and started its workers.
     ///
-    /// `settings` has the shape of a settings file, and must name a `dataDir`. The node reads no arguments or `HOTSEAT_*`
-    /// variables, handles no signals and opens no listener for its API. It logs to the program's own `tracing`
-    /// subscriber and reports to its own `metrics` recorder, so install those first.
+    /// While ZooKeeper is unreachable, this keeps trying. If your service must start without ZooKeeper, wrap the call
+    /// in a timeout.
+    ///
+    /// `settings` has the shape of a settings file, and must include `dataDir`. The node reads no arguments or
+    /// `HOTSEAT_*` variables, handles no signals and opens no listener for its API. It logs to your `tracing`
+    /// subscriber and reports to your `metrics` recorder, so install those first.
     pub async fn start(self, settings: impl Serialize) -> Result<EmbeddedNode, Error> {
         let registry = self.finish()?;
         let settings = serde_json::to_value(settings).map_err(Error::usage)?;
@@ -68,13 +70,14 @@ impl App {
 }
 
 impl EmbeddedNode {
-    /// The API, the console, `/healthz`, `/readyz` and `/metrics`. Nest it under any prefix.
+    /// Returns the routes of the API, the console, `/healthz`, `/readyz` and `/metrics`. Nest them under any prefix.
     pub fn router<S: Clone + Send + Sync + 'static>(&self) -> Router<S> {
         self.routes.clone().layer(middleware::from_fn(http::prefix::add_to_links)).with_state(self.running.node.clone())
     }
 
-    /// Lets the workers finish and commit, and hands their tasks to other nodes. If the node had already
-    /// [begun to stop](Node::stopping) because of an error, this returns that error.
+    /// Stops the node gracefully: its workers finish and commit, and their tasks move to other nodes.
+    ///
+    /// If an error had already made the node [begin to stop](Node::stopping), this returns that error.
     pub async fn shutdown(self) -> Result<(), Error> {
         self.running.stop().await?;
         self.data_dir.note_orderly_stop()

@@ -25,15 +25,15 @@ use crate::{
     server::{cli, console, notifiers::Notifications, templates},
 };
 
-/// A program's worker types and extensions. [`App::main`] runs them with hotseat's whole command line, and
-/// [`App::start`] runs them inside a service of your own.
+/// The builder of a hotseat program. Add worker types and extensions to it. Then call [`App::main`] to run hotseat's
+/// command line, or [`App::start`] to run a node inside your own service.
 #[must_use]
 pub struct App {
     registry: Registry,
 }
 
 impl App {
-    /// The framework alone.
+    /// Creates an app that has the framework's commands, API and console, but none of the [families](crate::workers).
     pub fn new() -> Self {
         let mut registry = Registry::new();
         cli::register(&mut registry);
@@ -57,19 +57,21 @@ impl App {
         self
     }
 
-    /// Gives the program's own version, for `--version`, `node list` and `hotseat_build_info`.
+    /// Sets the program's version, which `--version`, `node list` and `hotseat_build_info` show.
     pub fn version(mut self, version: &'static str) -> Self {
         self.registry.version = version;
         self
     }
 
-    /// Declares a task, which is stored when a node starts. A node that starts again with the same declaration does not
-    /// undo what a newer program or an operator has stored since.
+    /// Declares a task, which a node stores when it starts.
+    ///
+    /// Restarting a node with an unchanged declaration does not undo an edit that an operator or a newer program has
+    /// made since.
     pub fn task<W: Worker<Config: Serialize>>(self, name: &str, config: W::Config) -> Self {
         self.task_with::<W>(name, config, TaskOptions::default())
     }
 
-    /// Declares a task together with the framework's own keys, such as its number of partitions.
+    /// Like [`App::task`], but also sets the framework's keys, such as the number of partitions.
     pub fn task_with<W: Worker<Config: Serialize>>(
         mut self,
         name: &str,
@@ -89,8 +91,9 @@ impl App {
         self
     }
 
-    /// Runs the command that the process's arguments name. It starts its own runtime, so call it from a plain `main`.
-    /// Inside a runtime, use [`App::start`].
+    /// Parses the process's arguments, runs that command, and returns its exit status.
+    ///
+    /// This starts its own tokio runtime, so call it from a synchronous `main`. Inside a runtime, use [`App::start`].
     pub fn main(self) -> ExitCode {
         if tokio::runtime::Handle::try_current().is_ok() {
             return Error::usage("App::main starts its own runtime; inside one, call App::start").report();

@@ -1,7 +1,8 @@
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-/// The framework's own keys of a task that is [declared in code](crate::App::task_with).
+/// The framework's keys, such as `partitions` and `runOn`, for a task that is [declared in
+/// code](crate::App::task_with).
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct TaskOptions(Map<String, Value>);
@@ -17,12 +18,12 @@ impl TaskOptions {
         self.with("everyNode", true.into())
     }
 
-    /// Confines the task to the nodes of these names.
+    /// Lets only the nodes with these names run the task.
     pub fn run_on(self, nodes: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.with("runOn", nodes.into_iter().map(Into::<String>::into).collect())
     }
 
-    /// The number of workers on each node, in place of `worker.minimumNumPerTask`.
+    /// Sets the number of workers on each node. The default is `worker.minimumNumPerTask`.
     pub fn workers(self, count: usize) -> Self {
         self.with("workers", count.into())
     }

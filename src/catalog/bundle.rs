@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::DefinitionId;
 
-/// Definitions that are checked and stored together, such as those of one file.
+/// A set of definitions that are validated and stored together, such as those of one file.
 #[derive(Clone, Debug, Default)]
 pub struct Bundle {
     tables: BTreeMap<DefinitionId, Value>,
@@ -12,31 +12,32 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    /// Adds a definition's table, replacing any of the same id.
+    /// Adds a definition, given as its table of keys. It replaces any definition with the same id.
     #[must_use]
     pub fn with(mut self, id: DefinitionId, table: Value) -> Self {
         self.tables.insert(id, table);
         self
     }
 
-    /// Makes storing fail unless `id` is still at `revision`. Revision 0 means that it must not exist yet.
+    /// Makes [`Catalog::apply`](crate::Catalog::apply) fail unless `id` is still at `revision`. Revision 0 means that
+    /// the definition must not exist yet.
     #[must_use]
     pub fn expecting(mut self, id: DefinitionId, revision: u64) -> Self {
         self.expected.insert(id, revision);
         self
     }
 
-    /// One definition's table.
+    /// Returns the table of the definition `id`.
     pub fn get(&self, id: &DefinitionId) -> Option<&Value> {
         self.tables.get(id)
     }
 
-    /// Every definition, in the order of their ids.
+    /// Iterates over the definitions, sorted by id.
     pub fn iter(&self) -> impl Iterator<Item = (&DefinitionId, &Value)> {
         self.tables.iter()
     }
 
-    /// Whether there is no definition.
+    /// Whether the bundle has no definitions.
     pub fn is_empty(&self) -> bool {
         self.tables.is_empty()
     }

@@ -12,13 +12,13 @@ const PROBLEMS_SHOWN: usize = 50;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum CatalogError {
-    /// Nothing was stored, because of these.
+    /// Validation found these problems, so nothing was stored.
     #[error("{}", list(.0, ""))]
     Invalid(Vec<Problem>),
-    /// What was named does not exist.
+    /// The definition, task or node does not exist.
     #[error("{0}")]
     NotFound(String),
-    /// The request does not fit the present state, such as an edit of a definition that has since changed.
+    /// The request conflicts with the current state. For example, someone else has edited the definition meanwhile.
     #[error("{0}")]
     Conflict(String),
     /// The store failed.

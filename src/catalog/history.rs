@@ -14,11 +14,11 @@ const VERSIONS_KEPT: usize = 10;
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Version {
-    /// Rises with each write.
+    /// A number that increases with each write of the definition.
     pub revision: u64,
-    /// When it was stored.
+    /// When this version was stored.
     pub written_at: Timestamp,
-    /// Its table, or the stored text if that is not JSON.
+    /// The definition's table, or the stored text if that is not JSON.
     pub definition: Value,
 }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Kind;
 use crate::config::Problem;
 
-/// Names one definition, such as `log-types/shop` or `tasks/etl/shop`.
+/// The id of a definition, such as `log-types/shop` or `tasks/etl/shop`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct DefinitionId {
@@ -14,22 +14,22 @@ pub struct DefinitionId {
 }
 
 impl DefinitionId {
-    /// A definition of kind `K`.
+    /// Returns the id of the definition of kind `K` that is called `name`.
     pub fn of<K: Kind>(name: &str) -> Self {
         Self { directory: K::DIRECTORY.to_owned(), name: name.to_owned() }
     }
 
-    /// A task's definition.
+    /// Returns the id of a task's definition.
     pub fn task(group: &str, name: &str) -> Self {
         Self { directory: format!("tasks/{group}"), name: name.to_owned() }
     }
 
-    /// The name within its kind or group.
+    /// The last part of the id, such as `shop`.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The group, if this names a task.
+    /// The task's group, or `None` if the definition is not a task.
     pub fn group(&self) -> Option<&str> {
         self.directory.strip_prefix("tasks/")
     }

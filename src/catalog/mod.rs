@@ -37,7 +37,7 @@ fn own_task_name(id: &DefinitionId) -> String {
     id.to_string().replace('/', ":")
 }
 
-/// The cluster's definitions, as one node reads and writes them.
+/// Reads and writes the cluster's definitions. Get it from [`Node::catalog`](crate::Node::catalog).
 #[derive(Clone)]
 pub struct Catalog(Arc<Shared>);
 
@@ -67,19 +67,19 @@ impl Catalog {
         Self(Arc::new(Shared { store, types, mirrors, settings, state, groups }))
     }
 
-    /// One definition, from this node's live copy. It is a problem if what is stored does not deserialize.
+    /// Returns one definition from this node's [`Mirror`] of the store. Fails if the stored value does not deserialize.
     pub fn get<K: Kind>(&self, name: &str) -> Result<Option<K::Definition>, Problem> {
         let id = DefinitionId::of::<K>(name);
         self.copy_of(&id).map(|entry| self.parse::<K>(&entry)).transpose().map_err(|problem| problem.of_other(&id))
     }
 
-    /// Every definition of a kind, by name, from this node's live copy.
+    /// Returns every definition of kind `K` by name, from this node's mirror.
     pub fn all<K: Kind>(&self) -> BTreeMap<String, Result<K::Definition, Problem>> {
         let entries = self.mirror(K::DIRECTORY).map(Mirror::entries).unwrap_or_default();
         entries.into_iter().map(|(name, entry)| (name, self.parse::<K>(&entry))).collect()
     }
 
-    /// Every task of a group that reads as a table, by name, from this node's live copy.
+    /// Returns the tasks of a group by name, from this node's mirror. A task that is not a JSON object is left out.
     pub fn tasks(&self, group: &str) -> BTreeMap<String, Version> {
         let directory = format!("tasks/{group}");
         let (Some(mirror), Ok(definition_type)) = (self.mirror(&directory), self.definition_types().find(&directory))
@@ -93,13 +93,13 @@ impl Catalog {
         mirror.entries().into_iter().filter_map(read).collect()
     }
 
-    /// The live copy itself, to wait for [changes](Mirror::changed) to any definition of a kind.
+    /// Returns the mirror of kind `K`, on which you can wait for [changes](Mirror::changed).
     pub fn follow<K: Kind>(&self) -> Mirror {
         let unregistered = || self.store().mirror(&format!("/hotseat/{}", K::DIRECTORY));
         self.mirror(K::DIRECTORY).cloned().unwrap_or_else(unregistered)
     }
 
-    /// The present version of a definition, straight from the store.
+    /// Reads the current version of a definition from the store, bypassing the mirror.
     pub async fn read(&self, id: &DefinitionId) -> Result<Version, CatalogError> {
         let entry = self.entry(id).await?;
         let edit = history::all_versions(id, &entry, self.store().get(&history::path(id)).await?.as_ref()).remove(0);

@@ -6,7 +6,10 @@ use serde_json::Value;
 use super::{Bundle, Catalog, DefinitionId, Kind};
 use crate::config::{Placement, Problem, Settings, schema};
 
-/// What a definition is checked against: before it is stored and, for a task, again before each term.
+/// What [`Worker::check`](crate::Worker::check) and [`Kind::check`] can consult: other definitions, and the settings of
+/// the validating node.
+///
+/// A definition is validated before it is stored. A task is validated again before each term.
 pub struct ValidationContext<'a> {
     pub(super) name: &'a str,
     pub(super) group: Option<&'a str>,
@@ -35,17 +38,17 @@ impl<'a> ValidationContext<'a> {
         }
     }
 
-    /// The name of the definition being checked.
+    /// The name of the definition that is being validated.
     pub fn name(&self) -> &str {
         self.name
     }
 
-    /// The settings of the node that checks, or `None` under `hotseat check`.
+    /// The settings of the validating node, or `None` under `hotseat check`.
     pub fn settings(&self) -> Option<&Settings> {
         self.catalog.map(|catalog| &*catalog.0.settings)
     }
 
-    /// A value that an extension has [provided](crate::Node::provide) on the node that checks.
+    /// Returns a value that an extension has [provided](crate::Node::provide) on the validating node.
     pub fn state<T: Send + Sync + 'static>(&self) -> Option<Arc<T>> {
         self.catalog?.0.state.get()
     }
@@ -55,12 +58,12 @@ impl<'a> ValidationContext<'a> {
         self.catalog
     }
 
-    /// The nodes that the task is confined to. Empty means any.
+    /// The task's `runOn`: the nodes that may run it. An empty list means any node.
     pub fn run_on(&self) -> &[String] {
         &self.placement.run_on
     }
 
-    /// How many partitions the task has. It is 1 for a task without the key.
+    /// The task's number of partitions, which is 1 if it does not set `partitions`.
     pub fn partitions(&self) -> u32 {
         self.placement.partitions.unwrap_or(1)
     }
@@ -70,14 +73,14 @@ impl<'a> ValidationContext<'a> {
         self.placement.every_node
     }
 
-    /// Whether the checking node may itself run the task, so that its own settings bear on it.
+    /// Whether the validating node may run the task itself. If not, that node's settings say nothing about the task.
     pub fn runs_here(&self) -> bool {
         self.catalog.zip(self.group).is_some_and(|(Catalog(own), group)| {
             own.groups.contains(&group) && self.placement.admits(own.settings.name())
         })
     }
 
-    /// Another definition: from the same file if it is there, else from the store.
+    /// Looks up another definition: first in the file that is being applied, and then in the store.
     pub fn definition<K: Kind>(&self, name: &str) -> Result<Option<K::Definition>, Problem> {
         let id = DefinitionId::of::<K>(name);
         match (self.beside.get(&id), self.catalog) {
@@ -87,14 +90,14 @@ impl<'a> ValidationContext<'a> {
         }
     }
 
-    /// The names of every definition of a kind, in the same file or the store.
+    /// Lists the names of all definitions of kind `K`, from both the file that is being applied and the store.
     pub fn names<K: Kind>(&self) -> Vec<String> {
         let beside = self.beside.iter().filter(|(id, _)| id.directory == K::DIRECTORY).map(|(id, _)| id.name.clone());
         let stored = self.catalog.into_iter().flat_map(|catalog| catalog.all::<K>().into_keys());
         beside.chain(stored).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     }
 
-    /// The tables of a group's tasks, by name, as they will be once the same file is stored.
+    /// Returns the tables of a group's tasks by name, as they will be once the file is applied.
     pub fn tasks(&self, group: &str) -> BTreeMap<String, Cow<'a, Value>> {
         let stored = self.catalog.into_iter().flat_map(|catalog| catalog.tasks(group));
         let beside = self.beside.iter().filter(|(id, _)| id.group() == Some(group));
@@ -102,18 +105,18 @@ impl<'a> ValidationContext<'a> {
         stored.chain(beside.map(|(id, table)| (id.name.clone(), Cow::Borrowed(table)))).collect()
     }
 
-    /// Whether the task is new or edited, rather than applied unchanged or checked again before a term.
+    /// Whether the task is new or edited. False if it is applied unchanged, or validated again before a term.
     pub fn is_changed(&self) -> bool {
         let table = self.group.and_then(|group| self.beside.get(&DefinitionId::task(group, self.name)));
         table.is_some() && table != self.previous
     }
 
-    /// The stored definition that this one replaces, if there is one and it reads as a `T`.
+    /// Returns the stored definition that this one replaces, if there is one and it deserializes as a `T`.
     pub fn previous<T: DeserializeOwned>(&self) -> Option<T> {
         T::deserialize(self.previous?).ok()
     }
 
-    /// Tells whoever applies the definition of something that is allowed but likely a mistake.
+    /// Shows a warning to whoever applies the definition. Use it for what is allowed but probably a mistake.
     pub fn warn(&self, warning: impl Into<String>) {
         self.warnings.borrow_mut().push(warning.into());
     }

@@ -21,15 +21,15 @@ use crate::{
 /// Another node applying the same file is the usual reason to need a second.
 const ATTEMPTS: usize = 8;
 
-/// What applying a bundle did, or would do.
+/// The result of applying a bundle, or of a dry run.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Applied {
     /// The definitions that were new or different.
     pub changes: Vec<Change>,
-    /// How many were already stored as they are.
+    /// The number of definitions that were already stored, unchanged.
     pub unchanged: usize,
-    /// What is allowed but likely a mistake.
+    /// Warnings about what is allowed but probably a mistake.
     pub warnings: Vec<String>,
 }
 
@@ -37,11 +37,11 @@ pub struct Applied {
 #[derive(Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Change {
-    /// Which one.
+    /// The definition's id.
     pub id: DefinitionId,
-    /// Whether it was new.
+    /// Whether the definition was new.
     pub created: bool,
-    /// The lines that differ, as TOML, each marked `-`, `+` or ` `.
+    /// A diff of the definition as TOML. Each line begins with `-`, `+` or a space.
     pub diff: String,
 }
 
@@ -52,13 +52,14 @@ struct Stored {
 }
 
 impl Catalog {
-    /// Checks every definition, and stores them only if all are valid. A paused task stays paused unless its table
-    /// says otherwise.
+    /// Validates every definition, and stores them only if all are valid. A paused task stays paused unless its table
+    /// sets `paused`.
     ///
-    /// A write whose reply is lost is read back. Only if that fails too is the error [`StoreError::OutcomeUnknown`].
+    /// If the reply to a write is lost, this reads the store to learn whether the write happened. It returns
+    /// [`StoreError::OutcomeUnknown`] only if that read fails too.
     ///
-    /// Up to [`LARGEST_TRANSACTION`] bytes are stored at once. A larger bundle is stored in several steps, tasks last,
-    /// and applying it again completes one that was interrupted.
+    /// Up to [`LARGEST_TRANSACTION`] bytes are stored atomically. A larger bundle takes several transactions, with
+    /// tasks last. If that is interrupted, apply the bundle again to complete it.
     pub async fn apply(&self, bundle: Bundle) -> Result<Applied, CatalogError> {
         // An attempt whose reply was lost may have stored its changes, which the next then finds unchanged.
         let (unconfirmed, partly) = (Mutex::new(None), AtomicBool::new(false));
@@ -84,7 +85,8 @@ impl Catalog {
         Ok(self.plan(bundle).await?.0)
     }
 
-    /// Creates a task unless it exists: the way for an extension to have one of its own. `apply --prune` keeps it.
+    /// Creates a task unless it exists. Use this for a task that your extension needs: `apply --prune` keeps such
+    /// tasks.
     pub async fn ensure_task(&self, group: &str, name: &str, table: Value) -> Result<(), CatalogError> {
         let id = DefinitionId::task(group, name);
         self.store().ensure(&format!("{OWN_TASKS}/{}", own_task_name(&id))).await?;

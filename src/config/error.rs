@@ -2,7 +2,7 @@ use std::{fmt, process::ExitCode};
 
 use crate::config::with_causes;
 
-/// Why a command or a node ends, and with which exit status. `?` turns any error into status 1.
+/// An error that ends a command or a node, with its exit status. `?` converts any error into one with status 1.
 #[derive(Clone, Debug)]
 pub struct Error {
     message: String,
@@ -10,12 +10,12 @@ pub struct Error {
 }
 
 impl Error {
-    /// Bad usage, settings or definitions: exit status 2.
+    /// Creates an error for bad usage, settings or definitions, with exit status 2.
     pub fn usage(message: impl fmt::Display) -> Self {
         Self { message: message.to_string(), status: 2 }
     }
 
-    /// The work failed, in whole or in part: exit status 1. An empty message prints nothing.
+    /// Creates an error for work that failed in whole or in part, with exit status 1. An empty message is not printed.
     pub fn failed(message: impl fmt::Display) -> Self {
         Self { message: message.to_string(), status: 1 }
     }

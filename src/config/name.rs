@@ -11,7 +11,7 @@ pub(crate) fn check_stored_name(name: &str) -> Result<(), Problem> {
     if is_impossible { check_name(name) } else { Ok(()) }
 }
 
-/// Refuses a name that would not be safe as one part of a path or URL.
+/// Checks that `name` is safe to use as one segment of a path or URL.
 pub fn check_name(name: &str) -> Result<(), Problem> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
     if is_plain && name.len() <= LONGEST_NAME && name.starts_with(|first: char| first.is_ascii_alphanumeric()) {

@@ -7,13 +7,14 @@ use serde::{Deserialize, Serialize};
 /// Far enough for any retention, and near enough that adding it to a clock cannot overflow.
 const LONGEST: Duration = Duration::from_hours(100 * 365 * 24);
 
-/// A length of time as people write it in settings and definitions: `"250ms"`, `"1m 30s"`, `"7d"`.
+/// A duration in settings or definitions, written like `"250ms"`, `"1m 30s"` or `"7d"`. It dereferences to
+/// [`Duration`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Period(Duration);
 
 impl Period {
-    /// A whole number of seconds.
+    /// Creates a period of whole seconds.
     pub const fn from_secs(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }

@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// What is wrong with a setting or a definition.
+/// A validation error in a setting or a definition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Problem {
@@ -13,12 +13,12 @@ pub struct Problem {
 }
 
 impl Problem {
-    /// A problem with `key`, a dotted path within the table being checked.
+    /// Creates a problem with `key`, which is a dotted path within the table that is being validated.
     pub fn new(key: impl Into<String>, message: impl fmt::Display) -> Self {
         Self { key: key.into(), message: message.to_string() }
     }
 
-    /// The same problem, seen from the table that holds this one under `parent`.
+    /// Prefixes the key with `parent`. For example, `port` within `server` becomes `server.port`.
     #[must_use]
     pub fn within(self, parent: &str) -> Self {
         let separator = if self.key.is_empty() || self.key.starts_with('[') { "" } else { "." };

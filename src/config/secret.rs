@@ -26,12 +26,12 @@ impl Secret {
         Self(text.into())
     }
 
-    /// The secret itself, to be sent where it belongs.
+    /// Returns the secret's text. Do not log or store it.
     pub fn expose(&self) -> &str {
         &self.0
     }
 
-    /// Compares in constant time.
+    /// Whether `offered` equals the secret. The comparison takes constant time.
     pub fn matches(&self, offered: &str) -> bool {
         self.0.as_bytes().ct_eq(offered.as_bytes()).into()
     }

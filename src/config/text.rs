@@ -7,7 +7,7 @@ use std::{
 
 const LARGEST_FILE: u64 = 16 << 20;
 
-/// Reads a UTF-8 file of up to 16 MiB that a person wrote, without its byte-order mark and with LF line ends.
+/// Reads a UTF-8 text file of up to 16 MiB. Removes a byte-order mark, and converts CRLF to LF.
 pub fn read_text(path: &Path) -> io::Result<String> {
     let text = String::from_utf8(read_bytes(path)?);
     let text = text.map_err(|_| io::Error::new(io::ErrorKind::InvalidData, "the file is not valid UTF-8"))?;
@@ -42,7 +42,7 @@ pub(crate) fn did_you_mean(word: &str, candidates: &[&str]) -> String {
     }
 }
 
-/// An error's message, followed by those of its causes that it does not already quote.
+/// Formats an error followed by its sources. A source whose message the text already includes is left out.
 pub fn with_causes(error: &(dyn Error + 'static)) -> String {
     let mut message = error.to_string();
     for cause in std::iter::successors(error.source(), |&cause| cause.source()) {

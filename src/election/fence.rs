@@ -12,17 +12,17 @@ use crate::store::{Backoff, Op, Outcome, Refusal, Session, StoreError};
 /// The seat's check and the record's write come before a worker's own steps.
 const OWN_STEPS: usize = 2;
 
-/// Why a commit did not go through.
+/// Why a commit failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum CommitError {
-    /// Another term may have begun. The commit may or may not have happened before that.
+    /// The term has ended, and another may have begun. The commit may or may not have been stored before that.
     #[error("the term has ended")]
     Ended,
     /// The checkpoint cannot be written as JSON, or is too large.
     #[error("cannot store the checkpoint: {0}")]
     Checkpoint(String),
-    /// The store applied none of it. The `index` of a refusal counts the steps that were passed in.
+    /// The store applied nothing. If it refused a step, `index` is that step's position in the caller's `ops`.
     #[error(transparent)]
     Store(StoreError),
 }

@@ -5,30 +5,33 @@ use crate::config::shorten;
 const NOTES_KEPT: usize = 10;
 const LONGEST_NOTE: usize = 500;
 
-/// How a task is doing, for `status`, the console and the metrics. Start from the default and set what applies.
+/// A worker's figures and notes, for `status`, the console and the metrics.
+///
+/// Start from [`Report::default`], set the fields that apply, and pass it to
+/// [`TermHandle::report`](crate::TermHandle::report).
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Report {
-    /// Items done in a second, lately.
+    /// The recent rate, in items a second.
     pub rate: Option<f64>,
     /// How much input is waiting, in the worker's own unit.
     pub lag: Option<u64>,
-    /// Items that were set aside as unusable.
+    /// The number of items that were set aside as unusable.
     pub dead_letters: Option<u64>,
-    /// How far a task that finishes has come.
+    /// The progress of a task that will finish.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<Progress>,
-    /// Trouble that does not stop the task, such as a file that cannot be read. The first ten are kept.
+    /// Problems that do not stop the task, such as a file that cannot be read. The first ten are kept.
     pub notes: Vec<String>,
 }
 
 /// How much of a task is done, in the worker's own unit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
-    /// What is done.
+    /// The amount that is done.
     pub done: u64,
-    /// What there is in all.
+    /// The total amount.
     pub total: u64,
 }
 

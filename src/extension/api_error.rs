@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::{catalog::CatalogError, config::Problem, store::StoreError};
 
-/// A refused request. It is answered as `{"error": "…"}`.
+/// An HTTP error response. Its body is `{"error": "…"}`.
 #[derive(Debug)]
 pub struct ApiError {
     status: StatusCode,
@@ -17,7 +17,8 @@ pub struct ApiError {
 }
 
 impl ApiError {
-    /// Commands exit with status 2 for 400, 404, 413 and 422, and with status 1 for the rest.
+    /// Creates an error with this status. A command that receives it exits with status 2 for 400, 404, 413 and 422, and
+    /// with status 1 otherwise.
     pub fn new(status: StatusCode, message: impl fmt::Display) -> Self {
         Self { status, message: message.to_string() }
     }

@@ -47,7 +47,7 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Binds `address`, and says so if it is taken. It speaks TLS if `api.tls` is set.
+    /// Binds `address`, with TLS if `api.tls` is set. Fails with a clear message if the address is in use.
     pub async fn bind(address: SocketAddr, settings: &Settings) -> Result<Self, Error> {
         let listener = Self::bind_plain(address)?;
         match &settings.node.api.tls {
@@ -56,7 +56,7 @@ impl Listener {
         }
     }
 
-    /// Binds `address` without TLS, and says so if it is taken.
+    /// Binds `address` without TLS. Fails with a clear message if the address is in use.
     pub fn bind_plain(address: SocketAddr) -> Result<Self, Error> {
         let listen = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -73,7 +73,7 @@ impl Listener {
         Ok(Self { address: socket.local_addr()?, socket, tls: None })
     }
 
-    /// Makes it speak TLS. Errors name `setting` as the source of `identity`.
+    /// Turns on TLS. `setting` is the key that `identity` came from, for error messages.
     pub fn with_tls(self, identity: &Identity, setting: &str) -> Result<Self, Error> {
         Ok(Self { tls: Some(acceptor(identity, setting)?), ..self })
     }
@@ -83,7 +83,7 @@ impl Listener {
         self.address
     }
 
-    /// The listener's URL, for those who reach this machine as `host`.
+    /// Returns the listener's URL, with `host` as the machine's name.
     pub fn url(&self, host: &str) -> String {
         format!("{}://{host}:{}", if self.tls.is_some() { "https" } else { "http" }, self.address.port())
     }

@@ -24,29 +24,32 @@ use crate::{
     store::{Store, StoreError},
 };
 
-/// A family of worker types, with everything that belongs to them. The methods are listed in the order of their calls.
+/// A plug-in for an [`App`](crate::App): worker types, with their settings, definitions, commands, routes and pages.
+///
+/// The methods are listed in the order in which they are called.
 #[async_trait]
 pub trait Extension: Send + Sync + 'static {
-    /// Declares what the extension brings.
+    /// Registers what the extension adds.
     fn register(&self, registry: &mut Registry);
 
-    /// The definitions that the extension's own [flags](Registry::flags) stand for. They are treated like `--apply`.
+    /// Returns the definitions that the extension's [flags](Registry::flags) stand for. They are stored as `--apply`
+    /// stores its file.
     fn definitions(&self, _flags: &ArgMatches, _settings: &Settings) -> Result<Bundle, Error> {
         Ok(Bundle::default())
     }
 
-    /// Opens local resources and [provides](Node::provide) them. The store may still be out of reach.
+    /// Opens local resources and [provides](Node::provide) them. The store may still be unreachable.
     async fn start(&self, _node: &Node) -> Result<(), Error> {
         Ok(())
     }
 
-    /// Called once the store answers and `--apply` is stored, before any worker starts.
+    /// Called once the store is reachable and the `--apply` file is stored, before any worker starts.
     async fn join(&self, _node: &Node) -> Result<(), Error> {
         Ok(())
     }
 
-    /// Called in an orderly stop, after the workers have stopped and before the sessions end. It gets what is
-    /// left of [`Settings::stop_grace`], and five seconds more.
+    /// Called in a graceful stop, after the workers have stopped and before the sessions end. It may take the rest of
+    /// [`Settings::stop_grace`], plus five seconds.
     async fn stop(&self, _node: &Node) {}
 
     /// Called in the parent process under `hotseat supervise`, before the first child starts.
@@ -66,7 +69,7 @@ pub trait Extension: Send + Sync + 'static {
     }
 }
 
-/// One line of `hotseat doctor`.
+/// The result of one check of `hotseat doctor`.
 #[derive(Clone, Debug)]
 pub struct Finding {
     pub(crate) observation: String,
@@ -74,12 +77,12 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// Something that is as it should be.
+    /// Reports a check that passed.
     pub fn ok(observation: impl Into<String>) -> Self {
         Self { observation: observation.into(), remedy: None }
     }
 
-    /// Something that is wrong, and how to mend it.
+    /// Reports a check that failed, and how to fix the cause.
     pub fn problem(observation: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self { observation: observation.into(), remedy: Some(remedy.into()) }
     }

@@ -15,7 +15,7 @@ pub(crate) type Handler = Box<dyn Fn(&ArgMatches, Cli) -> LocalBoxFuture<'static
 type Checker = Box<dyn Fn(&Path) -> Result<String, Error> + Send + Sync>;
 pub(crate) type Gauges = Arc<dyn Fn(&Node) + Send + Sync>;
 
-/// What extensions bring to an [`App`](crate::App). Taking a name twice fails at start-up.
+/// Collects what extensions add to an [`App`](crate::App). Registering a name twice fails at start-up.
 pub struct Registry {
     pub(crate) definition_types: DefinitionTypes,
     pub(crate) workers: Vec<WorkerType>,
@@ -124,33 +124,34 @@ impl Registry {
         self
     }
 
-    /// Has `hotseat check` call `check` for a file that is neither TOML nor JSON. It returns a line to print.
+    /// Makes `hotseat check` call `check` for a file that is neither TOML nor JSON. `check` returns a line to print.
     pub fn checker(&mut self, check: impl Fn(&Path) -> Result<String, Error> + Send + Sync + 'static) -> &mut Self {
         self.take("checker of", "files");
         self.checker = Some(Box::new(check));
         self
     }
 
-    /// Has every scrape call `set`, which sets gauges through the `metrics` macros. They last for that scrape only,
-    /// so the series of something that is gone disappear with it.
+    /// Calls `set` at every scrape, to set gauges through the `metrics` macros.
+    ///
+    /// Such gauges last for one scrape, so a series disappears once `set` no longer sets it.
     pub fn gauges(&mut self, set: impl Fn(&Node) + Send + Sync + 'static) -> &mut Self {
         self.gauges.push(Arc::new(set));
         self
     }
 
-    /// Adds routes below `/api`, which need the token. The read-only token is good for `GET` alone.
+    /// Adds routes below `/api`, which require the token. The read-only token may use only their `GET` routes.
     pub fn api(&mut self, routes: Router<Node>) -> &mut Self {
         self.api = std::mem::take(&mut self.api).merge(routes);
         self
     }
 
-    /// Adds routes that need no token, and so must guard themselves.
+    /// Adds routes that require no token. They must do their own authentication.
     pub fn open(&mut self, routes: Router<Node>) -> &mut Self {
         self.open = std::mem::take(&mut self.open).merge(routes);
         self
     }
 
-    /// The console, to add pages to.
+    /// Returns the console's registry, to add pages to.
     pub fn console(&mut self) -> &mut Pages {
         &mut self.pages
     }

@@ -5,7 +5,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::config::{Error, Settings};
 
-/// The parent process under `hotseat supervise`, as an extension sees it.
+/// A handle to the parent process under `hotseat supervise`, with which an extension can stop and start the node.
 #[derive(Clone)]
 pub struct Supervisor {
     pub(crate) settings: Arc<Settings>,
@@ -20,13 +20,13 @@ pub struct Supervisor {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ChildStatus {
-    /// Its process id.
+    /// The node's process id.
     pub pid: u32,
-    /// Its [owner tag](crate::Node::owner).
+    /// The node's [owner tag](crate::Node::owner).
     pub owner: String,
-    /// When it was started.
+    /// When the node was started.
     pub since: Instant,
-    /// Whether it has reached the store and started its workers.
+    /// Whether the node has reached the store and started its workers.
     pub ready: bool,
 }
 
@@ -43,7 +43,7 @@ impl Supervisor {
         &self.settings
     }
 
-    /// The flags that were [registered](crate::Registry::flags) as `A`.
+    /// Parses the flags that were [registered](crate::Registry::flags) as `A`.
     pub fn flags<A: FromArgMatches>(&self) -> Result<A, Error> {
         A::from_arg_matches(&self.flags).map_err(Error::usage)
     }
@@ -53,24 +53,24 @@ impl Supervisor {
         self.child.borrow().clone()
     }
 
-    /// Waits until the running node is ready. Fails with the cause if it ends first, or if none is running.
+    /// Waits until the running node is ready. Fails with the cause if the node exits first, or if none is running.
     pub async fn ready(&self) -> Result<(), Error> {
         let mut child = self.child.clone();
         let settled = child.wait_for(|child| child.as_ref().is_none_or(|child| child.ready)).await;
         if settled.is_ok_and(|child| child.is_some()) { Ok(()) } else { Err(Error::failed(&*self.last_exit.borrow())) }
     }
 
-    /// Starts the node unless it is running, so it never races the supervisor's own restart.
+    /// Starts the node unless it is running. So this never races with the supervisor's own restart.
     pub async fn start(&self) {
         self.order(Order::Start).await;
     }
 
-    /// Stops the node, by force if it does not stop in order, and leaves it stopped.
+    /// Stops the node and leaves it stopped. The node is killed if it does not stop gracefully in time.
     pub async fn stop(&self) {
         self.order(Order::Stop).await;
     }
 
-    /// Stops the node, by force if it does not stop in order, and starts a new one.
+    /// Stops the node as [`Supervisor::stop`] does, and starts a new one.
     pub async fn restart(&self) {
         self.order(Order::Restart).await;
     }

@@ -5,7 +5,7 @@ use crate::{
     store::{Entry, Mirror},
 };
 
-/// A live view of the cluster's nodes, from [`Node::cluster`](crate::Node::cluster). It lags the store by a round trip.
+/// A live list of the cluster's nodes, from [`Node::cluster`](crate::Node::cluster). It lags the store by a round trip.
 ///
 /// A node is listed from just after [`Extension::join`](crate::Extension::join) until it stops or its session expires.
 #[derive(Clone)]
@@ -15,44 +15,47 @@ pub struct Cluster(pub(super) Mirror);
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct NodeInfo {
-    /// Its name.
+    /// The node's name.
     pub name: String,
-    /// The [tag](crate::Node::owner) of this start of its process.
+    /// The node's [owner tag](crate::Node::owner).
     pub owner: String,
-    /// Where its API is reached.
+    /// The base URL of the node's API.
     pub url: String,
-    /// The version of its program.
+    /// The version of the node's program.
     pub version: String,
-    /// Its [`Cluster::PROTOCOL`].
+    /// The node's [`Cluster::PROTOCOL`].
     pub protocol: u32,
-    /// The groups that it runs.
+    /// The groups that the node runs.
     pub groups: Vec<String>,
-    /// Whether an operator has asked it to give up its work.
+    /// Whether an operator is draining the node.
     pub draining: bool,
 }
 
 impl Cluster {
-    /// Rises with each release of hotseat that writes something to the store which earlier releases would misread or
-    /// drop. The first release counts as 0.
+    /// The version of what this release writes to the store. It increases whenever a release writes something that
+    /// earlier releases would misread or drop. The first release is 0.
     pub const PROTOCOL: u32 = 1;
 
-    /// Every live node, this one included.
+    /// Returns every live node, including this one.
     pub fn nodes(&self) -> Vec<NodeInfo> {
         self.0.entries().iter().filter_map(|(owner, entry)| NodeInfo::read(owner, entry)).collect()
     }
 
-    /// The live node that has this [owner tag](crate::Node::owner).
+    /// Returns the live node that has this [owner tag](crate::Node::owner).
     pub fn node(&self, owner: &str) -> Option<NodeInfo> {
         NodeInfo::read(owner, &*self.0.get(owner)?)
     }
 
-    /// Whether every live node understands `protocol`. Ask before writing something that an older node would drop.
-    /// It is false until the nodes have been read once.
+    /// Whether every live node supports `protocol`. Check this before you write something that an older node would
+    /// drop.
+    ///
+    /// Returns false until the list of nodes has loaded.
     pub fn all_support(&self, protocol: u32) -> bool {
         self.0.is_loaded() && self.nodes().iter().all(|node| node.protocol >= protocol)
     }
 
-    /// Waits until a node has come, gone or changed since this view was made or last waited.
+    /// Waits until a node joins, leaves or changes. Returns at once if that has happened since the last wait, or since
+    /// this value was created.
     pub async fn changed(&mut self) {
         self.0.changed().await;
     }

@@ -50,7 +50,8 @@ pub(crate) enum Source {
     Program,
 }
 
-/// One running hotseat process, as workers, routes and extensions see it. Clones are cheap and share everything.
+/// A handle to the running hotseat process, for workers, routes and extensions. Clones are cheap, and refer to the same
+/// node.
 #[derive(Clone)]
 pub struct Node(Arc<Shared>);
 
@@ -118,12 +119,12 @@ impl Node {
         &self.0.process.host
     }
 
-    /// Where others reach the node's API, with no slash at the end.
+    /// The base URL at which others reach the node's API, with no trailing slash.
     pub fn url(&self) -> &str {
         &self.0.process.address
     }
 
-    /// A tag that is unique to this start of this process. Its seats are named by it.
+    /// The owner tag: a string that is unique to this start of this process. The names of the node's seats include it.
     pub fn owner(&self) -> &str {
         &self.0.launch.owner
     }
@@ -138,22 +139,24 @@ impl Node {
         &self.0.launch.settings
     }
 
-    /// Whether this node takes seats in `group`: its settings allow it, and its worker type [can](crate::Worker::runs_on).
+    /// Whether this node runs `group`. Both its `groups` setting and [`Worker::runs_on`](crate::Worker::runs_on) must
+    /// allow that.
     pub fn runs(&self, group: &str) -> bool {
         self.groups().iter().any(|own| own.name == group)
     }
 
-    /// The flags that were [registered](crate::Registry::flags) as `A`.
+    /// Parses the flags that were [registered](crate::Registry::flags) as `A`.
     pub fn flags<A: FromArgMatches>(&self) -> Result<A, Error> {
         A::from_arg_matches(&self.0.launch.flags).map_err(Error::usage)
     }
 
-    /// The definitions named on the node's command line, even if this is a restart that did not store them again.
+    /// The definitions from the node's command line. They are returned even after a restart that did not store them
+    /// again.
     pub fn applied(&self) -> &Bundle {
         &self.0.launch.definitions
     }
 
-    /// The store.
+    /// The node's connection to the store.
     pub fn store(&self) -> &Store {
         &self.0.store
     }
@@ -163,12 +166,12 @@ impl Node {
         &self.0.catalog
     }
 
-    /// The live nodes: their versions, and whether they are draining.
+    /// Returns a live list of the cluster's nodes, with their versions and whether they are draining.
     pub fn cluster(&self) -> Cluster {
         Cluster(self.0.peers.clone())
     }
 
-    /// Whether an operator has asked this node to give up its work. Work that is not elected should then take nothing new.
+    /// Whether an operator is draining this node. Work that is not elected should then accept nothing new.
     pub fn is_draining(&self) -> bool {
         self.cluster().node(self.owner()).is_some_and(|own| own.draining)
     }
@@ -181,27 +184,27 @@ impl Node {
         }
     }
 
-    /// Keeps a value for [`Node::state`]: one of each type.
+    /// Stores a value on this node, for [`Node::state`] to return. The node keeps one value of each type.
     pub fn provide<T: Send + Sync + 'static>(&self, value: T) {
         self.0.state.insert(value);
     }
 
-    /// The value of type `T` that an extension has [provided](Node::provide).
+    /// Returns the value of type `T` that an extension has [provided](Node::provide).
     pub fn state<T: Send + Sync + 'static>(&self) -> Option<Arc<T>> {
         self.0.state.get()
     }
 
-    /// Runs `work` beside the API until the node has stopped. It is not elected: every node runs its own.
+    /// Runs `work` on the API's threads until the node has stopped. The work is not elected: every node runs its own.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
         self.0.service.spawn(self.0.stopped.clone().run_until_cancelled_owned(work));
     }
 
-    /// Begins an orderly stop, with exit status 0.
+    /// Begins a graceful stop, with exit status 0.
     pub fn stop(&self) {
         self.0.stopping.cancel();
     }
 
-    /// Begins an orderly stop that ends in `error`.
+    /// Begins a graceful stop, after which the node exits with `error`.
     pub fn fail(&self, error: Error) {
         self.0.failure.lock().get_or_insert(error);
         self.stop();
@@ -217,7 +220,7 @@ impl Node {
         self.0.stopping.cancelled().await;
     }
 
-    /// Runs `work` unless the node begins to stop first.
+    /// Runs `work`. Returns `None`, and drops the work, if the node begins to stop first.
     pub async fn until_stopping<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         self.0.stopping.run_until_cancelled(work).await
     }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-/// Delays that double from a first to a longest, with jitter so that retries spread out.
+/// Exponential backoff: delays that double up to a limit, with jitter so that retries spread out.
 #[derive(Clone, Debug)]
 pub struct Backoff {
     first: Duration,
@@ -9,12 +9,12 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// Starts at `first` and never exceeds `longest`.
+    /// Creates a backoff whose delays start at `first` and never exceed `longest`.
     pub const fn new(first: Duration, longest: Duration) -> Self {
         Self { first, longest, next: first }
     }
 
-    /// The next delay: between three quarters and all of the current step.
+    /// Returns the next delay. Jitter shortens it by up to a quarter.
     pub fn next_delay(&mut self) -> Duration {
         let step = self.next.min(self.longest);
         self.next = step.saturating_mul(2);
@@ -26,7 +26,7 @@ impl Backoff {
         tokio::time::sleep(self.next_delay()).await;
     }
 
-    /// Starts over, after a success.
+    /// Returns to the first delay. Call it after a success.
     pub fn reset(&mut self) {
         self.next = self.first;
     }

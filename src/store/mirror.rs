@@ -18,9 +18,9 @@ const RETRY_DENIED_AFTER: Duration = Duration::from_secs(10);
 /// A directory's znodes, by name.
 pub type Entries = BTreeMap<String, Arc<Entry>>;
 
-/// A copy of the znodes in one directory that follows the store, through reconnects and new sessions.
+/// A local copy of the znodes in one directory. It is kept up to date across reconnects and new sessions.
 ///
-/// It lags the store by a round trip, and by the length of any outage. It stops when its last clone is dropped.
+/// It lags the store by a round trip, plus the length of any outage. Updates stop when the last clone is dropped.
 #[derive(Clone)]
 pub struct Mirror(watch::Receiver<View>);
 
@@ -75,12 +75,12 @@ impl Mirror {
         }
     }
 
-    /// One znode.
+    /// Returns the znode with this name.
     pub fn get(&self, name: &str) -> Option<Arc<Entry>> {
         self.0.borrow().entries.get(name).cloned()
     }
 
-    /// Every znode.
+    /// Returns all of the znodes.
     pub fn entries(&self) -> Entries {
         self.0.borrow().entries.clone()
     }

@@ -1,4 +1,4 @@
-//! The tree of znodes that nodes coordinate through: ZooKeeper, or a SQLite file with the same meaning.
+//! The tree of znodes through which nodes coordinate: ZooKeeper, or a SQLite file that behaves the same way.
 
 mod backend;
 mod backoff;
@@ -40,7 +40,7 @@ pub(crate) const EMBEDDED_FILE: &str = "store.sqlite";
 /// How many requests a bulk operation keeps in flight.
 pub(crate) const PIPELINE: usize = 128;
 
-/// Resolves once, when what was read may have changed. Read again to learn how, and to watch on.
+/// A one-shot watch. It resolves when what was read may have changed. Read again to get the new value and a new watch.
 pub type Watch = BoxFuture<'static, ()>;
 
 /// The store that the settings name. It need not answer yet.
@@ -51,11 +51,11 @@ pub(crate) fn open_backend(settings: &Settings) -> Result<Arc<dyn Backend>, Erro
     })
 }
 
-/// A node's connection to the store. It replaces expired sessions by itself, and clones share them.
+/// A node's connection to the store. Expired sessions are replaced automatically, and clones share the sessions.
 ///
-/// Reads and [`Store::ensure`] are retried through a short loss of the store, as [`Store::retry`] describes.
+/// Reads and [`Store::ensure`] are retried during a short outage, as [`Store::retry`] describes.
 ///
-/// Writes made here are not fenced. A worker that must not write after its term has ended uses
+/// Writes through this type are not fenced. If a worker's write must not happen after its term has ended, use
 /// [`Term::commit_with`](crate::Term::commit_with).
 #[derive(Clone)]
 pub struct Store {
@@ -71,19 +71,19 @@ impl Store {
         Self { main: Arc::new(pool.reserve(0, 0)), pool }
     }
 
-    /// A znode, if it exists.
+    /// Reads a znode. Returns `None` if it does not exist.
     pub async fn get(&self, path: &str) -> Result<Option<Entry>, StoreError> {
         self.retry(|| async { self.session().await?.get(path).await }).await
     }
 
-    /// The names of a znode's children, sorted. Empty if it does not exist.
+    /// Lists the names of a znode's children, sorted. The list is empty if the znode does not exist.
     pub async fn children(&self, path: &str) -> Result<Vec<String>, StoreError> {
         let mut names = self.retry(|| async { self.session().await?.children(path).await }).await?;
         names.sort_unstable();
         Ok(names)
     }
 
-    /// A znode's children with their values, sorted by name.
+    /// Reads a znode's children with their values, sorted by name.
     pub async fn list(&self, path: &str) -> Result<Vec<(String, Entry)>, StoreError> {
         let read = |name: String| async move {
             Ok::<_, StoreError>(self.get(&format!("{path}/{name}")).await?.map(|entry| (name, entry)))
@@ -92,7 +92,9 @@ impl Store {
         Ok(reads.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
     }
 
-    /// Applies every step or none. It waits for a connection, but is sent only once: if the reply is lost, the error is
+    /// Applies all of `ops` atomically, or none.
+    ///
+    /// This waits for a connection, but sends the transaction only once. If the reply is lost, the error is
     /// [`StoreError::OutcomeUnknown`]. Wrap a write that is safe to repeat in [`Store::retry`].
     pub async fn transact(&self, ops: &[Op]) -> Result<Vec<Outcome>, StoreError> {
         self.session().await?.transact(ops).await
@@ -103,19 +105,20 @@ impl Store {
         self.retry(|| async { self.session().await?.ensure(path).await }).await
     }
 
-    /// Makes later reads see every write that any node had completed before. Without it, a ZooKeeper follower may lag.
+    /// Makes later reads see every write that any node has completed so far. Without it, a ZooKeeper follower may lag.
     pub async fn sync(&self) -> Result<(), StoreError> {
         self.retry(|| async { self.session().await?.sync().await }).await
     }
 
-    /// A znode, if it exists, and a watch for its next write or its deletion.
+    /// Reads a znode, and watches for its next write or its deletion. Returns `None` if it does not exist.
     pub async fn watch(&self, path: &str) -> Result<Option<(Entry, Watch)>, StoreError> {
         let slot = self.reserve(1, path.len());
         let read = self.retry(|| async { self.connected(&slot).await?.watch(path).await }).await?;
         Ok(read.map(|(entry, change)| (entry, change.map(|()| drop(slot)).boxed())))
     }
 
-    /// The names of a znode's children, sorted, and a watch for the next to come or go. Creates the znode if need be.
+    /// Lists the names of a znode's children, sorted, and watches for one to be added or removed. Creates the znode if
+    /// it is missing.
     pub async fn watch_children(&self, path: &str) -> Result<(Vec<String>, Watch), StoreError> {
         let slot = self.reserve(1, path.len());
         loop {
@@ -128,17 +131,19 @@ impl Store {
         }
     }
 
-    /// Starts a live copy of a znode's children. Creates the znode if need be.
+    /// Starts a [`Mirror`] of a znode's children. Creates the znode if it is missing.
     pub fn mirror(&self, path: &str) -> Mirror {
         Mirror::start(self, path)
     }
 
-    /// Whether `entry` is an ephemeral znode that this node made through [`Store::transact`], in its present session.
+    /// Whether `entry` is an ephemeral znode that this node created through [`Store::transact`], in its current
+    /// session.
     pub fn owns(&self, entry: &Entry) -> bool {
         self.main.current().is_some_and(|session| session.owns(entry))
     }
 
-    /// How long the store keeps this node's ephemeral znodes after it falls silent. `None` while there is no session.
+    /// How long the store keeps this node's ephemeral znodes after it last heard from the node. `None` while there is
+    /// no session.
     pub fn session_timeout(&self) -> Option<Duration> {
         self.main.current().map(|session| session.link().timeout())
     }

@@ -3,28 +3,30 @@
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
-/// ZooKeeper drops the connection on a request near 1 MiB, which would look like a fault worth retrying for ever.
+/// The size limit of one transaction, in bytes.
+///
+/// ZooKeeper drops the connection on a request near 1 MiB, which would look like an outage and be retried for ever.
 pub const LARGEST_TRANSACTION: usize = 900_000;
 
-/// A znode's value and history.
+/// A znode's value and metadata.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Entry {
     /// The value.
     pub data: Vec<u8>,
-    /// 0 when created, and one more with each write.
+    /// The znode's version: 0 when it is created, and one more after each write.
     pub version: i32,
-    /// The id of the transaction that created it. Ids only rise.
+    /// The id of the transaction that created the znode. Transaction ids only increase.
     pub created: u64,
-    /// The id of the transaction that last wrote it.
+    /// The id of the transaction that last wrote the znode.
     pub revision: u64,
-    /// When it was last written, by the store's clock.
+    /// When the znode was last written, by the store's clock.
     pub written_at: Timestamp,
     pub(crate) session: Option<i64>,
 }
 
 impl Entry {
-    /// The value, read as JSON.
+    /// Deserializes the value from JSON.
     pub fn json<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
         serde_json::from_slice(&self.data)
     }
@@ -57,7 +59,7 @@ pub enum Mode {
     Persistent,
     /// Persistent, with a rising ten-digit number appended to its name.
     Sequential,
-    /// Goes when the session that made it ends.
+    /// Is deleted when the session that created it ends.
     Ephemeral,
     /// Ephemeral, with a rising ten-digit number appended to its name.
     EphemeralSequential,
@@ -98,7 +100,7 @@ impl Op {
         Self { readers, ..self }
     }
 
-    /// What this step counts toward [`LARGEST_TRANSACTION`].
+    /// The number of bytes that this step counts toward [`LARGEST_TRANSACTION`].
     pub fn size(&self) -> usize {
         // Covers the step's header, its ACL and a chroot.
         const OVERHEAD: usize = 200;
@@ -118,11 +120,11 @@ impl Op {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Outcome {
-    /// A check or a delete.
+    /// A check or a delete succeeded.
     Done,
-    /// A create, with the full path, which for a sequential znode ends in its number.
+    /// A znode was created at this path. A sequential znode's path ends in its number.
     Created(String),
-    /// A set.
+    /// A znode's value was set.
     #[non_exhaustive]
     Written {
         /// The znode's new [`Entry::version`].
@@ -164,7 +166,7 @@ pub enum StoreError {
         /// The condition.
         refusal: Refusal,
     },
-    /// The request was not sent. Retrying helps.
+    /// The request was not sent. It is safe to retry.
     #[error("cannot reach {0}")]
     Unreachable(String),
     /// The request was sent but not answered, so a write may or may not have happened.
@@ -179,7 +181,7 @@ pub enum StoreError {
     /// The store cannot be used as it is configured. Retrying does not help.
     #[error("{0}")]
     Unusable(String),
-    /// The store turned the request down, and applied none of it.
+    /// The store rejected the request, and applied none of it.
     #[error("the store failed: {0}")]
     Failed(String),
 }
@@ -193,17 +195,17 @@ impl StoreError {
         }
     }
 
-    /// Whether the store was out of reach.
+    /// Whether the store was unreachable.
     pub fn is_outage(&self) -> bool {
         matches!(self, Self::Unreachable(_) | Self::OutcomeUnknown(_) | Self::SessionEnded)
     }
 
-    /// Whether a write that ended in this error may have happened all the same.
+    /// Whether a write that failed with this error may have been applied anyway.
     pub fn may_have_written(&self) -> bool {
         matches!(self, Self::OutcomeUnknown(_) | Self::SessionEnded)
     }
 
-    /// Whether reading again and retrying can help: the store was out of reach, or someone else wrote first.
+    /// Whether reading again and retrying can help: the store was unreachable, or someone else wrote first.
     pub fn is_transient(&self) -> bool {
         self.is_outage() || self.refusal().is_some()
     }

@@ -22,11 +22,11 @@ pub(crate) async fn patiently<T>(work: impl Future<Output = T>) -> T {
 }
 
 impl Store {
-    /// Runs `request` again each time that it fails with a [lost connection](StoreError::is_outage), so it must be safe
-    /// to repeat.
+    /// Runs `request`, and repeats it after each [lost connection](StoreError::is_outage). The request must be safe to
+    /// repeat.
     ///
-    /// It gives up after five seconds, or when the node's lease lapses if that is later. So an outage that is too short
-    /// to end a term does not fail the term's requests either. While a node starts, it never gives up.
+    /// This gives up after five seconds, or when the node's lease lapses if that is later. So an outage that is too
+    /// short to end a term does not fail the term's requests either. While a node is starting, this never gives up.
     pub async fn retry<T, F>(&self, mut request: impl FnMut() -> F) -> Result<T, StoreError>
     where
         F: Future<Output = Result<T, StoreError>>,

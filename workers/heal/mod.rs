@@ -30,13 +30,13 @@ use crate::{
     store::{Store, StoreError},
 };
 
-/// Membership, the healer, and the manager endpoint of `hotseat supervise`.
+/// The heal family as an [`Extension`]: membership, the healer, and the manager endpoint of `hotseat supervise`.
 pub struct Heal {
     /// Known in a supervisor, which puts its dead child on the board.
     start_within: OnceLock<Period>,
 }
 
-/// The extension that brings the `heal` group.
+/// Returns the heal family, to add to an [`App`](crate::App).
 pub fn heal() -> Heal {
     Heal { start_within: OnceLock::new() }
 }

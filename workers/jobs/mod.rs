@@ -61,13 +61,14 @@ pub struct Jobs {
 
 type ProvideState = Box<dyn Fn(&Node) + Send + Sync>;
 
-/// The jobs family, with no handlers but the commands in a node's settings.
+/// Returns the jobs family, to add to an [`App`](crate::App). Its only handlers so far are the commands in a node's
+/// settings.
 pub fn jobs() -> Jobs {
     Jobs { handlers: Vec::new(), typed: Vec::new(), states: Vec::new() }
 }
 
 impl Jobs {
-    /// Adds a handler, which jobs name in their `handler` key. Taking a name twice fails at start-up.
+    /// Adds a handler, which jobs name in their `handler` key. Registering a name twice fails at start-up.
     ///
     /// Handlers run on threads of their own. An error or a panic fails the run.
     pub fn handler<F>(mut self, name: &str, handler: impl Fn(RunContext) -> F + Send + Sync + 'static) -> Self
@@ -78,9 +79,10 @@ impl Jobs {
         self
     }
 
-    /// Adds the handler of the job that `A` belongs to. The job is created when the node starts, unless it exists.
+    /// Adds the handler for the job [`A::JOB`](JobArgs::JOB). The node creates that job when it starts, unless the job
+    /// exists.
     ///
-    /// This node then refuses a trigger whose parameter is not an `A`.
+    /// The node then rejects any trigger whose parameter does not deserialize as an `A`.
     pub fn typed<A: JobArgs, F>(mut self, handler: impl Fn(RunContext, A) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<(), HandlerError>> + Send + 'static,

@@ -30,7 +30,7 @@ pub trait JobArgs: Serialize + DeserializeOwned + Send + 'static {
 
 /// Adds [`jobs`](NodeJobs::jobs) to a [`Node`].
 pub trait NodeJobs {
-    /// The cluster's job queue.
+    /// Returns the cluster's job queue.
     fn jobs(&self) -> JobQueue;
 }
 
@@ -45,7 +45,7 @@ impl NodeJobs for Node {
 pub struct JobQueue(Node);
 
 impl JobQueue {
-    /// A run of the job that `args` belongs to. Await it to store it.
+    /// Prepares a run of the job [`A::JOB`](JobArgs::JOB). Nothing is stored until you await the result.
     pub fn enqueue<A: JobArgs>(&self, args: &A) -> Enqueue {
         let job = TypedJob::of::<A>();
         // What cannot be read back, such as a NaN, is refused now and does not fail later.
@@ -54,10 +54,10 @@ impl JobQueue {
     }
 }
 
-/// A run that is about to be enqueued. Awaiting it resolves once the run is stored.
+/// A run that is about to be enqueued. Await it to store the run.
 ///
-/// The error's [status](ApiError::status) is 429 if the queue is full, and 503 if the store did not answer. In that case
-/// the run may have been stored, and [`unique`](Self::unique) makes it safe to try again.
+/// The error's [status](ApiError::status) is 429 if the queue is full, and 503 if the store did not answer. After a 503
+/// the run may have been stored, so use [`unique`](Self::unique) to make a retry safe.
 #[must_use = "nothing is enqueued until this is awaited"]
 pub struct Enqueue {
     node: Node,
@@ -67,19 +67,20 @@ pub struct Enqueue {
 }
 
 impl Enqueue {
-    /// Runs it no sooner than `delay` from now.
+    /// Delays the run until at least `delay` from now.
     pub fn after(mut self, delay: Duration) -> Self {
         (self.trigger.delay, self.trigger.at) = (Some(delay.into()), None);
         self
     }
 
-    /// Runs it no sooner than `time`.
+    /// Delays the run until at least `time`.
     pub fn at(mut self, time: Timestamp) -> Self {
         (self.trigger.delay, self.trigger.at) = (None, Some(time));
         self
     }
 
-    /// For `lifetime`, enqueueing the job with the same `key` again gives this run and makes no other.
+    /// Deduplicates by `key`. For `lifetime`, enqueueing the job with the same key returns this run and creates no
+    /// other.
     pub fn unique(mut self, key: impl Into<String>, lifetime: Duration) -> Self {
         (self.trigger.key, self.trigger.key_for) = (Some(key.into()), Some(lifetime.into()));
         self

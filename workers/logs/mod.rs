@@ -21,12 +21,12 @@ use self::parse::{GeoipSettings, LogTypes, Plugins};
 pub use self::parse::{LogstashEvent, LogstashFilter, MorphlineCommand, Record, Verdict};
 use crate::{Bundle, Error, Extension, Finding, Node, Registry, Settings, async_trait};
 
-/// The log pipeline, to add to an [`App`](crate::App).
+/// Returns the log family, to add to an [`App`](crate::App).
 pub fn logs() -> Logs {
     Logs { plugins: Plugins::default() }
 }
 
-/// The log pipeline as an [`Extension`]. Made by [`logs`].
+/// The log family as an [`Extension`]. [`logs`] returns it.
 pub struct Logs {
     plugins: Plugins,
 }

@@ -28,8 +28,10 @@ const JAVA_ZONES: &str = "ACT=Australia/Darwin AET=Australia/Sydney AGT=America/
     NST=Pacific/Auckland PLT=Asia/Karachi PNT=America/Phoenix PRT=America/Puerto_Rico PST=America/Los_Angeles \
     SST=Pacific/Guadalcanal VST=Asia/Ho_Chi_Minh";
 
-/// When something recurs. In a `Config` it is written as a Quartz cron expression with an optional zone, such as
-/// `"0 30 2 * * ? Europe/Paris"`, or as a rate, such as `"every 10s"`. The default zone is UTC.
+/// A recurring schedule, for [`Term::next_tick`](crate::Term::next_tick).
+///
+/// In a task's config, it is either a Quartz cron expression with an optional zone, such as
+/// `"0 30 2 * * ? Europe/Paris"`, or a fixed rate, such as `"every 10s"`. The default zone is UTC.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Schedule(Rule);
@@ -41,7 +43,7 @@ enum Rule {
 }
 
 impl Schedule {
-    /// Reads a schedule that is given as the separate keys `cron`, `zone` and `every`. `None` if there is none.
+    /// Builds a schedule from the separate keys `cron`, `zone` and `every`. Returns `None` if they give no schedule.
     pub fn new(cron: Option<&str>, zone: Option<&str>, every: Option<Period>) -> Result<Option<Self>, Problem> {
         require(zone.is_none() || cron.is_some(), "zone", "applies only to `cron`")?;
         match (cron, every) {
@@ -66,7 +68,7 @@ impl Schedule {
         Ok(Self(Rule::Cron { text, cron: Box::new(cron), zone }))
     }
 
-    /// What is allowed but probably not what the author meant.
+    /// Lists the parts of the expression that are valid, but probably not what its author meant.
     pub fn warnings(&self) -> Vec<String> {
         let Rule::Cron { cron, .. } = &self.0 else { return Vec::new() };
         let never = "its cron expression matches no time in the future, so it will never fire";
@@ -74,8 +76,9 @@ impl Schedule {
         cron.ignored.iter().cloned().chain(never).collect()
     }
 
-    /// Whether it sets a rate, and not certain hours of the day. A rate goes on steadily when clocks change, whereas
-    /// a time of day fires once a day.
+    /// Whether the schedule fires all day at a rate, and not only in certain hours.
+    ///
+    /// When clocks change, a rate continues steadily, whereas a time of day still fires once that day.
     pub fn is_rate(&self) -> bool {
         match &self.0 {
             Rule::Cron { cron, .. } => cron.fires_every_hour(),
@@ -83,12 +86,12 @@ impl Schedule {
         }
     }
 
-    /// The first firing of a schedule that begins at `start`. Given a firing, that is the next one.
+    /// Returns the first firing of a schedule that begins at `start`. If `start` is a firing, returns the next one.
     pub fn first_after(&self, start: Timestamp) -> Option<Timestamp> {
         self.resume(start, start)
     }
 
-    /// The first firing after `time`, of a schedule that fired at `earlier`.
+    /// Returns the first firing after `time`, given that the schedule fired at `earlier`.
     pub fn resume(&self, earlier: Timestamp, time: Timestamp) -> Option<Timestamp> {
         match &self.0 {
             Rule::Cron { cron, zone, .. } => next_firing(cron, zone, Timestamp::from_second(time.as_second()).ok()?),

@@ -19,12 +19,12 @@ pub(crate) use self::{
 };
 use crate::config::{Error, Problem, schema};
 
-/// A table of the settings file that an extension brings.
+/// A table that an extension adds to the settings file, with [`Registry::settings`](crate::Registry::settings).
 pub trait Section: DeserializeOwned + JsonSchema + Send + Sync + 'static {
     /// The table's name.
     const KEY: &'static str;
 
-    /// Refuses values that deserialize but make no sense.
+    /// Validates the table. Return a problem for values that deserialize but cannot work.
     fn check(&self) -> Result<(), Problem> {
         Ok(())
     }
@@ -50,14 +50,14 @@ impl SectionType {
     }
 }
 
-/// A node's checked settings.
+/// A node's validated settings.
 pub struct Settings {
     pub(crate) node: NodeSettings,
     sections: HashMap<&'static str, Parsed>,
 }
 
 impl Settings {
-    /// A registered section, unless no source mentions it.
+    /// Returns a registered section, or `None` if no file, variable or flag sets any of its keys.
     pub fn get<S: Section>(&self) -> Option<&S> {
         self.sections.get(S::KEY)?.downcast_ref()
     }
@@ -67,7 +67,7 @@ impl Settings {
         &self.node.name
     }
 
-    /// Where the node keeps what is its own.
+    /// The node's data directory.
     pub fn data_dir(&self) -> &Path {
         &self.node.data_dir
     }
@@ -77,7 +77,8 @@ impl Settings {
         self.node.listen
     }
 
-    /// The host that others reach this node at: that of `advertise`, else of `listen`, else the machine's name.
+    /// The host at which others reach this node. It comes from `advertise`, or else `listen`, or else the machine's
+    /// name.
     pub fn advertised_host(&self) -> String {
         match (self.node.advertise.as_ref().and_then(url::Url::host_str), self.node.listen) {
             (Some(host), _) => host.to_owned(),
@@ -87,7 +88,7 @@ impl Settings {
         }
     }
 
-    /// `worker.stopGrace`: how long work may go on once the node has begun an orderly stop.
+    /// The setting `worker.stopGrace`: how long work may continue once the node has begun to stop.
     pub fn stop_grace(&self) -> std::time::Duration {
         *self.node.worker.stop_grace
     }

@@ -79,7 +79,7 @@ pub(crate) struct ZooKeeperTls {
     pub(crate) client: Option<Identity>,
 }
 
-/// Two PEM files.
+/// A TLS certificate and its private key, as PEM files.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct Identity {
     /// The certificate chain.

@@ -11,7 +11,7 @@ use crate::config::{DataDir, Error, Secret, default_data_dir, read_text, with_ca
 
 const DEFAULT_URL: &str = "http://127.0.0.1:7480";
 
-/// The flags of a command that needs a node. Flatten them into its own.
+/// The flags that tell a command which node to call. Add them to your command with `#[command(flatten)]`.
 #[derive(Args, Clone, Debug)]
 #[group(skip)]
 pub struct Connection {
@@ -27,17 +27,17 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// The data directory that the flags mean, unless they name a node by its address alone.
+    /// The node's data directory, or `None` if the flags give only the node's address.
     pub fn data_dir(&self) -> Option<PathBuf> {
         self.data_dir.clone().or_else(|| self.node.is_none().then(default_data_dir))
     }
 
-    /// That directory, if no node is running in it and none is named by its address.
+    /// The node's data directory, if no node is running in it and the flags give no address.
     pub fn stopped_data_dir(&self) -> Option<PathBuf> {
         self.data_dir().filter(|directory| self.node.is_none() && !DataDir::is_in_use(directory))
     }
 
-    /// Finds the node and its token. It makes no call yet.
+    /// Finds the node's address and token, and returns a client. It does not call the node.
     pub fn client(&self) -> Result<Client, Error> {
         let (local_url, local_token) = DataDir::contact(&self.data_dir.clone().unwrap_or_else(default_data_dir));
         let url = parse_url(self.node.as_deref().or(local_url.as_deref()).unwrap_or(DEFAULT_URL))?;
@@ -73,7 +73,7 @@ fn is_same_node(local: &Url, url: &Url) -> bool {
     local.port_or_known_default() == url.port_or_known_default() && (is_loopback || local.host() == url.host())
 }
 
-/// Makes calls to one node. A path is given as its parts below `/api`, which are escaped.
+/// A client for one node's API. Give each path as its segments below `/api`, and the client escapes them.
 #[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
@@ -81,7 +81,7 @@ pub struct Client {
     token: Option<Secret>,
 }
 
-/// A call that has not been sent yet.
+/// A request that has not been sent yet.
 #[must_use]
 pub struct Call<'a> {
     client: &'a Client,
@@ -89,22 +89,22 @@ pub struct Call<'a> {
 }
 
 impl Client {
-    /// A `GET`.
+    /// Begins a `GET` request.
     pub fn get(&self, path: &[&str]) -> Call<'_> {
         self.call(Method::GET, path)
     }
 
-    /// A `POST`.
+    /// Begins a `POST` request.
     pub fn post(&self, path: &[&str]) -> Call<'_> {
         self.call(Method::POST, path)
     }
 
-    /// A `PUT`.
+    /// Begins a `PUT` request.
     pub fn put(&self, path: &[&str]) -> Call<'_> {
         self.call(Method::PUT, path)
     }
 
-    /// A `DELETE`.
+    /// Begins a `DELETE` request.
     pub fn delete(&self, path: &[&str]) -> Call<'_> {
         self.call(Method::DELETE, path)
     }
@@ -129,12 +129,12 @@ impl Call<'_> {
         Self { request: self.request.query(parameters), ..self }
     }
 
-    /// Sets the body.
+    /// Sets the body, as JSON.
     pub fn json(self, body: &impl Serialize) -> Self {
         Self { request: self.request.json(body), ..self }
     }
 
-    /// Sends the call and reads its JSON reply. A refusal becomes an error with the node's own words.
+    /// Sends the request and deserializes its JSON reply. An error response becomes an error with the node's message.
     pub async fn send<T: DeserializeOwned>(self) -> Result<T, Error> {
         #[derive(Deserialize)]
         struct Refusal {

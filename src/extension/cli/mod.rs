@@ -1,4 +1,4 @@
-//! What an extension's own commands are built from.
+//! Building blocks for an extension's commands: a client for a node's API, and functions that print.
 
 mod client;
 mod output;
@@ -11,14 +11,14 @@ pub use self::{
 };
 use crate::{catalog::Bundle, config::Error, extension::Registry};
 
-/// What a command can ask of the program that it is part of.
+/// The context that a [command](crate::Registry::command) runs in. It knows the program's worker types and kinds.
 #[derive(Clone)]
 pub struct Cli {
     pub(crate) registry: Arc<Registry>,
 }
 
 impl Cli {
-    /// Reads a definitions file, and the files that it names. The definitions are not checked yet.
+    /// Reads a definitions file, and the files that it refers to. It does not validate the definitions.
     pub fn read_bundle(&self, path: &Path) -> Result<Bundle, Error> {
         self.registry.definition_types.read_file(path)
     }

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::config::Error;
 
-/// Writes `text` to standard output as it is. A reader that has gone, as `head` does, is no error.
+/// Writes `text` to standard output, with no line break added. A closed pipe, as after `head`, is not an error.
 pub fn print(text: impl fmt::Display) -> Result<(), Error> {
     let mut output = io::stdout().lock();
     match output.write_all(text.to_string().as_bytes()).and_then(|()| output.flush()) {
@@ -23,7 +23,7 @@ pub fn print_json(value: &impl Serialize) -> Result<(), Error> {
     print(serde_json::to_string_pretty(value)? + "\n")
 }
 
-/// `text` with its control characters escaped, so that it stays on one line and cannot command a terminal.
+/// Escapes the control characters in `text`, so that it stays on one line and holds no terminal escape sequence.
 pub fn printable(text: &str) -> String {
     let mut printable = String::with_capacity(text.len());
     for character in text.chars() {
@@ -32,11 +32,11 @@ pub fn printable(text: &str) -> String {
     printable
 }
 
-/// Rows of [printable] text in aligned columns.
+/// A text table with aligned columns. Its cells are made [printable].
 pub struct Table<const COLUMNS: usize>(Vec<[String; COLUMNS]>);
 
 impl<const COLUMNS: usize> Table<COLUMNS> {
-    /// A table with these headings.
+    /// Creates a table with these headings.
     pub fn new(headings: [&str; COLUMNS]) -> Self {
         Self(vec![headings.map(str::to_owned)])
     }

@@ -24,8 +24,10 @@ use crate::{
     runtime::Node,
 };
 
-/// A definition's form, with the id `definition`. It posts to the address of its page, whose handler passes what
-/// arrives to [`Editor::posted`] and [`Editor::submit`].
+/// The form for creating or editing a definition. Its HTML id is `definition`.
+///
+/// The form posts to its own page. That page's handler passes the body to [`Editor::posted`], and then calls
+/// [`Editor::submit`].
 #[must_use]
 pub struct Editor {
     node: Node,
@@ -45,20 +47,20 @@ pub struct Editor {
 }
 
 impl Editor {
-    /// The form for a definition that is not stored yet, starting from `table`. The id's name may be empty.
+    /// Creates the form for a new definition, filled in from `table`. The id's name may be empty.
     pub fn create(node: &Node, id: &DefinitionId, table: &Value) -> Result<Self, ApiError> {
         let mut editor = Self::blank(node, &id.directory, id.name(), 0)?;
         editor.show(table.clone());
         Ok(editor)
     }
 
-    /// The form for a stored definition.
+    /// Creates the form for a stored definition.
     pub async fn open(node: &Node, id: &DefinitionId) -> Result<Self, ApiError> {
         let Version { revision, definition, .. } = node.catalog().read(id).await?;
         Ok(Self { revision, ..Self::create(node, id, &definition)? })
     }
 
-    /// The form as it was sent.
+    /// Rebuilds the form from a submitted body.
     pub fn posted(node: &Node, posted: &Posted) -> Result<Self, ApiError> {
         let text = |name| posted.get(name).unwrap_or_default();
         let name = text("@name").trim();
@@ -76,7 +78,7 @@ impl Editor {
         })
     }
 
-    /// Keeps these fields in sight, as [`Form::always_showing`] does.
+    /// Always shows these fields, as [`Form::always_showing`] does.
     pub fn always_showing(self, paths: &[&str]) -> Self {
         Self { form: self.form.always_showing(paths), ..self }
     }
@@ -86,14 +88,15 @@ impl Editor {
         (self.revision > 0).then(|| self.id())
     }
 
-    /// The definition as it now stands in the form, unchecked.
+    /// Deserializes the form's current contents, without validating them.
     pub fn definition<T: DeserializeOwned>(&self) -> Result<T, Problem> {
         let mut table = self.table().map_err(|mut problems| problems.swap_remove(0))?;
         self.definition_type.conform(&mut table)?;
         schema::parse(table)
     }
 
-    /// Stores the definition and goes to its page, or else answers with `page`, which shows the form again.
+    /// Stores the definition and redirects to its page. If it is not stored, responds with `page`, which must show the
+    /// form again.
     pub async fn submit(mut self, page: impl FnOnce(Self) -> Page) -> Response {
         if self.wants_other_view {
             self.switch_view();

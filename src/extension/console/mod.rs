@@ -1,7 +1,7 @@
 //! How extensions add pages to the web console.
 //!
 //! A page is an axum handler that returns a [`Page`], or an [`ApiError`](crate::ApiError), which is shown as one. The
-//! console signs people in, refuses cross-site requests and draws the frame.
+//! console handles sign-in, rejects cross-site requests, and adds the navigation around the page.
 //!
 //! ```
 //! use hotseat::{Registry, axum::{Router, routing::get}, console::Page};
@@ -53,7 +53,7 @@ use crate::{catalog::DefinitionId, runtime::Node};
 type Suggest = fn(&Node) -> Vec<String>;
 type Notice = fn(&Node) -> BoxFuture<'_, Markup>;
 
-/// What extensions add to the console.
+/// The pages, links and styles that extensions add to the console.
 #[derive(Clone, Default)]
 pub struct Pages {
     pub(crate) links: Vec<Link>,
@@ -80,26 +80,27 @@ impl Pages {
 
     /// Adds a link to the navigation, under the heading `section`.
     ///
-    /// A link to `/DIRECTORY` also says that each definition of that [`Kind`](crate::Kind) has a page of its own, at
-    /// `/DIRECTORY/NAME`. Other kinds get a plain form.
+    /// If `path` is the `/DIRECTORY` of a [`Kind`](crate::Kind), the console expects you to serve a page for each of
+    /// its definitions at `/DIRECTORY/NAME`. Kinds without such a link get a generated form.
     pub fn link(&mut self, section: &'static str, title: &'static str, path: &'static str) -> &mut Self {
         self.links.push(Link { section, title, path });
         self
     }
 
-    /// Adds a button to the overview, for a common way to begin.
+    /// Adds a button to the overview page, for a common action such as adding a log.
     pub fn shortcut(&mut self, title: &'static str, path: &'static str) -> &mut Self {
         self.shortcuts.push((title, path));
         self
     }
 
-    /// Adds what `draw` returns above the overview's tasks, at each refresh. It is left out if it takes over a second.
+    /// Shows what `draw` returns above the overview's tasks, at each refresh. It is left out if `draw` takes over a
+    /// second.
     pub fn notice(&mut self, draw: fn(&Node) -> BoxFuture<'_, Markup>) -> &mut Self {
         self.notices.push(draw);
         self
     }
 
-    /// Adds pages. The read-only token is good for `GET` alone.
+    /// Adds pages. The read-only token may use only their `GET` routes.
     pub fn routes(&mut self, routes: Router<Node>) -> &mut Self {
         self.routes = std::mem::take(&mut self.routes).merge(routes);
         self
@@ -111,7 +112,7 @@ impl Pages {
         self
     }
 
-    /// Has every form offer `values` for a text field whose key is `key`.
+    /// Offers `values` as suggestions in every form's text field whose key is `key`.
     pub fn suggest(&mut self, key: &'static str, values: fn(&Node) -> Vec<String>) -> &mut Self {
         self.suggestions.insert(key, values);
         self

@@ -9,7 +9,7 @@ use maud::{Markup, Render};
 
 /// One page of the console.
 ///
-/// An element of it that has an `id` and the attribute `data-live` is kept up to date without a reload.
+/// Any element that has an `id` and the attribute `data-live` is refreshed without a reload.
 #[derive(Clone)]
 #[must_use]
 pub struct Page {
@@ -21,7 +21,7 @@ pub struct Page {
 }
 
 impl Page {
-    /// A page with a heading.
+    /// Creates a page with a heading and a body.
     pub fn new(title: impl Into<String>, body: impl Render) -> Self {
         Self {
             title: title.into(),
@@ -32,17 +32,17 @@ impl Page {
         }
     }
 
-    /// Puts a link to the page above this one before the heading.
+    /// Adds a breadcrumb link to the parent page, before the heading.
     pub fn below(self, title: impl Into<String>, path: impl Into<String>) -> Self {
         Self { parent: Some((title.into(), path.into())), ..self }
     }
 
-    /// Puts buttons beside the heading. Those of class `changes` are hidden from the read-only token.
+    /// Adds buttons beside the heading. Those of class `changes` are hidden from the read-only token.
     pub fn actions(self, actions: impl Render) -> Self {
         Self { actions: actions.render(), ..self }
     }
 
-    /// Answers with another status than 200.
+    /// Sets the HTTP status. The default is 200.
     pub fn status(self, status: StatusCode) -> Self {
         Self { status, ..self }
     }
@@ -58,9 +58,9 @@ impl IntoResponse for Page {
 #[derive(Clone)]
 pub(crate) struct Flash(pub(crate) String);
 
-/// The answer to a change that was made: sends the browser on to `path`, which shows `message` once.
+/// Returns the response to a successful change: a redirect to `path`, where `message` is shown once.
 ///
-/// Each line after the first is shown as a warning.
+/// Each line of the message after the first is shown as a warning.
 pub fn done(path: &str, message: impl Into<String>) -> Response {
     (Extension(Flash(message.into())), Redirect::to(path)).into_response()
 }

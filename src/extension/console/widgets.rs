@@ -10,19 +10,19 @@ use crate::catalog::DefinitionId;
 
 const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
-/// What a colour says.
+/// The colour of a badge or a notice, by its meaning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Tone {
-    /// Nothing.
+    /// Neutral.
     Plain,
-    /// Under way.
+    /// In progress.
     Busy,
-    /// As it should be.
+    /// Healthy.
     Good,
-    /// Worth a look.
+    /// Needs attention.
     Warning,
-    /// Broken.
+    /// Failed.
     Bad,
 }
 
@@ -38,22 +38,22 @@ impl Tone {
     }
 }
 
-/// A state, in a word or two.
+/// Renders a coloured label for a state, of a word or two.
 pub fn badge(tone: Tone, text: impl Display) -> Markup {
     html! { span class={ "badge " (tone.class()) } { (text.to_string()) } }
 }
 
-/// A message across the page.
+/// Renders a message across the width of the page.
 pub fn notice(tone: Tone, content: impl Render) -> Markup {
     html! { div class={ "notice " (tone.class()) } role=(if tone == Tone::Bad { "alert" } else { "status" }) { (content) } }
 }
 
-/// Stands in for a list with nothing in it, and says what to do next.
+/// Renders a placeholder for an empty list, with advice on what to do next.
 pub fn empty(title: &str, advice: impl Render) -> Markup {
     html! { .empty { h2 { (title) } div { (advice) } } }
 }
 
-/// A time as its distance from now, such as "3 min ago" or "in 2 h". Pointing at it shows the time itself.
+/// Renders a relative time, such as "3 min ago" or "in 2 h". Its tooltip shows the absolute time.
 pub fn ago(time: Timestamp) -> Markup {
     let seconds = Timestamp::now().duration_since(time).as_secs();
     let distance = match seconds.unsigned_abs() {
@@ -69,7 +69,7 @@ pub fn ago(time: Timestamp) -> Markup {
     }
 }
 
-/// A number with its digits in groups, and its noun in the singular or plural: "1,024 events". The noun may be empty.
+/// Formats a number with its noun in the singular or plural, such as "1,024 events". The noun may be empty.
 pub fn count(number: u64, noun: &str) -> String {
     let digits = number.to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
@@ -81,7 +81,7 @@ pub fn count(number: u64, noun: &str) -> String {
     }
 }
 
-/// `path`, escaped, with a query made of the parameters that are not empty.
+/// Escapes `path`, and adds a query string of the parameters that are not empty.
 pub fn path_with(path: &str, parameters: &[(&str, &str)]) -> String {
     let given = parameters.iter().filter(|(_, value)| !value.is_empty());
     let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
@@ -102,17 +102,17 @@ pub struct Button {
 }
 
 impl Button {
-    /// A button that acts at once.
+    /// Creates a button that posts without asking for confirmation.
     pub fn new(label: impl Into<String>, path: impl Into<String>) -> Self {
         Self { label: label.into(), path: path.into(), question: None, primary: false }
     }
 
-    /// Asks `question` first.
+    /// Asks `question` before posting.
     pub fn confirm(self, question: impl Into<String>) -> Self {
         Self { question: Some(question.into()), ..self }
     }
 
-    /// Marks it as the main thing to do on its page.
+    /// Styles the button as the page's main action.
     pub fn primary(self) -> Self {
         Self { primary: true, ..self }
     }
@@ -128,7 +128,7 @@ impl Render for Button {
     }
 }
 
-/// The buttons that every stored definition has: its history, and its removal.
+/// Renders the buttons that every stored definition has: one for its history, and one to remove it.
 pub fn manage(id: &DefinitionId) -> Markup {
     let loss =
         if id.group().is_some() { "Its workers stop, and its checkpoint and history are" } else { "Its history is" };
@@ -153,7 +153,7 @@ pub(crate) fn diff(lines: &str) -> Markup {
     }
 }
 
-/// A message in which backticks mark code, as in doc comments and errors.
+/// Renders a message in which backticks mark code, as in doc comments and errors.
 pub fn prose(text: &str) -> Markup {
     if text.matches('`').count() % 2 == 1 {
         return text.render();

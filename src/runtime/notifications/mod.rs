@@ -30,7 +30,7 @@ const MOST_QUEUED: usize = 10_000;
 const TRIM_EVERY: Duration = Duration::from_secs(30);
 const MOST_NOTIFIERS: usize = 8;
 
-/// Something that people should be told of. Its text is cut to a few lines, and is never read as markup.
+/// A message for people, delivered by webhook or e-mail. Its text is cut to a few lines, and is never read as markup.
 ///
 /// ```
 /// # use hotseat::{Failure, Notification, Term};
@@ -64,35 +64,37 @@ enum Status {
 }
 
 impl Notification {
-    /// Something that happened once. Events of the same `kind` and `subject` that come close together are told as one.
+    /// Creates a notification of a one-time event. Events with the same `kind` and `subject` that come close together
+    /// are merged into one, with a count.
     pub fn event(kind: &str, subject: &str, summary: &str) -> Self {
         let (kind, subject, summary) = (one_line(kind, 64), one_line(subject, 200), one_line(summary, 300));
         let (id, time) = (format!("{:013}{}", Timestamp::now().as_millisecond(), random_hex(6)), Timestamp::now());
         Self { id, kind, subject, status: Status::Event, summary, details: Vec::new(), link: None, time, count: 1 }
     }
 
-    /// Trouble that has begun.
+    /// Creates a notification that a problem has begun.
     pub fn firing(kind: &str, subject: &str, summary: &str) -> Self {
         Self { status: Status::Firing, ..Self::event(kind, subject, summary) }
     }
 
-    /// The end of the trouble that has the same `kind` and `subject`.
+    /// Creates a notification that the problem with the same `kind` and `subject` has ended.
     pub fn resolved(kind: &str, subject: &str, summary: &str) -> Self {
         Self { status: Status::Resolved, ..Self::event(kind, subject, summary) }
     }
 
-    /// Adds evidence, such as an error or lines of a log. The first five are kept.
+    /// Adds detail lines, such as an error or lines of a log. The first five are kept.
     pub fn details(mut self, lines: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.details = lines.into_iter().take(5).map(|line| one_line(line.as_ref(), 300)).collect();
         self
     }
 
-    /// Adds a link to a page of the console, given by its escaped path. One of over 1,000 bytes is left out.
+    /// Adds a link to a page of the console, given as an escaped path. A path of over 1,000 bytes is left out.
     pub fn link(self, path: impl Into<String>) -> Self {
         Self { link: Some(path.into()).filter(|path| path.len() <= 1_000), ..self }
     }
 
-    /// The steps that store it for each of `notifiers`. Commit them with the decision that it tells of.
+    /// Returns the steps that store the notification for each of `notifiers`. Pass them to
+    /// [`Term::commit_with`](crate::Term::commit_with), in the commit that records the event.
     pub fn store_for(&self, notifiers: &[String]) -> Vec<Op> {
         let mut names: Vec<_> =
             notifiers.iter().filter(|name| check_name(name).is_ok()).map(|name| name.to_lowercase()).collect();
@@ -102,13 +104,13 @@ impl Notification {
         names.iter().take(MOST_NOTIFIERS).map(store).collect()
     }
 
-    /// The notifiers that are told of trouble which no definition names them for, such as a failed task.
+    /// Lists the notifiers whose `cluster` setting is on. They get what no definition routes, such as a failed task.
     pub fn cluster_notifiers(settings: &Settings) -> Vec<String> {
         let all = settings.get::<Notifiers>().into_iter().flat_map(|notifiers| &notifiers.0);
         all.filter(|(_, notifier)| notifier.cluster).map(|(name, _)| name.clone()).collect()
     }
 
-    /// Checks the `notify` key of a definition: it must name notifiers that some node has.
+    /// Validates the `notify` key of a definition: each name must be a notifier that some node has.
     pub fn check_notifiers(notifiers: &[String], context: &ValidationContext<'_>) -> Result<(), Problem> {
         if notifiers.len() > MOST_NOTIFIERS {
             return Err(Problem::new("notify", format!("must name at most {MOST_NOTIFIERS} notifiers")));

@@ -34,8 +34,9 @@ pub(crate) struct Controlled {
 }
 
 impl Node {
-    /// Removes a definition and its history. Removing a task stops its workers everywhere and clears its checkpoint.
-    /// A definition that a task uses is not removed.
+    /// Removes a definition and its history. Fails if a task uses the definition.
+    ///
+    /// Removing a task stops its workers on every node, and deletes its checkpoint.
     pub async fn remove(&self, id: &DefinitionId) -> Result<(), CatalogError> {
         self.catalog().remove(id).await?;
         let Some(task) = id.group().map(|group| TaskId::new(group, id.name())) else { return Ok(()) };

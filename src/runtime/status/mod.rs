@@ -39,20 +39,22 @@ pub(crate) struct NodeStatus {
 }
 
 impl Node {
-    /// Every task of the cluster, by group and name. A split task is listed as its parts.
+    /// Reads the status of every task in the cluster, sorted by group and name. A split task is listed as its parts.
     pub async fn tasks(&self) -> Result<Vec<TaskStatus>, StoreError> {
         let session = self.store().session().await?;
         session.sync().await?;
         self.statuses(&session, tasks_under(&session, TASKS).await?.into_iter().collect()).await
     }
 
-    /// One task or part, if it exists. For a split task, this sums up its parts.
+    /// Reads the status of one task or part, if it exists. For a split task, the figures are the sums over its parts.
     pub async fn task(&self, group: &str, name: &str) -> Result<Option<TaskStatus>, StoreError> {
         Ok(self.task_detail(&TaskId::new(group, name)).await?.map(|detail| detail.status))
     }
 
-    /// What each of a task's partitions has last committed, or `Null` if nothing yet. While their number changes, these
-    /// are the old partitions. Empty if the task does not exist.
+    /// Reads the last checkpoint of each of a task's partitions, with `Null` for one that has not committed yet.
+    ///
+    /// While the number of partitions is changing, these are the old partitions. The list is empty if the task does not
+    /// exist.
     pub async fn checkpoints(&self, group: &str, name: &str) -> Result<Vec<serde_json::Value>, StoreError> {
         let (session, task) = (self.store().session().await?, TaskId::new(group, name));
         let (_, definition) =

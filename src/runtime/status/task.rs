@@ -13,27 +13,28 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct TaskStatus {
-    /// Its worker type.
+    /// The task's group, which names its worker type.
     pub group: String,
-    /// Its name within the group. A partition is called like `shop:3`, and a task on one of many nodes like `shop@app1`.
+    /// The task's name within its group. A partition has a name like `shop:3`, and a part of an `everyNode` task one
+    /// like `shop@app1`.
     pub name: String,
-    /// What it is doing.
+    /// What the task is doing.
     pub state: TaskState,
     /// The open term, if there is one.
     pub active: Option<ActiveTerm>,
-    /// Its workers on every node, in the order in which they would lead.
+    /// The task's workers on all nodes, in the order in which they would become active.
     pub workers: Vec<WorkerStatus>,
-    /// The nodes that it is confined to. Empty means any.
+    /// The nodes that may run the task. An empty list means any node.
     pub run_on: Vec<String>,
-    /// Why it last failed, until a later term commits or has run for 30 seconds.
+    /// The task's last error. It is cleared once a later term commits or has run for 30 seconds.
     pub last_error: Option<String>,
-    /// Why it does not run on the node that balancing would choose.
+    /// Why the task is not on the node that balancing would choose.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub misplaced: Option<String>,
     /// The owner tags of the nodes that refuse it.
     #[serde(skip)]
     pub(crate) refusers: Vec<String>,
-    /// What its worker last reported. The rate and the lag are unknown unless a term is open.
+    /// The worker's last report. The rate and the lag are `None` unless a term is open.
     #[serde(flatten)]
     pub report: Report,
 }
@@ -45,13 +46,13 @@ pub struct TaskStatus {
 pub enum TaskState {
     /// A term is open.
     Running,
-    /// No term is open: it is between two, or no node can run it.
+    /// No term is open: the task is between two terms, or no node can run it.
     Waiting,
-    /// An operator paused it.
+    /// An operator has paused the task.
     Paused,
-    /// Every node refuses it, or its worker failed for good. It stays so until it is edited or restarted.
+    /// Every node refuses the task, or its worker failed permanently. This lasts until the task is edited or restarted.
     Failed,
-    /// Its worker has [finished](crate::Term::finish). It stays so until it is edited or restarted.
+    /// The worker has [finished](crate::Term::finish). This lasts until the task is edited or restarted.
     Done,
 }
 
@@ -61,34 +62,34 @@ pub enum TaskState {
 pub struct ActiveTerm {
     /// The node's name.
     pub node: String,
-    /// Higher than that of any earlier term.
+    /// The term's epoch, which is higher than that of any earlier term.
     pub epoch: u64,
-    /// When it began, by that node's clock.
+    /// When the term began, by that node's clock.
     pub since: Timestamp,
 }
 
-/// One contender for a task.
+/// One of a task's workers, active or standby.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct WorkerStatus {
     /// The node's name.
     pub node: String,
-    /// Whether it is the one at work.
+    /// Whether the worker is active or a standby.
     pub role: Role,
-    /// The node's machine.
+    /// The name of the node's machine.
     pub host: String,
-    /// The name of its znode.
+    /// The name of the worker's seat znode.
     pub seat: String,
 }
 
-/// Whether a worker is the one at work.
+/// Whether a worker is active or a standby.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Role {
-    /// It holds the open term.
+    /// The worker runs the open term.
     Active,
-    /// It waits for its turn.
+    /// The worker waits to take over.
     Standby,
 }
 
@@ -129,7 +130,7 @@ impl TaskDetail {
 }
 
 impl TaskStatus {
-    /// The definition that this task, or part of a task, runs on.
+    /// The id of the task's definition. All parts of a split task share it.
     pub fn definition(&self) -> DefinitionId {
         self.id().definition()
     }

@@ -9,7 +9,7 @@ use crate::{
 
 const LONGEST_MESSAGE: usize = 2_000;
 
-/// Why a worker gave up its term. `?` turns any error into one that is retried.
+/// The error that ends a worker's term. `?` converts any error into a [retried](Failure::retry) failure.
 #[derive(Debug)]
 pub struct Failure {
     message: String,
@@ -27,12 +27,14 @@ pub(crate) enum Severity {
 }
 
 impl Failure {
-    /// A new term follows after a backoff, and repeated failure yields the task to another node.
+    /// Creates a failure that is retried: a new term begins after a backoff. After repeated failures, the task moves to
+    /// another node.
     pub fn retry(reason: impl fmt::Display) -> Self {
         Self::new(Severity::Passing, reason)
     }
 
-    /// Parks the task, with this reason, until its definition changes or it is restarted.
+    /// Creates a failure that is not retried. The task stays `failed`, with this reason, until it is edited or
+    /// restarted.
     pub fn permanent(reason: impl fmt::Display) -> Self {
         Self::new(Severity::Permanent, reason)
     }

@@ -28,7 +28,8 @@ use crate::{
 
 const LARGEST_CHECKPOINT: usize = 512 << 10;
 
-/// One unbroken run of a task's active worker. It also has every method of [`TermHandle`].
+/// One uninterrupted run of a task's active worker. Use it to read and commit the checkpoint. It dereferences to
+/// [`TermHandle`].
 pub struct Term<C> {
     checkpoint: C,
     /// The tick that the worker has been given and has not yet finished.
@@ -36,7 +37,7 @@ pub struct Term<C> {
     handle: TermHandle,
 }
 
-/// The part of a [`Term`] that can be cloned and handed to other tasks and threads.
+/// A cloneable handle to a [`Term`], for spawned tasks and other threads. It cannot commit.
 #[derive(Clone)]
 pub struct TermHandle(pub(crate) Arc<TermState>);
 
@@ -64,26 +65,28 @@ impl<C> Term<C> {
         Self { checkpoint, open_tick: None, handle }
     }
 
-    /// The last commit, by this term or an earlier one.
+    /// The last committed checkpoint, from this term or an earlier one.
     pub fn checkpoint(&self) -> &C {
         &self.checkpoint
     }
 
-    /// A handle for other tasks and threads.
+    /// Returns a handle for spawned tasks and other threads.
     pub fn handle(&self) -> TermHandle {
         self.handle.clone()
     }
 }
 
 impl<C: Serialize> Term<C> {
-    /// Stores a checkpoint durably. It waits out a lost connection, and is refused once another term has begun.
+    /// Stores a checkpoint durably. If the connection is lost, this waits for it to return. It fails once another term
+    /// has begun.
     ///
     /// If this future is dropped, the commit may still happen.
     pub async fn commit(&mut self, checkpoint: C) -> Result<(), CommitError> {
         self.commit_with(checkpoint, Vec::new()).await
     }
 
-    /// Stores a checkpoint and applies `ops` in the same fenced transaction: all of it exactly once, or none of it.
+    /// Stores a checkpoint and applies `ops` in one fenced transaction. Either all of it happens, exactly once, or
+    /// none.
     pub async fn commit_with(&mut self, checkpoint: C, ops: Vec<Op>) -> Result<(), CommitError> {
         self.write(&checkpoint, |_| {}, ops).await?;
         self.checkpoint = checkpoint;
@@ -102,12 +105,14 @@ impl<C: Serialize> Term<C> {
         Ok(())
     }
 
-    /// Waits for the next tick of `schedule`, and returns the time at which it was due. `None` means that the worker
+    /// Waits for the next tick of `schedule`, and returns the time at which it was due. Returns `None` if the worker
     /// should stop.
     ///
-    /// A tick is done once [`Term::commit_tick`] or the next call of this method has stored that. Until then, a
-    /// successor gets the same tick again. Ticks that fell due while no term was open come at once, in order. A new
-    /// task, or a changed schedule, starts from the present.
+    /// [`Term::commit_tick`] marks the tick as done, and so does the next call of this method. After a failover before
+    /// that, the successor gets the same tick again.
+    ///
+    /// Ticks that fell due while no term was open are returned at once, in order. A new task, or a changed schedule,
+    /// starts from the current time.
     pub async fn next_tick(&mut self, schedule: &Schedule) -> Result<Option<Timestamp>, CommitError> {
         let (term, text) = (self.handle(), schedule.to_string());
         let is_current = |tick: &Tick| tick.schedule == text;
@@ -126,8 +131,8 @@ impl<C: Serialize> Term<C> {
         Ok(due)
     }
 
-    /// Stores a checkpoint, and marks the tick from [`Term::next_tick`] as done in the same transaction. So what the
-    /// checkpoint counts happens exactly once for each tick.
+    /// Stores a checkpoint, and marks the tick from [`Term::next_tick`] as done in the same transaction. So the
+    /// checkpoint is updated exactly once for each tick.
     pub async fn commit_tick(&mut self, checkpoint: C) -> Result<(), CommitError> {
         let tick = self.open_tick.clone().map(Box::new);
         self.write(&checkpoint, |record| record.tick = tick.or(record.tick.take()), Vec::new()).await?;
@@ -183,7 +188,7 @@ impl<C> Deref for Term<C> {
 }
 
 impl TermHandle {
-    /// The task's name within its group. All of a task's partitions have the same.
+    /// The task's name within its group. It is the same for all of the task's partitions.
     pub fn name(&self) -> &str {
         self.0.task.whole_name()
     }
@@ -196,8 +201,8 @@ impl TermHandle {
         }
     }
 
-    /// A gauge with the labels `group` and `task`. Its series goes when the term ends, so that it does not linger on a
-    /// node that has lost the task.
+    /// Returns a gauge with the labels `group` and `task`. The series is removed when the term ends, so a node that has
+    /// lost the task does not keep reporting it.
     pub fn gauge(&self, name: &'static str) -> Gauge {
         let mut gauges = self.0.gauges.lock();
         let known = gauges.iter().find(|(known, _)| *known == name).map(|(_, value)| value.clone());
@@ -209,7 +214,8 @@ impl TermHandle {
         self.0.task.to_string()
     }
 
-    /// Higher than that of any earlier term of the task, so other systems can use it as a fencing token.
+    /// The term's epoch. It is higher than that of any earlier term of the task, so other systems can use it as a
+    /// fencing token.
     pub fn epoch(&self) -> u64 {
         self.0.fence.epoch()
     }
@@ -219,28 +225,31 @@ impl TermHandle {
         &self.0.node
     }
 
-    /// Runs `work` unless an orderly stop comes first, in which case it is dropped and the result is `None`.
+    /// Runs `work`. Returns `None`, and drops the work, if the worker is asked to stop first.
     pub async fn until_stopped<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         self.0.stop.run_until_cancelled(work).await
     }
 
-    /// Resolves when the worker should finish.
+    /// Resolves when the worker is asked to stop. It can still commit then.
     pub async fn stopped(&self) {
         self.0.stop.cancelled().await;
     }
 
-    /// Whether the worker should finish.
+    /// Whether the worker has been asked to stop.
     pub fn is_stopping(&self) -> bool {
         self.0.stop.is_cancelled()
     }
 
-    /// Whether the term still stands. The worker's own future is never polled once it does not; what the worker spawns,
-    /// or runs on other threads, should ask before each effect.
+    /// Whether this term is still the active one.
+    ///
+    /// The future of [`Worker::run`](crate::Worker::run) is never polled once this is false. Spawned tasks and other
+    /// threads keep running, so they should check it before each side effect.
     pub fn is_held(&self) -> bool {
         self.0.fence.holds() && !self.0.over.load(Ordering::Acquire)
     }
 
-    /// Another definition. One that the worker [uses](crate::Worker::uses) stays as it was when the term began.
+    /// Looks up another definition. One that the worker [uses](crate::Worker::uses) is returned as it was when the term
+    /// began.
     pub fn definition<K: Kind>(&self, name: &str) -> Result<Option<K::Definition>, Problem> {
         let (id, catalog) = (DefinitionId::of::<K>(name), self.node().catalog());
         let Some((_, entry)) = self.0.spec.used.iter().find(|(used, _)| *used == id) else {
@@ -249,7 +258,8 @@ impl TermHandle {
         entry.as_ref().map(|entry| catalog.parse::<K>(entry)).transpose().map_err(|problem| problem.of_other(&id))
     }
 
-    /// Says how the task is doing. Other nodes see it with the next commit, or within two seconds.
+    /// Publishes the task's rate, lag, progress and notes. Other nodes see them with the next commit, or within two
+    /// seconds.
     pub fn report(&self, report: Report) {
         let report = Some(report.bounded());
         let mut current = self.0.report.lock();

@@ -9,13 +9,13 @@ use tokio_util::sync::CancellationToken;
 use super::run_logs::Log;
 use crate::{Node, workers::jobs::protocol::native::RunDetails};
 
-/// Why a handler failed. `?` makes one from any error, and `.into()` from a string.
+/// A handler's error. `?` converts any error into it, and `.into()` converts a string.
 pub type HandlerError = Box<dyn std::error::Error + Send + Sync>;
 
 /// One value for every node of a program, as a test may run several.
 pub(crate) struct SharedWithHandlers<T>(pub(crate) Arc<T>);
 
-/// One run, as its handler sees it. Clones share the log and the cancellation.
+/// The context of one run, which its handler receives. Clones share the log and the cancellation.
 #[derive(Clone)]
 pub struct RunContext(Arc<Shared>);
 
@@ -32,7 +32,7 @@ impl RunContext {
         Self(Arc::new(Shared { node: node.clone(), job: job.to_owned(), details, log: Mutex::new(log), cancel }))
     }
 
-    /// The run's id. A retry has another.
+    /// The run's id. Each retry has a new one.
     pub fn id(&self) -> u64 {
         self.0.details.delivery.run
     }
@@ -47,7 +47,7 @@ impl RunContext {
         &self.0.details.param
     }
 
-    /// Counts from 1, and from 1 again after a retry on request.
+    /// The attempt's number, from 1. It starts from 1 again after `hotseat job retry`.
     pub fn attempt(&self) -> u32 {
         self.0.details.attempt
     }
@@ -57,7 +57,7 @@ impl RunContext {
         self.0.details.key.as_deref()
     }
 
-    /// The time of the firing, or the time that the run was delayed until. In a flow, it is that of the first job.
+    /// The time that the run was scheduled for or delayed until. In a flow, this is the first job's time.
     pub fn scheduled_for(&self) -> Option<Timestamp> {
         self.0.details.scheduled_for
     }
@@ -67,7 +67,7 @@ impl RunContext {
         self.0.details.shard
     }
 
-    /// The node that it runs on, through which it can enqueue further jobs.
+    /// The node that runs the handler. Use it to enqueue further jobs.
     pub fn node(&self) -> &Node {
         &self.0.node
     }
@@ -80,12 +80,13 @@ impl RunContext {
             .ok_or_else(|| format!("this node has no state of type {}", type_name::<T>()).into())
     }
 
-    /// Adds a line to the run's log, after the time. A log keeps its first 16 MiB.
+    /// Adds a timestamped line to the run's log. A log keeps its first 16 MiB.
     pub fn log(&self, line: impl fmt::Display) {
         self.write(format!("{:.3} {line}\n", Timestamp::now()).as_bytes());
     }
 
-    /// Resolves when the run is killed, times out, or outlasts `worker.stopGrace` in a stop of its node. Two seconds later the handler is dropped.
+    /// Resolves when the run is killed, times out, or is still going `worker.stopGrace` after its node began to stop.
+    /// The handler is dropped two seconds later.
     pub async fn cancelled(&self) {
         self.0.cancel.cancelled().await;
     }

@@ -21,11 +21,11 @@ use crate::{
     runtime::Node,
 };
 
-/// The body of a form that was sent, as an axum extractor.
+/// An axum extractor for the body of a submitted form.
 pub struct Posted(Entries);
 
 impl Posted {
-    /// The text of one control. Names that begin with `@` never clash with those of a [`Form`].
+    /// Returns the text of one control. To keep your own controls apart from a [`Form`]'s, begin their names with `@`.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name)
     }
@@ -40,7 +40,7 @@ impl<S: Send + Sync> FromRequest<S> for Posted {
     }
 }
 
-/// The controls for a type, what is typed in them, and what is wrong with it. Render it inside a `form` element.
+/// A form that is generated from a type's schema, with its values and errors. Render it inside a `form` element.
 #[must_use]
 pub struct Form {
     root: Field,
@@ -52,30 +52,32 @@ pub struct Form {
 }
 
 impl Form {
-    /// A blank form for a `T`. Doc comments become hints. Spaces around a line of text are dropped, unless the field
-    /// has `#[schemars(extend("format" = "regex"))]`, or `"multiline"` for a text area.
+    /// Creates a blank form for a `T`, with its doc comments as hints.
+    ///
+    /// Single-line text is trimmed, unless its field has `#[schemars(extend("format" = "regex"))]`. The format
+    /// `"multiline"` gives a text area.
     pub fn of<T: JsonSchema>(node: &Node) -> Self {
         Self::from_schema(&schema::of::<T>()).suggesting(node)
     }
 
-    /// Fills the form with values to start from.
+    /// Fills the form with initial values.
     pub fn starting_from(mut self, table: &Value) -> Self {
         self.show(table);
         self
     }
 
-    /// Fills the form with what was sent, word for word.
+    /// Fills the form with the submitted values, exactly as they were typed.
     pub fn with(self, posted: &Posted) -> Self {
         Self { entries: posted.0.clone(), ..self }
     }
 
-    /// Keeps these fields, named by their dotted paths, in sight even while they are optional and empty.
+    /// Always shows these fields, even if they are optional and empty. Name them by their dotted paths.
     pub fn always_showing(mut self, paths: &[&str]) -> Self {
         self.featured.extend(paths.iter().map(ToString::to_string));
         self
     }
 
-    /// What the form holds, or `None` after marking the fields at fault.
+    /// Deserializes the form's contents. If that fails, marks the invalid fields and returns `None`.
     pub fn read<T: DeserializeOwned>(&mut self) -> Option<T> {
         let value = self.value().and_then(|value| schema::parse(value).map_err(|problem| vec![problem]));
         value.map_err(|problems| self.problems = problems).ok()

@@ -19,7 +19,7 @@ use crate::workers::logs::parse::record::Record;
 /// hotseat handles `add_field` and the other common options, and `tag_on_failure`. One value serves every thread, and an
 /// event can pass through it again after a failover.
 pub trait LogstashFilter: DeserializeOwned + Send + Sync + 'static {
-    /// Looks at an event or changes it. [`Verdict::Fail`], an error or a panic tags the event `_NAME_failure`, and
+    /// Inspects or changes an event. [`Verdict::Fail`], an error or a panic tags the event `_NAME_failure`, and
     /// the text of an error is kept in the field `_NAME_error`.
     fn filter(&self, event: &mut LogstashEvent<'_>) -> Result<Verdict, Box<dyn Error>>;
 }

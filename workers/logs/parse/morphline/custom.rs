@@ -14,7 +14,7 @@ use crate::workers::logs::parse::reject::{Cause, Reject};
 /// The command's parameters in the morphline file are deserialized into the type, so an error in them is reported with
 /// its file and line. One value serves every thread, and an event can pass through it again after a failover.
 pub trait MorphlineCommand: DeserializeOwned + Send + Sync + 'static {
-    /// Looks at a record or changes it. An error, or a panic, makes the event a dead letter with that reason.
+    /// Inspects or changes a record. An error, or a panic, makes the event a dead letter with that reason.
     fn process(&self, record: &mut Record) -> Result<Verdict, Box<dyn Error>>;
 }
 
