@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Notification, Status};
+use super::{Notification, NotificationStatus};
 
 /// Two full messages still fit a checkpoint.
 const MOST_NOTIFICATIONS: usize = 30;
@@ -19,9 +19,12 @@ impl Message {
 
     /// Returns whether there was room.
     pub(super) fn add(&mut self, new: Notification) -> bool {
-        let is_alike =
-            |old: &&mut Notification| (&old.kind, &old.subject, old.status) == (&new.kind, &new.subject, Status::Event);
-        if let Some(first) = self.notifications.iter_mut().find(is_alike).filter(|_| new.status == Status::Event) {
+        let is_alike = |old: &&mut Notification| {
+            (&old.kind, &old.subject, old.status) == (&new.kind, &new.subject, NotificationStatus::Event)
+        };
+        if let Some(first) =
+            self.notifications.iter_mut().find(is_alike).filter(|_| new.status == NotificationStatus::Event)
+        {
             first.count += new.count;
         } else if self.is_full() {
             return false;
@@ -46,6 +49,18 @@ impl Message {
             ..it.clone()
         };
         Self { notifications: self.notifications.iter().map(linked).collect() }
+    }
+
+    /// For a receiver that objects to some text, such as a line of a log.
+    pub(super) fn without_details(&self) -> Self {
+        let reduced = |it: &Notification| it.clone().details(["(the details were refused by the receiver)"]);
+        Self { notifications: self.notifications.iter().map(reduced).collect() }
+    }
+
+    /// Stands in for a message that its receiver takes in no form.
+    pub(super) fn refusal_notice(&self, node: &str) -> Self {
+        let summary = format!("the receiver refused a message; its text is in the log of node {node}");
+        Self::of(Notification { id: self.id().to_owned(), ..Notification::event("messageRefused", node, &summary) })
     }
 
     /// The same each time that the message is sent.
@@ -80,7 +95,7 @@ impl Message {
 impl Notification {
     pub(super) fn headline(&self) -> String {
         match (self.status, self.count) {
-            (Status::Resolved, _) => format!("resolved: {}", self.summary),
+            (NotificationStatus::Resolved, _) => format!("resolved: {}", self.summary),
             (_, 1) => self.summary.clone(),
             (_, count) => format!("{} ({count} times)", self.summary),
         }

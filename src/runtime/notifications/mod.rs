@@ -5,6 +5,8 @@
 
 mod email;
 mod message;
+mod repeats;
+mod schedule;
 mod sender;
 mod settings;
 mod task_watch;
@@ -46,7 +48,7 @@ pub struct Notification {
     id: String,
     kind: String,
     subject: String,
-    status: Status,
+    status: NotificationStatus,
     summary: String,
     details: Vec<String>,
     link: Option<String>,
@@ -57,29 +59,50 @@ pub struct Notification {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Status {
+enum NotificationStatus {
     Event,
     Firing,
     Resolved,
+}
+
+/// Why a message was not delivered. It holds no secret.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum DeliveryError {
+    /// The receiver has read the request and turned it down, as it would again.
+    #[error("{0}")]
+    Refused(String),
+    /// The receiver is unreachable, busy or broken.
+    #[error("{0}")]
+    Unavailable(String),
 }
 
 impl Notification {
     /// Creates a notification of a one-time event. Events with the same `kind` and `subject` that come close together
     /// are merged into one, with a count.
     pub fn event(kind: &str, subject: &str, summary: &str) -> Self {
-        let (kind, subject, summary) = (one_line(kind, 64), one_line(subject, 200), one_line(summary, 300));
+        let (kind, subject, summary) = (one_line(kind, 64), one_line(subject, 400), one_line(summary, 400));
         let (id, time) = (format!("{:013}{}", Timestamp::now().as_millisecond(), random_hex(6)), Timestamp::now());
-        Self { id, kind, subject, status: Status::Event, summary, details: Vec::new(), link: None, time, count: 1 }
+        Self {
+            id,
+            kind,
+            subject,
+            status: NotificationStatus::Event,
+            summary,
+            details: Vec::new(),
+            link: None,
+            time,
+            count: 1,
+        }
     }
 
     /// Creates a notification that a problem has begun.
     pub fn firing(kind: &str, subject: &str, summary: &str) -> Self {
-        Self { status: Status::Firing, ..Self::event(kind, subject, summary) }
+        Self { status: NotificationStatus::Firing, ..Self::event(kind, subject, summary) }
     }
 
     /// Creates a notification that the problem with the same `kind` and `subject` has ended.
     pub fn resolved(kind: &str, subject: &str, summary: &str) -> Self {
-        Self { status: Status::Resolved, ..Self::event(kind, subject, summary) }
+        Self { status: NotificationStatus::Resolved, ..Self::event(kind, subject, summary) }
     }
 
     /// Adds detail lines, such as an error or lines of a log. The first five are kept.

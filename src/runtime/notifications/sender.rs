@@ -10,7 +10,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Message, Notifiers, QUEUE, task_watch::TaskWatch};
+use super::{
+    DeliveryError, Message, Notifiers, QUEUE, repeats::Repeats, schedule::SendSchedule, settings::Notifier,
+    task_watch::TaskWatch,
+};
 use crate::{
     catalog::ValidationContext,
     config::{Problem, Settings},
@@ -19,12 +22,14 @@ use crate::{
     store::{Backoff, Op, PIPELINE},
 };
 
-/// How long the first notification after a quiet time waits for others that have the same cause.
-const GATHER: Duration = Duration::from_millis(500);
-const LONGEST_GAP: Duration = Duration::from_mins(5);
-const LOOK_EVERY: Duration = Duration::from_secs(2);
+const CHECK_TASKS_EVERY: Duration = Duration::from_secs(2);
+const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_mins(1));
 /// The term then ends, so that another node can try.
 const MOST_FAILURES: usize = 8;
+/// After this many, a refusal may be of the message's text, and must not hold up later messages for ever.
+const FAILURES_BEFORE_REDUCING: usize = 2;
+/// How long a delivery may go on once the term is stopping. The successor repeats one that is cut short.
+const FINISH_WITHIN: Duration = Duration::from_secs(2);
 
 pub(crate) struct Sender;
 
@@ -37,7 +42,7 @@ pub(crate) struct Config {}
 pub(crate) struct Outbox {
     /// It may have been sent, so it takes no more.
     sending: Message,
-    gathering: Message,
+    pending: Message,
     failed_tasks: BTreeSet<String>,
 }
 
@@ -46,55 +51,69 @@ impl Worker for Sender {
     type Config = Config;
     type Checkpoint = Outbox;
 
-    async fn run(&self, _: Config, mut term: Term<Outbox>) -> Result<(), Failure> {
+    async fn run(&self, _: Config, term: Term<Outbox>) -> Result<(), Failure> {
         let node = term.node().clone();
         let notifier =
             Notifiers::find(node.settings(), term.name()).ok_or_else(|| Failure::retry(missing(term.name())))?;
-        let (mut tasks, mut pace) = (TaskWatch::new(*notifier.tasks_after), Pace::new(*notifier.gap));
-        let (mut failures, mut report, prefix) = (0, Report::default(), format!("{}@", term.name()));
+        let repeats = match notifier.repeats_every() {
+            Some(every) => Some(Repeats::load(node.store(), term.name(), every).await?),
+            None => None,
+        };
+        let (schedule, retry_at) = (SendSchedule::new(*notifier.gap), Instant::now());
+        SenderLoop { term, notifier, schedule, repeats, errors: Vec::new(), retries: RETRIES, retry_at }.run().await
+    }
+
+    fn check(&self, _: &Config, context: &ValidationContext<'_>) -> Result<(), Problem> {
+        let lacks_it = context.settings().is_some_and(|settings| Notifiers::find(settings, context.name()).is_none());
+        if lacks_it && context.runs_here() { Err(Problem::new("", missing(context.name()))) } else { Ok(()) }
+    }
+
+    fn runs_on(&self, settings: &Settings) -> bool {
+        settings.get::<Notifiers>().is_some()
+    }
+}
+
+struct SenderLoop<'a> {
+    term: Term<Outbox>,
+    notifier: &'a Notifier,
+    schedule: SendSchedule,
+    repeats: Option<Repeats>,
+    /// Of the attempts since the last one that succeeded.
+    errors: Vec<String>,
+    retries: Backoff,
+    retry_at: Instant,
+}
+
+impl SenderLoop<'_> {
+    async fn run(mut self) -> Result<(), Failure> {
+        let (node, prefix) = (self.term.node().clone(), format!("{}@", self.term.name()));
+        let mut tasks = TaskWatch::new(*self.notifier.tasks_after);
         let (mut queued, mut arrival) = node.store().watch_children(QUEUE).await?;
-        while !term.is_stopping() {
-            let mut outbox = term.checkpoint().clone();
+        while !self.term.is_stopping() {
+            let mut outbox = self.term.checkpoint().clone();
             queued.retain(|name| name.starts_with(&prefix));
-            let taken = take(&term, &mut queued, &mut outbox.gathering).await?;
-            if notifier.cluster {
-                tasks.look(&node, &mut outbox.failed_tasks, &mut outbox.gathering).await?;
+            let taken = take(&self.term, &mut queued, &mut outbox.pending).await?;
+            if self.notifier.cluster {
+                tasks.collect_changes(&node, &mut outbox.failed_tasks, &mut outbox.pending).await?;
             }
-            if outbox.sending.is_empty() && pace.is_due(&outbox.gathering) {
-                outbox.sending = std::mem::take(&mut outbox.gathering);
+            if outbox.sending.is_empty() && self.schedule.is_due(&outbox.pending) {
+                outbox.sending = std::mem::take(&mut outbox.pending);
             }
             let has_taken = !taken.is_empty();
-            if has_taken || outbox != *term.checkpoint() {
-                term.commit_with(outbox.clone(), taken).await?;
+            if has_taken || outbox != *self.term.checkpoint() {
+                self.term.commit_with(outbox, taken).await?;
             }
-            if !outbox.sending.is_empty() && pace.retry_at <= Instant::now() {
-                let Some(delivered) = term.until_stopped(notifier.deliver(&outbox.sending, node.url())).await else {
-                    break;
-                };
-                report.notes = Vec::from_iter(delivered.as_ref().err().map(|cause| format!("cannot deliver: {cause}")));
-                match delivered {
-                    Ok(()) => {
-                        (failures, outbox.sending) = (0, Message::default());
-                        pace.on_sent();
-                        term.commit(outbox.clone()).await?;
-                    }
-                    Err(_) if failures + 1 == MOST_FAILURES => return Err(Failure::retry(&report.notes[0])),
-                    Err(cause) => {
-                        tracing::warn!(notifier = term.name(), cause, "cannot deliver a notification");
-                        failures += 1;
-                        pace.retry_at = Instant::now() + pace.retries.next_delay();
-                    }
-                }
+            if self.next_attempt().is_some_and(|time| time <= Instant::now()) {
+                self.attempt().await?;
             }
-            report.lag =
-                Some((outbox.sending.notifications.len() + outbox.gathering.notifications.len() + queued.len()) as u64);
-            term.report(report.clone());
+            self.report(queued.len());
             if has_taken && !queued.is_empty() {
                 continue;
             }
+            let times = self.next_attempt().into_iter().chain(self.schedule.due_at);
             tokio::select! {
-                () = term.stopped() => {}
-                () = sleep_until(pace.next_look(&outbox)) => {}
+                () = self.term.stopped() => {}
+                () = sleep_until(times.fold(Instant::now() + CHECK_TASKS_EVERY, Instant::min)) => {}
                 () = &mut arrival => {
                     // A storm is listed in large steps.
                     sleep(Duration::from_millis(50)).await;
@@ -105,13 +124,67 @@ impl Worker for Sender {
         Ok(())
     }
 
-    fn check(&self, _: &Config, context: &ValidationContext<'_>) -> Result<(), Problem> {
-        let lacks_it = context.settings().is_some_and(|settings| Notifiers::find(settings, context.name()).is_none());
-        if lacks_it && context.runs_here() { Err(Problem::new("", missing(context.name()))) } else { Ok(()) }
+    fn next_attempt(&self) -> Option<Instant> {
+        if self.term.checkpoint().sending.is_empty() {
+            self.repeats.as_ref()?.due_at().map(|time| time.max(self.retry_at))
+        } else {
+            Some(self.retry_at)
+        }
     }
 
-    fn runs_on(&self, settings: &Settings) -> bool {
-        settings.get::<Notifiers>().is_some()
+    /// Sends the message in the checkpoint, or else the repeats.
+    async fn attempt(&mut self) -> Result<(), Failure> {
+        let mut outbox = self.term.checkpoint().clone();
+        let message = std::mem::take(&mut outbox.sending);
+        let delivered = tokio::select! {
+            delivered = async { if message.is_empty() { self.repeat().await } else { self.send(&message).await } } => delivered,
+            () = async { self.term.stopped().await; sleep(FINISH_WITHIN).await } => return Ok(()),
+        };
+        if let Err(error) = delivered {
+            tracing::warn!(notifier = self.term.name(), %error, "cannot deliver a notification");
+            self.errors.push(format!("cannot deliver: {error}"));
+            self.retry_at = Instant::now() + self.retries.next_delay();
+            return self.errors.get(MOST_FAILURES - 1).map_or(Ok(()), |last| Err(Failure::retry(last)));
+        }
+        (self.errors, self.retries) = (Vec::new(), RETRIES);
+        if message.is_empty() {
+            self.repeats.iter_mut().for_each(Repeats::on_repeated);
+            return Ok(());
+        }
+        self.schedule.on_sent();
+        let firing = self.repeats.as_mut().map(|repeats| repeats.record(&message));
+        Ok(self.term.commit_with(outbox, firing.unwrap_or_default()).await?)
+    }
+
+    /// A receiver that refuses the message and then takes a reduced one has objected to its text.
+    async fn send(&self, message: &Message) -> Result<(), DeliveryError> {
+        let console = self.term.node().url();
+        let cause = match self.notifier.deliver(message, console).await {
+            Err(DeliveryError::Refused(cause)) if self.errors.len() >= FAILURES_BEFORE_REDUCING => cause,
+            delivered => return delivered,
+        };
+        match self.notifier.deliver(&message.without_details(), console).await {
+            Err(DeliveryError::Refused(_)) => {
+                self.notifier.deliver(&message.refusal_notice(self.term.node().name()), console).await?;
+            }
+            delivered => delivered?,
+        }
+        let (notifier, text) = (self.term.name(), message.text(usize::MAX));
+        tracing::error!(notifier, cause, text, "a message was refused, and was delivered in a reduced form");
+        Ok(())
+    }
+
+    async fn repeat(&self) -> Result<(), DeliveryError> {
+        for message in self.repeats.as_ref().map(Repeats::messages).unwrap_or_default() {
+            self.notifier.deliver(&message, self.term.node().url()).await?;
+        }
+        Ok(())
+    }
+
+    fn report(&self, queued: usize) {
+        let Outbox { sending, pending, .. } = self.term.checkpoint();
+        let lag = Some((sending.notifications.len() + pending.notifications.len() + queued) as u64);
+        self.term.report(Report { lag, notes: Vec::from_iter(self.errors.last().cloned()), ..Report::default() });
     }
 }
 
@@ -143,71 +216,4 @@ async fn take(term: &Term<Outbox>, queued: &mut Vec<String>, message: &mut Messa
     }
     queued.drain(..done);
     Ok(deletes)
-}
-
-/// When to send. The gap between messages doubles for as long as each is followed by more, so a storm makes only a few.
-struct Pace {
-    least_gap: Duration,
-    gap: Duration,
-    sent_at: Option<Instant>,
-    /// When the message that is being gathered is due.
-    due_at: Option<Instant>,
-    retry_at: Instant,
-    retries: Backoff,
-}
-
-impl Pace {
-    fn new(gap: Duration) -> Self {
-        let retries = Backoff::new(Duration::from_secs(1), Duration::from_mins(1));
-        Self { least_gap: gap, gap, sent_at: None, due_at: None, retry_at: Instant::now(), retries }
-    }
-
-    fn is_due(&mut self, gathering: &Message) -> bool {
-        let now = Instant::now();
-        if self.due_at.is_none() && !gathering.is_empty() {
-            let gap_ends = self.sent_at.map(|time| time + self.gap).filter(|time| *time > now);
-            self.due_at = Some(gap_ends.unwrap_or(now + GATHER.min(self.least_gap)));
-            self.gap = if gap_ends.is_some() { LONGEST_GAP.min(self.gap * 2) } else { self.least_gap };
-        }
-        // Waiting longer would not make a full message say more.
-        let cannot_grow = gathering.is_full() && self.sent_at.is_none_or(|time| time + self.least_gap <= now);
-        self.due_at.take_if(|time| *time <= now || cannot_grow).is_some()
-    }
-
-    fn on_sent(&mut self) {
-        self.sent_at = Some(Instant::now());
-        self.retries.reset();
-    }
-
-    fn next_look(&self, outbox: &Outbox) -> Instant {
-        let next = if outbox.sending.is_empty() { self.due_at } else { Some(self.retry_at) };
-        next.into_iter().fold(Instant::now() + LOOK_EVERY, Instant::min)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::runtime::Notification;
-
-    #[tokio::test(start_paused = true)]
-    async fn an_hours_storm_makes_a_few_messages_and_the_next_after_a_quiet_time_is_prompt() {
-        let (mut pace, message) = (Pace::new(Duration::from_secs(10)), Message::of(Notification::event("", "", "")));
-        let mut sent = 0;
-        for _ in 0..3_600 {
-            if pace.is_due(&message) {
-                pace.on_sent();
-                sent += 1;
-            }
-            sleep(Duration::from_secs(1)).await;
-        }
-        assert!((12..20).contains(&sent), "{sent}");
-        sleep(LONGEST_GAP).await;
-        assert!(pace.is_due(&message));
-        pace.on_sent();
-        sleep(LONGEST_GAP).await;
-        assert!(!pace.is_due(&message));
-        sleep(GATHER).await;
-        assert!(pace.is_due(&message));
-    }
 }

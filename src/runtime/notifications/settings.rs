@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Message,
+    DeliveryError, Message,
     email::Email,
     webhook::{Format, Webhook},
 };
@@ -62,17 +62,38 @@ impl Notifiers {
 }
 
 impl Notifier {
-    /// Sends one message, with links to the console at `console`. The error holds no secret.
-    pub(crate) async fn deliver(&self, message: &Message, console: &str) -> Result<(), String> {
-        let (channel, message) = (self.channel().map_err(|problem| problem.to_string())?, message.linked_to(console));
+    /// Sends one message, with links to the console at `console`.
+    pub(crate) async fn deliver(&self, message: &Message, console: &str) -> Result<(), DeliveryError> {
+        let channel = self.channel().map_err(|problem| DeliveryError::Unavailable(problem.to_string()))?;
+        let message = message.linked_to(console);
         let delivery = async {
             match channel {
                 Channel::Webhook(webhook) => webhook.post(&message).await,
                 Channel::Email(email) => email.send(&message).await,
             }
         };
-        let silent = || Err(format!("no answer within {} s", DELIVER_WITHIN.as_secs()));
+        let silent = || Err(DeliveryError::Unavailable(format!("no answer within {} s", DELIVER_WITHIN.as_secs())));
         tokio::time::timeout(DELIVER_WITHIN, delivery).await.unwrap_or_else(|_| silent())
+    }
+
+    /// How often what is firing must be sent again, if at all.
+    pub(super) fn repeats_every(&self) -> Option<Duration> {
+        matches!(self.format(), Ok(Some(Format::Alertmanager))).then(|| (*self.gap * 6).min(Duration::from_mins(1)))
+    }
+
+    fn format(&self) -> Result<Option<Format>, Problem> {
+        schema::parse(serde_json::json!(self.format)).map_err(|problem| problem.within("format"))
+    }
+
+    fn check(&self) -> Result<(), Problem> {
+        self.channel()?;
+        if !(100..=300_000).contains(&self.gap.as_millis()) {
+            return Err(Problem::new("gap", "must be from 100ms to 5m"));
+        }
+        if matches!(self.format()?, Some(Format::DingTalk | Format::WeCom)) && self.gap.as_secs() < 3 {
+            return Err(Problem::new("gap", "must be at least 3s, since this service takes 20 messages a minute"));
+        }
+        Ok(())
     }
 
     fn channel(&self) -> Result<Channel<'_>, Problem> {
@@ -84,9 +105,7 @@ impl Notifier {
         match (&self.url, &self.smtp) {
             (Some(url), None) if self.from.is_none() && self.to.is_empty() => {
                 let (template, secret) = (self.template.as_deref(), self.signing_secret.as_ref());
-                let format =
-                    schema::parse(serde_json::json!(self.format)).map_err(|problem| problem.within("format"))?;
-                Webhook::new(url, format, template, &self.headers, secret, self.proxy.as_ref())
+                Webhook::new(url, self.format()?, template, &self.headers, secret, self.proxy.as_ref())
                     .map(Box::new)
                     .map(Channel::Webhook)
             }
@@ -104,10 +123,7 @@ impl Section for Notifiers {
     fn check(&self) -> Result<(), Problem> {
         self.0.iter().try_for_each(|(name, notifier)| {
             check_name(name)?;
-            if !(100..=300_000).contains(&notifier.gap.as_millis()) {
-                return Err(Problem::new("gap", "must be from 100ms to 5m").within(name));
-            }
-            notifier.channel().map(drop).map_err(|problem| problem.within(name))
+            notifier.check().map_err(|problem| problem.within(name))
         })
     }
 }

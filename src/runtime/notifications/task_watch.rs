@@ -13,47 +13,58 @@ use crate::{
 };
 
 const KIND: &str = "taskFailed";
-/// The names of so many still fit the checkpoint. Others are told of as these recover.
-const MOST_TOLD: usize = 500;
+/// The names of so many still fit the checkpoint. Others are reported as these recover.
+const MOST_NOTIFIED: usize = 500;
 
+/// A failure counts only once it has lasted for `patience`. So does a recovery, since a task that keeps failing looks
+/// healthy for a while in each attempt.
 pub(super) struct TaskWatch {
     patience: Duration,
-    troubled_since: HashMap<String, Instant>,
+    /// Of the tasks that are failing or have been reported: whether each is failing, and since when that has held.
+    since: HashMap<String, (bool, Instant)>,
 }
 
 impl TaskWatch {
     pub(super) fn new(patience: Duration) -> Self {
-        Self { patience, troubled_since: HashMap::new() }
+        Self { patience, since: HashMap::new() }
     }
 
-    /// Adds what has changed to `message`, as far as there is room. `told` holds the tasks that were told of as failed.
-    pub(super) async fn look(
+    /// Adds what has changed to `message`, as far as there is room. `notified` holds the tasks reported as failed.
+    pub(super) async fn collect_changes(
         &mut self,
         node: &Node,
-        told: &mut BTreeSet<String>,
+        notified: &mut BTreeSet<String>,
         message: &mut Message,
     ) -> Result<(), StoreError> {
-        let (mut unseen, mut earlier) = (told.clone(), std::mem::take(&mut self.troubled_since));
+        let (mut unseen, earlier) = (notified.clone(), std::mem::take(&mut self.since));
         let statuses = node.status_poller().tasks();
         for status in &statuses {
-            let task = status.id().to_string();
-            let link = format!("/{}", status.definition());
-            unseen.remove(&task);
-            let Some(trouble) = trouble(status) else {
-                // One that is between two terms has not recovered yet.
-                let summary = format!("task {task} is {}", status.state.as_str());
-                let has_recovered = status.state != TaskState::Waiting && told.contains(&task);
-                if has_recovered && message.add(Notification::resolved(KIND, &task, &summary).link(link)) {
-                    told.remove(&task);
-                }
+            let (task, failure) = (status.id().to_string(), failure_kind(status));
+            let was_notified = unseen.remove(&task);
+            if failure.is_none() && !was_notified {
                 continue;
-            };
-            let since = earlier.remove(&task).unwrap_or_else(Instant::now);
-            self.troubled_since.insert(task.clone(), since);
-            let is_due = status.state == TaskState::Failed || since.elapsed() >= self.patience;
-            if is_due && !told.contains(&task) && told.len() < MOST_TOLD && is_still_in_trouble(node, status).await? {
-                let firing = Notification::firing(KIND, &task, &format!("task {task} {trouble}"));
-                told.extend(message.add(firing.details(&status.last_error).link(link)).then_some(task));
+            }
+            let unchanged = earlier.get(&task).copied().filter(|(was_failing, _)| *was_failing == failure.is_some());
+            let since = unchanged.unwrap_or_else(|| (failure.is_some(), Instant::now()));
+            self.since.insert(task.clone(), since);
+            let is_final = matches!(status.state, TaskState::Failed | TaskState::Paused | TaskState::Done);
+            if failure.is_some() == was_notified || !is_final && since.1.elapsed() < self.patience {
+                continue;
+            }
+            let link = format!("/{}", status.definition());
+            match failure {
+                Some(failure) if notified.len() < MOST_NOTIFIED && is_still_failing(node, status).await? => {
+                    let firing = Notification::firing(KIND, &task, &format!("task {task} {failure}"));
+                    notified.extend(message.add(firing.details(&status.last_error).link(link)).then_some(task));
+                }
+                // One that is between two terms has not recovered yet.
+                None if status.state != TaskState::Waiting => {
+                    let summary = format!("task {task} is {}", status.state.as_str());
+                    if message.add(Notification::resolved(KIND, &task, &summary).link(link)) {
+                        notified.remove(&task);
+                    }
+                }
+                _ => {}
             }
         }
         // A node that has just started has yet to read some tasks.
@@ -64,7 +75,7 @@ impl TaskWatch {
             if (has_other_parts || node.store().get(&id.definition_path()).await?.is_none())
                 && message.add(Notification::resolved(KIND, &task, &format!("task {task} was removed")))
             {
-                told.remove(&task);
+                notified.remove(&task);
             }
         }
         Ok(())
@@ -72,14 +83,14 @@ impl TaskWatch {
 }
 
 /// The poller's picture can be older than the patience.
-async fn is_still_in_trouble(node: &Node, status: &TaskStatus) -> Result<bool, StoreError> {
+async fn is_still_failing(node: &Node, status: &TaskStatus) -> Result<bool, StoreError> {
     let statuses = node.statuses(&*node.store().session().await?, vec![status.id()]).await?;
-    Ok(statuses.iter().any(|status| trouble(status).is_some()))
+    Ok(statuses.iter().any(|status| failure_kind(status).is_some()))
 }
 
-fn trouble(status: &TaskStatus) -> Option<&'static str> {
+fn failure_kind(status: &TaskStatus) -> Option<&'static str> {
     match status.state {
-        TaskState::Paused => None,
+        TaskState::Paused | TaskState::Done => None,
         TaskState::Failed => Some("has failed"),
         _ if status.workers.is_empty() => Some("has no node"),
         _ => status.last_error.as_ref().map(|_| "keeps failing"),

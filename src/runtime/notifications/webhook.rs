@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use aws_lc_rs::hmac;
 use base64::{Engine, prelude::BASE64_STANDARD};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, value::Serde};
 use reqwest::{
-    Client, Proxy,
-    header::{HeaderMap, HeaderName, HeaderValue},
+    Client, Proxy, StatusCode,
+    header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
     redirect,
 };
 use schemars::JsonSchema;
@@ -16,12 +16,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{Message, Notification, Status};
-use crate::config::{Problem, Secret, shorten, with_causes};
+use super::{DeliveryError, Message, Notification, NotificationStatus, one_line};
+use crate::config::{Problem, Secret, with_causes};
 
 const LARGEST_REPLY: usize = 16 << 10;
-/// Alertmanager ends an alert that is not repeated, unless it is told when. A resolution ends it sooner.
-const FIRES_FOR: SignedDuration = SignedDuration::from_hours(30 * 24);
+/// The codes with which DingTalk, WeCom and Feishu say that they are busy, or that messages come too fast.
+const BUSY_CODES: [i64; 5] = [-1, 130_101, 410_100, 45_009, 11_232];
+/// A shorter part of an address or a header is a word, and no token.
+const SHORTEST_TOKEN: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -68,44 +70,75 @@ impl<'a> Webhook<'a> {
         let proxy = proxy.map(|proxy| Proxy::all(proxy.expose())).transpose();
         let proxy = proxy.map_err(|_| Problem::new("proxy", "write it like http://proxy.example.org:3128"))?;
         let webhook = Self { url, format: format.unwrap_or(Format::Json), template, headers, signing_secret, proxy };
-        let sample = Message::of(Notification::event("kind", "subject", "summary").details(["line"]).link("/"));
-        webhook.body(&sample, Timestamp::now()).map_err(|error| Problem::new("template", error))?;
+        let bare = Notification::event("kind", "subject", "summary");
+        for (sample, case) in [(bare.clone().details(["line"]).link("/"), ""), (bare, "with no details or link, ")] {
+            let body = webhook.body(&Message::of(sample), Timestamp::now());
+            body.map_err(|error| Problem::new("template", format!("{case}{error}")))?;
+        }
         Ok(webhook)
     }
 
-    pub(super) async fn post(self, message: &Message) -> Result<(), String> {
+    pub(super) async fn post(self, message: &Message) -> Result<(), DeliveryError> {
         let (now, mut url) = (Timestamp::now(), self.url.clone());
-        let body = self.body(message, now)?;
+        let body = self.body(message, now).map_err(DeliveryError::Refused)?;
         if let Some(secret) = self.signing_secret.filter(|_| self.format == Format::DingTalk).map(Secret::expose) {
             let time = now.as_millisecond().to_string();
             let signature = sign(secret, &format!("{time}\n{secret}"));
             url.query_pairs_mut().append_pair("timestamp", &time).append_pair("sign", &signature);
         }
-        let describe = |error: reqwest::Error| with_causes(&error.without_url());
+        let describe = |error: reqwest::Error| DeliveryError::Unavailable(with_causes(&error.without_url()));
         let mut client = Client::builder().no_proxy().redirect(redirect::Policy::none());
-        if url.scheme() == "http" && self.proxy.is_none() {
+        if let Some(proxy) = &self.proxy {
+            client = client.proxy(proxy.clone());
+        } else if url.scheme() == "http" {
             client = client.tls_certs_only([]);
         }
-        let client =
-            self.proxy.into_iter().fold(client, |client, proxy| client.proxy(proxy)).build().map_err(describe)?;
-        let request = client.post(url).json(&body).header("Idempotency-Key", message.id()).headers(self.headers);
+        let mut request = client.build().map_err(describe)?.post(url.clone()).header("Idempotency-Key", message.id());
+        if self.format == Format::DingTalk {
+            request = request.header(CONTENT_TYPE, "application/json; charset=utf-8");
+        }
+        let request = request.json(&body).headers(self.headers.clone());
         let (mut response, mut reply) = (request.send().await.map_err(describe)?, Vec::new());
         while reply.len() < LARGEST_REPLY
             && let Some(chunk) = response.chunk().await.map_err(describe)?
         {
             reply.extend_from_slice(&chunk);
         }
-        // These services refuse with HTTP 200 and a code in the body.
-        let has_code = matches!(self.format, Format::DingTalk | Format::Feishu | Format::WeCom);
-        let is_zero = |reply: Value| ["errcode", "code", "StatusCode"].iter().any(|key| reply[key] == 0);
-        if response.status().is_success() && (!has_code || serde_json::from_slice(&reply).is_ok_and(is_zero)) {
-            return Ok(());
-        }
-        // An error page may repeat the address, and with it the token.
-        let tokens = self.url.path().split('/').chain(self.url.query().unwrap_or_default().split(['&', '=']));
-        let reply = String::from_utf8_lossy(&reply).into_owned();
-        let reply = tokens.filter(|part| part.len() >= 12).fold(reply, |reply, token| reply.replace(token, "…"));
-        Err(format!("HTTP {}: {}", response.status(), shorten(reply.trim(), 200)))
+        self.judge(&url, response.status(), &reply)
+    }
+
+    /// Reads the reply to a request for `url`. Three of the services refuse with HTTP 200 and a code in the body.
+    fn judge(&self, url: &Url, status: StatusCode, reply: &[u8]) -> Result<(), DeliveryError> {
+        let code_in = |key: &str| {
+            let reply: Value = serde_json::from_slice(reply).ok()?;
+            reply[key].as_i64().or_else(|| reply[key].as_str()?.parse().ok())
+        };
+        let code = match self.format {
+            Format::DingTalk | Format::WeCom => code_in("errcode"),
+            Format::Feishu => code_in("code").or_else(|| code_in("StatusCode")),
+            Format::Json | Format::Slack | Format::Alertmanager => Some(0),
+        };
+        let is_refusal = match code {
+            Some(0) if status.is_success() => return Ok(()),
+            Some(code) if BUSY_CODES.contains(&code) => false,
+            Some(_) if status.is_success() => true,
+            _ => status.is_client_error() && !matches!(status.as_u16(), 408 | 429),
+        };
+        let cause = format!("HTTP {status}: {}", one_line(&self.without_secrets(url, reply), 200));
+        Err(if is_refusal { DeliveryError::Refused(cause) } else { DeliveryError::Unavailable(cause) })
+    }
+
+    /// An error page may repeat the request's address and headers.
+    fn without_secrets(&self, url: &Url, reply: &[u8]) -> String {
+        let query = url.query().unwrap_or_default().split(['&', '=']);
+        let headers = self.headers.values().filter_map(|value| value.to_str().ok()).flat_map(str::split_whitespace);
+        let password = url.password().unwrap_or_default();
+        let parts = url.path().split('/').chain(query).chain(headers).chain([url.username(), password]);
+        let mut secrets: Vec<_> = parts.map(str::to_owned).collect();
+        secrets.extend(url.query_pairs().map(|(_, value)| value.into_owned()));
+        secrets.push(BASE64_STANDARD.encode(format!("{}:{password}", url.username())));
+        secrets.retain(|secret| secret.len() >= SHORTEST_TOKEN);
+        secrets.iter().fold(String::from_utf8_lossy(reply).into_owned(), |reply, secret| reply.replace(secret, "…"))
     }
 
     /// Each service gets a type of message in which it reads no markup, or else text in which there is none left.
@@ -136,24 +169,22 @@ impl<'a> Webhook<'a> {
                 }
                 body
             }
-            Format::Alertmanager => message.notifications.iter().map(|it| alertmanager_alert(it, now)).collect(),
+            Format::Alertmanager => message.notifications.iter().map(alertmanager_alert).collect(),
         })
     }
 }
 
-fn alertmanager_alert(notification: &Notification, now: Timestamp) -> Value {
-    let Notification { kind, subject, details, link, time, .. } = notification;
-    let ends_at = match notification.status {
-        Status::Event => now + SignedDuration::from_mins(5),
-        Status::Firing => now + FIRES_FOR,
-        Status::Resolved => *time,
-    };
+fn alertmanager_alert(notification: &Notification) -> Value {
+    let Notification { kind, subject, status, details, link, time, .. } = notification;
     let mut alert = json!({
         "labels": { "alertname": kind, "subject": subject, "source": "hotseat" },
         "annotations": { "summary": notification.headline(), "description": details.join("\n") },
         "startsAt": time,
-        "endsAt": ends_at,
     });
+    // Without an end, an alert lasts for Alertmanager's `resolve_timeout`, so what is firing is repeated.
+    if *status == NotificationStatus::Resolved {
+        alert["endsAt"] = json!(time);
+    }
     if let Some(link) = link {
         alert["generatorURL"] = link.as_str().into();
     }
@@ -199,7 +230,7 @@ mod tests {
         assert_eq!(at(Format::Feishu, "/content/post/zh_cn/content/1/0/text").trim(), LINE);
         assert_eq!(at(Format::Feishu, "/sign"), "fiWS2+gh28DOydAv7hzONH/mDn9+b1Y4Y5ivXWXy8vA=");
         assert_eq!(at(Format::Alertmanager, "/0/annotations/description"), LINE);
-        let own = body(None, Some(r#"{"line": {{ "> " ~ notifications[0].details[0] }}}"#)).unwrap();
+        let own = body(None, Some(r#"{"line": {{ "> " ~ notifications[0].details | join }}}"#)).unwrap();
         assert_eq!(own, json!({ "line": format!("> {LINE}") }));
     }
 
@@ -207,5 +238,54 @@ mod tests {
     fn a_template_that_could_not_work_is_refused_at_the_start() {
         assert!(body(None, Some(r#"{"text": "{{ text }}"}"#)).unwrap_err().message.contains("no quotes"));
         assert!(body(None, Some(r#"{"text": {{ txet }}}"#)).unwrap_err().message.contains("undefined"));
+        let needs_details = body(None, Some(r#"{"text": {{ notifications[0].details[0] }}}"#));
+        assert!(needs_details.unwrap_err().message.contains("with no details"));
+    }
+
+    fn judge(format: Format, status: u16, reply: &str) -> Result<(), DeliveryError> {
+        let url = Secret::new("http://me:password@127.0.0.1/hooks/in-the-path?key=in%2Fthe-query");
+        let headers = BTreeMap::from([("Authorization".to_owned(), Secret::new("Bearer in-a-header"))]);
+        let webhook = Webhook::new(&url, Some(format), None, &headers, None, None).unwrap();
+        webhook.judge(&webhook.url, StatusCode::from_u16(status).unwrap(), reply.as_bytes())
+    }
+
+    #[test]
+    fn a_chat_services_refusal_is_read_from_a_reply_with_http_200() {
+        for (format, reply, expected) in [
+            (Format::DingTalk, r#"{"errcode": 0, "errmsg": "ok"}"#, "Ok"),
+            (Format::DingTalk, r#"{"errcode": "0"}"#, "Ok"),
+            (Format::DingTalk, r#"{"errcode": 310000, "errmsg": "sign not match"}"#, "Err(Refused"),
+            (Format::DingTalk, r#"{"status": 1111, "errcode": 130101}"#, "Err(Unavailable"),
+            (Format::Feishu, r#"{"StatusCode": 0, "code": 0, "msg": "success"}"#, "Ok"),
+            (Format::Feishu, r#"{"StatusCode": 0, "code": 19024}"#, "Err(Refused"),
+            (Format::WeCom, r#"{"errcode": 45009}"#, "Err(Unavailable"),
+            (Format::WeCom, "<html>a proxy's page</html>", "Err(Unavailable"),
+            (Format::Slack, "ok", "Ok"),
+        ] {
+            assert!(format!("{:?}", judge(format, 200, reply)).starts_with(expected), "{reply}");
+        }
+    }
+
+    #[test]
+    fn a_reply_that_repeats_the_request_is_quoted_without_its_secrets() {
+        let reply = "in-the-path in%2Fthe-query in/the-query\nin-a-header password bWU6cGFzc3dvcmQ=";
+        assert_eq!(judge(Format::Json, 403, reply).unwrap_err().to_string(), "HTTP 403 Forbidden: … … … … … …");
+    }
+
+    #[test]
+    fn the_longest_message_fits_each_services_limit() {
+        let url = Secret::new("http://127.0.0.1/");
+        for (letter, count) in [("<", 1), ("<", 30), ("\"", 1), ("\"", 30), ("&", 30), ("語", 1)] {
+            let text = letter.repeat(1_000);
+            let notification = Notification::firing(&text, &text, &text).details([&text; 5]).link("/".repeat(1_000));
+            let message = Message { notifications: vec![notification; count] };
+            let body = |format| {
+                let webhook = Webhook::new(&url, Some(format), None, &BTreeMap::new(), None, None).unwrap();
+                webhook.body(&message, Timestamp::now()).unwrap()
+            };
+            assert!(body(Format::WeCom)["text"]["content"].as_str().unwrap().len() <= 2_048);
+            assert!(body(Format::Slack)["text"].as_str().unwrap().len() <= 40_000);
+            assert!(body(Format::Feishu).to_string().len() <= 20_000);
+        }
     }
 }

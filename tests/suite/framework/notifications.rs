@@ -57,6 +57,59 @@ async fn a_failing_notifier_shows_in_status_and_its_message_survives_a_failover_
 }
 
 #[tokio::test]
+async fn a_message_whose_text_is_refused_is_reduced_and_holds_up_no_later_one() {
+    let (scratch, hook) = (Scratch::new(), Hook::start().await);
+    let node = Node::builder(&scratch, "a").program(example("probe")).settings(&hook.settings("ops")).start().await;
+    node.put(&format!("tasks/probe/{}", Hook::FORBIDDEN), json!({ "act": "park" })).await;
+    assert_eq!(hook.notifications(1).await[0]["kind"], "messageRefused");
+    node.put("tasks/probe/broken", json!({ "act": "park" })).await;
+    assert_eq!(hook.notifications(2).await[1]["details"], json!(["told to park"]));
+}
+
+#[tokio::test]
+#[ignore = "needs Alertmanager"]
+async fn a_real_alertmanager_has_an_alert_across_restarts_of_both_until_it_is_resolved() {
+    let (scratch, address) = (Scratch::new(), format!("127.0.0.1:{}", free_port()));
+    // The timeout is beyond any wait here, so only a resolution can end the alert.
+    let config = "global: { resolve_timeout: 1h }\nroute: { receiver: nobody }\nreceivers: [{ name: nobody }]\n";
+    let mut command = Command::new("prometheus-alertmanager");
+    command.args(["--config.file", &scratch.write("alertmanager.yml", config), "--web.listen-address", &address]);
+    command.args(["--cluster.listen-address=", "--storage.path"]).arg(scratch.join("alertmanager"));
+    let mut server = Process::spawn(&mut command, &scratch.join("alertmanager.output"));
+    let url = format!("http://{address}/api/v2/alerts");
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let alerts = async || client.get(&url).send().await.ok()?.json::<Vec<Value>>().await.ok();
+    let has = async |count: usize| {
+        let holds = |alerts: &Option<Vec<Value>>| alerts.as_ref().is_some_and(|alerts| alerts.len() == count);
+        eventually(&format!("Alertmanager has {count} alerts"), &alerts, holds).await.unwrap()
+    };
+    has(0).await;
+    let settings = format!("notifiers.ops = {{ url = '{url}', format = 'alertmanager', gap = '100ms' }}");
+    let mut node = Node::builder(&scratch, "a").program(example("probe")).settings(&settings).start().await;
+    node.put("tasks/probe/broken", json!({ "act": "park" })).await;
+    let alert = has(1).await.remove(0);
+    assert_eq!(alert["labels"], json!({ "alertname": "taskFailed", "subject": "probe/broken", "source": "hotseat" }));
+    assert_eq!(
+        alert["annotations"],
+        json!({ "summary": "task probe/broken has failed", "description": "told to park" })
+    );
+    assert_eq!(alert["generatorURL"], format!("{}/tasks/probe/broken", node.url));
+
+    node.stop().await;
+    server.kill();
+    let _server = Process::spawn(&mut command, &scratch.join("alertmanager.output"));
+    has(0).await;
+    node.respawn();
+    node.ready().await;
+    assert_eq!(has(1).await[0]["startsAt"], alert["startsAt"]);
+
+    node.call(Method::DELETE, "/api/tasks/probe/broken", None).await;
+    has(0).await;
+    node.cli(&["notifier", "test", "ops"]).await.ok();
+    assert_eq!(has(1).await[0]["labels"]["alertname"], "test");
+}
+
+#[tokio::test]
 #[ignore = "needs aiosmtpd"]
 async fn mail_reaches_a_real_smtp_server() {
     let (scratch, port) = (Scratch::new(), free_port());
@@ -91,6 +144,8 @@ async fn a_notifier_that_could_not_work_is_refused_at_the_start() {
             "smtp = 'smtp://me:password@mail.example.org'\nfrom = 'a@example.org'\nto = ['b@example.org']",
             "in the clear",
         ),
+        ("url = 'http://127.0.0.1/'\nformat = 'wecom'\ngap = '1s'", "20 messages a minute"),
+        ("smtp = 'smtps://me:123/456@127.0.0.1'\nfrom = 'a@example.org'\nto = ['b@example.org']", "%2F"),
         ("smtp = 'smtp://127.0.0.1'\nfrom = 'a@example.org'\nto = ['nobody']", "not an e-mail address"),
     ] {
         let node = Node::builder(&scratch, "a").settings(&format!("[notifiers.ops]\n{keys}"));

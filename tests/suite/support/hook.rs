@@ -24,6 +24,9 @@ impl Hook {
     /// The token in its address, which a refusal repeats.
     pub const SECRET: &str = "a-secret-in-the-address";
 
+    /// It refuses a message that has this text, as a firewall or a chat service's filter would.
+    pub const FORBIDDEN: &str = "forbidden-text";
+
     pub async fn start() -> Self {
         let (listener, calls) =
             (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::<Mutex<Calls>>::default());
@@ -33,6 +36,9 @@ impl Hook {
             if calls.is_refusing {
                 calls.refused.push(message);
                 return (StatusCode::SERVICE_UNAVAILABLE, Self::SECRET);
+            }
+            if message.to_string().contains(Self::FORBIDDEN) {
+                return (StatusCode::FORBIDDEN, "blocked");
             }
             calls.accepted.push(message);
             (StatusCode::OK, "")
