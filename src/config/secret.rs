@@ -1,10 +1,14 @@
-use std::{borrow::Cow, fmt, path::PathBuf};
+use std::{borrow::Cow, collections::BTreeSet, fmt, path::PathBuf};
 
+use parking_lot::Mutex;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, de::Error};
 use subtle::ConstantTimeEq;
 
 use crate::config::read_text;
+
+/// The variables that secrets were read from. Like the environment, it belongs to the whole process.
+static VARIABLES: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// A password or token in a node's settings: `"text"`, `{ file = "/run/secrets/x" }` or `{ env = "NAME" }`.
 ///
@@ -31,6 +35,11 @@ impl Secret {
         &self.0
     }
 
+    /// The environment variables that this process has read secrets from. Keep them from the programs that it starts.
+    pub fn variables() -> Vec<String> {
+        VARIABLES.lock().iter().cloned().collect()
+    }
+
     /// Whether `offered` equals the secret. The comparison takes constant time.
     pub fn matches(&self, offered: &str) -> bool {
         self.0.as_bytes().ct_eq(offered.as_bytes()).into()
@@ -51,6 +60,7 @@ impl<'de> Deserialize<'de> for Secret {
                 .map(|text| text.trim_end_matches('\n').to_owned())
                 .map_err(|error| D::Error::custom(format!("cannot read {}: {error}", file.display())))?,
             Source::Environment { env } => std::env::var(&env)
+                .inspect(|_| _ = VARIABLES.lock().insert(env.clone()))
                 .map_err(|_| D::Error::custom(format!("the environment variable {env} is not set to text")))?,
         };
         if text.is_empty() { Err(D::Error::custom("a secret cannot be empty")) } else { Ok(Self(text)) }

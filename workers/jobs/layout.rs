@@ -14,6 +14,8 @@ pub(super) const INBOX: &str = "/hotseat/dispatch/inbox";
 pub(super) const KEYS: &str = "/hotseat/dispatch/keys";
 /// Registrations.
 pub(super) const EXECUTORS: &str = "/hotseat/dispatch/executors";
+/// Each typed job's definition, as the last node to start had it in its code.
+pub(super) const DECLARED: &str = "/hotseat/dispatch/declared";
 /// Its version hands out the numbers that keep nodes' run ids apart.
 pub(super) const IDS: &str = "/hotseat/dispatch/ids";
 

@@ -137,9 +137,9 @@ impl Extension for Jobs {
             executor.join(node).await;
         }
         for job in &self.typed {
-            // During a rolling upgrade it may have to wait. Each enqueue tries again, and reports the cause.
-            if let Err(error) = job.ensure(node).await {
-                tracing::warn!(%error, "a typed job has no definition yet");
+            // During a rolling upgrade it may have to wait. Each enqueue creates a missing job, or reports the cause.
+            if let Err(error) = job.deploy(node).await {
+                tracing::warn!(%error, "cannot store a typed job's definition");
             }
         }
 

@@ -36,6 +36,8 @@ pub(crate) struct ExecutorSettings {
     pub(super) app: String,
     #[serde(default)]
     pub(super) commands: BTreeMap<String, Vec<String>>,
+    #[serde(default)]
+    pub(super) allow_options: Vec<String>,
     #[serde(default = "seconds::<{ 7 * 24 * 3600 }>")]
     pub(super) keep_logs: Period,
 }
@@ -71,6 +73,10 @@ impl Section for ExecutorSettings {
         }
         require((2..=1_000).contains(&self.missed_heartbeats), "missedHeartbeats", "must be from 2 to 1000")?;
         check_label("app", &self.app)?;
+        for name in &self.allow_options {
+            let is_known = self.commands.keys().any(|command| command.eq_ignore_ascii_case(name));
+            require(is_known, "allowOptions", &format!("there is no command `{name}` in executors.commands"))?;
+        }
         self.commands.iter().try_for_each(|(name, words)| {
             let names_a_program = words.first().is_some_and(|program| !program.is_empty());
             require(names_a_program, &format!("commands.{name}"), "must list a program and then its arguments")

@@ -9,10 +9,11 @@ use serde_json::{Value, json};
 
 use super::{
     job::{Job, JobKind},
+    layout::{DECLARED, to_json},
     operations::{self, Trigger, Triggered},
     settings::{ExecutorSettings, own_app},
 };
-use crate::{ApiError, Bundle, CatalogError, DefinitionId, Node, Problem};
+use crate::{ApiError, Bundle, CatalogError, DefinitionId, Node, Problem, store::Op};
 
 /// The argument of a job. It is stored as the run's parameter: JSON of up to 8 KiB.
 ///
@@ -22,7 +23,7 @@ pub trait JobArgs: Serialize + DeserializeOwned + Send + 'static {
     const JOB: &'static str;
 
     /// The keys of `[jobs.NAME]` that the job is created with, such as `json!({ "concurrency": 50, "retries": 5 })`.
-    /// They are used only if the job does not exist yet, so that an operator's edits survive a restart.
+    /// A deploy that changes some of them stores those keys, and keeps what operators have edited in the others.
     fn definition() -> Value {
         json!({})
     }
@@ -135,20 +136,62 @@ impl TypedJob {
         if node.catalog().follow::<JobKind>().get(self.name).is_some() {
             return Ok(());
         }
-        let (id, mut table) = (DefinitionId::of::<JobKind>(self.name), (self.definition)());
+        self.store(node, self.first_definition(node), 0).await.map(drop)
+    }
+
+    /// Creates the job, or stores the keys of its definition that differ from those of the last node to start.
+    pub(super) async fn deploy(self, node: &Node) -> Result<(), CatalogError> {
+        self.ensure(node).await?;
+        let (path, declared) = (format!("{DECLARED}/{}", self.name), (self.definition)());
+        node.store().ensure(&path).await?;
+        let earlier: Option<Value> = node.store().get(&path).await?.and_then(|entry| entry.json().ok());
+        match earlier {
+            Some(earlier) if earlier == declared => return Ok(()),
+            Some(earlier) => loop {
+                let stored = node.catalog().read(&DefinitionId::of::<JobKind>(self.name)).await?;
+                if self.store(node, with_changes(stored.definition, &earlier, &declared), stored.revision).await? {
+                    break;
+                }
+            },
+            None => {}
+        }
+        Ok(node.store().transact(&[Op::set(path, to_json(&declared))]).await.map(drop)?)
+    }
+
+    fn first_definition(self, node: &Node) -> Value {
+        let mut table = (self.definition)();
         if let Some(keys) = table.as_object_mut() {
             keys.entry("app").or_insert(app_of(node).into());
             keys.entry("handler").or_insert(self.name.into());
         }
-        match node.catalog().apply(Bundle::default().with(id.clone(), table).expecting(id, 0)).await {
-            Ok(_) | Err(CatalogError::Conflict(_)) => Ok(()),
-            Err(error) => Err(error),
+        table
+    }
+
+    /// Returns whether the stored definition still had `revision`.
+    async fn store(self, node: &Node, table: Value, revision: u64) -> Result<bool, CatalogError> {
+        let id = DefinitionId::of::<JobKind>(self.name);
+        match node.catalog().apply(Bundle::default().with(id.clone(), table).expecting(id, revision)).await {
+            Err(CatalogError::Conflict(_)) => Ok(false),
+            applied => applied.map(|_| true),
         }
     }
 
     fn refusal(self, error: &serde_json::Error) -> Problem {
         Problem::new("param", format!("is not what the handler `{}` takes: {error}", self.name))
     }
+}
+
+/// Applies to `stored` what has changed from `earlier` to `declared`. Code may spell a key in any of the ways that a file may.
+fn with_changes(mut stored: Value, earlier: &Value, declared: &Value) -> Value {
+    let (Some(keys), Some(old), Some(new)) = (stored.as_object_mut(), earlier.as_object(), declared.as_object()) else {
+        return declared.clone();
+    };
+    let plain = |key: &str| key.replace(['_', '-'], "").to_lowercase();
+    for changed in old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key)) {
+        keys.retain(|key, _| plain(key) != plain(changed));
+        keys.extend(new.get(changed).map(|value| (changed.clone(), value.clone())));
+    }
+    stored
 }
 
 /// The typed handlers of this program, by their names in lower case.

@@ -22,12 +22,30 @@ fn is_alive(pid: &str) -> bool {
 #[tokio::test]
 async fn a_command_gets_the_parameter_as_one_argument_and_none_of_the_nodes_secrets() {
     let scratch = Scratch::new();
-    let script = r#"printf '%s|' "$#" "$1" "$HOTSEAT_TOKEN" "$JOB_RUN_ID" "$JOB_SHARD_TOTAL"; printf 'oh\033' >&2"#;
-    let node = scripted(&scratch, script, json!({})).await;
+    let script = r#"printf '%s|' "$#" "$1" "$HOTSEAT_TOKEN$CARGO_PKG_NAME" "$JOB_RUN_ID" "$JOB_SHARD_TOTAL"; printf 'oh\033' >&2"#;
+    let words = json!(["sh", scratch.write("script", format!("cd {:?}\n{script}", scratch.path()))]);
+    let node = Node::builder(&scratch, "a").settings("executors.token.env = 'CARGO_PKG_NAME'");
+    let node =
+        node.settings(&format!("executors.commands.own = {words}\nexecutors.allowOptions = ['own']")).start().await;
+    node.put("jobs/job", json!({ "app": "hotseat", "handler": "own" })).await;
     let param = "-x; touch made $(touch made) `touch made` 'a  b'";
     let id = node.cli(&["job", "trigger", "job", "--param", param, "--wait"]).await.ok();
     assert_eq!(node.cli(&["job", "log", "job"]).await.ok(), format!("1|{param}||{}|1|oh\\u{{1b}}\n", id.trim()));
     assert!(!scratch.join("made").exists());
+}
+
+#[tokio::test]
+async fn a_parameter_is_not_passed_where_it_could_be_read_as_an_option() {
+    let scratch = Scratch::new();
+    let node = admin(&scratch, "a").settings("executors.commands = { open = ['echo'], closed = ['echo', '--'] }");
+    let node = node.start().await;
+    let run = async |job: &str, param: &str| {
+        node.put(&format!("jobs/{job}"), json!({ "app": "hotseat", "handler": job })).await;
+        node.cli(&["job", "trigger", job, "--param", param, "--wait"]).await
+    };
+    run("open", "--version").await.refused(1, &["executors.allowOptions"]);
+    run("open", "-1.5").await.ok();
+    run("closed", "--version").await.ok();
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! Jobs as a queue: typed arguments, delays, keys, concurrency, and runs that have given up.
 
 use super::{handlers::scripted, *};
-use crate::support::{Hook, example, until};
+use crate::support::{Hook, Tree, example, shared_zookeeper, until};
 
 #[tokio::test]
 async fn a_program_enqueues_a_typed_job_later_and_once_and_a_wrong_argument_is_refused() {
@@ -20,6 +20,41 @@ async fn a_program_enqueues_a_typed_job_later_and_once_and_a_wrong_argument_is_r
     assert!(time("sentAt").duration_since(time("createdAt")).as_millis() >= 200);
     assert!(node.cli(&["job", "log", "email"]).await.ok().contains(r#""Hi" to bo, attempt 1, key Some("k")"#));
     run_in(&node, first["run"].as_u64().unwrap(), "queued").await;
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
+async fn a_deploy_stores_the_keys_that_its_code_has_changed_and_keeps_an_operators_other_edits() {
+    let (scratch, zookeeper) = (Scratch::new(), shared_zookeeper());
+    let mut node = admin(&scratch, "a").program(example("mailer")).args(&["-z", &zookeeper]).start().await;
+    let edited = json!({ "app": "hotseat", "handler": "email", "concurrency": 7, "retries": 1, "retryDelay": "1s" });
+    node.put("jobs/email", edited.clone()).await;
+    node.restart().await;
+    let tree = Tree::connect(&zookeeper).await;
+    let stored = async || serde_json::from_str::<Value>(&tree.get("/hotseat/jobs/email").await.unwrap()).unwrap();
+    assert_eq!(stored().await, edited);
+
+    let earlier_code = json!({ "concurrency": 50, "retries": 1, "retry_delay": "1s" });
+    tree.put("/hotseat/dispatch/declared/email", &earlier_code.to_string()).await;
+    node.restart().await;
+    let expected = json!({ "app": "hotseat", "handler": "email", "concurrency": 7, "retries": 5 });
+    eventually("the change is stored", stored, |table| *table == expected).await;
+}
+
+#[tokio::test]
+async fn of_many_triggers_with_a_few_keys_one_for_each_key_makes_a_run() {
+    let scratch = Scratch::new();
+    let node = admin(&scratch, "a").start().await;
+    node.put("jobs/job", json!({ "app": "app", "handler": "handler" })).await;
+    let send = async |number: usize| {
+        let body = json!({ "key": format!("key {}", number % 20), "delay": "1d" });
+        node.call(Method::POST, "/api/jobs/job/trigger", Some(body)).await.1
+    };
+    let mut replies = futures_util::future::join_all((0..10).map(send)).await;
+    replies.extend(futures_util::future::join_all((10..80).map(send)).await);
+    assert_eq!(replies.iter().filter(|reply| reply["repeated"] == false).count(), 20, "{replies:?}");
+    assert!((20..80).all(|number| replies[number]["run"] == replies[number % 20]["run"]));
+    assert_eq!(node.get("/api/runs").await.as_array().unwrap().len(), 20);
 }
 
 #[tokio::test]

@@ -7,12 +7,27 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{io::AsyncReadExt, net::unix::pipe, process::Command, time::timeout};
 
 use super::{Handler, HandlerError, RunContext, watchdog::Watchdog};
+use crate::Secret;
 
 /// What the command left running may keep its output open for ever.
 const LAST_OUTPUT_WITHIN: Duration = Duration::from_millis(500);
 
-pub(super) fn handler(words: Vec<String>, watchdog: Arc<Watchdog>) -> Handler {
-    Arc::new(move |run| execute(words.clone(), watchdog.clone(), run).boxed())
+/// Whoever can trigger a job chooses its parameter, so the command reads that as an option only if it `takes_options`.
+pub(super) fn handler(words: Vec<String>, takes_options: bool, watchdog: Arc<Watchdog>) -> Handler {
+    let takes_any_text = takes_options || words.last().is_some_and(|word| word == "--");
+    Arc::new(move |run| {
+        if takes_any_text || !looks_like_an_option(run.param()) {
+            return execute(words.clone(), watchdog.clone(), run).boxed();
+        }
+        let cause = "the command could take this parameter for an option; \
+            end the command's list with \"--\", or name the command in executors.allowOptions";
+        std::future::ready(Err(cause.into())).boxed()
+    })
+}
+
+/// A negative number does not.
+fn looks_like_an_option(param: &str) -> bool {
+    param.strip_prefix('-').is_some_and(|rest| !rest.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.'))
 }
 
 async fn execute(words: Vec<String>, watchdog: Arc<Watchdog>, run: RunContext) -> Result<(), HandlerError> {
@@ -22,6 +37,9 @@ async fn execute(words: Vec<String>, watchdog: Arc<Watchdog>, run: RunContext) -
     command.args(arguments).args(Some(run.param()).filter(|param| !param.is_empty()));
     // They hold the node's tokens and passwords.
     for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().to_uppercase().starts_with("HOTSEAT_")) {
+        command.env_remove(name);
+    }
+    for name in Secret::variables() {
         command.env_remove(name);
     }
     let (index, total) = run.shard();

@@ -45,10 +45,10 @@ impl Executor {
     /// A node with nothing to run is no executor.
     pub(super) fn start(node: &Node, settings: &ExecutorSettings, own: &[(String, Handler)]) -> Result<(), Error> {
         let watchdog = Arc::new(Watchdog::default());
-        let commands = settings
-            .commands
-            .iter()
-            .map(|(name, words)| (name.clone(), command::handler(words.clone(), watchdog.clone())));
+        let commands = settings.commands.iter().map(|(name, words)| {
+            let takes_options = settings.allow_options.iter().any(|allowed| allowed.eq_ignore_ascii_case(name));
+            (name.clone(), command::handler(words.clone(), takes_options, watchdog.clone()))
+        });
         let mut handlers = BTreeMap::new();
         for (name, handler) in own.iter().cloned().chain(commands) {
             if handlers.insert(name.to_lowercase(), handler).is_some() {
