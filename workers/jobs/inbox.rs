@@ -9,12 +9,13 @@ use std::{
 };
 
 use axum::http::StatusCode;
+use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::{
     sync::{mpsc, oneshot},
-    time::timeout,
+    time::{timeout, timeout_at},
 };
 
 use super::{
@@ -25,14 +26,19 @@ use super::{
 };
 use crate::{
     ApiError, Node,
-    store::{Op, Refusal, Store, StoreError},
+    store::{Entry, Op, Refusal, Store, StoreError},
 };
 
 const WAITING_REQUESTS: usize = 4_096;
 const STORE_WITHIN: Duration = Duration::from_secs(15);
-/// Of the largest size, so many still fit one transaction.
-const MESSAGES_PER_ENTRY: usize = 64;
+/// An entry takes no further message beyond this size.
+const ENTRY_BYTES: usize = 128 << 10;
+/// What claiming a key adds to a transaction.
+const CLAIM_BYTES: usize = 350;
 const MOST_ENTRIES: usize = 10_000;
+/// The admin enforces the queue's limits, so these bound what piles up while it is away or behind.
+const MOST_UNREAD_TRIGGERS: usize = 50_000;
+const MOST_UNREAD_BYTES: usize = 32 << 20;
 const COUNT_EVERY: Duration = Duration::from_secs(1);
 const MOST_KEYS: usize = 100_000;
 /// Keys take longer to list than the inbox does.
@@ -88,8 +94,8 @@ impl Message {
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(super) enum InboxError {
-    #[error("a run was already triggered with this key")]
-    KeyTaken,
+    #[error("run {0} was already triggered with this key")]
+    KeyTaken(u64),
     #[error("too many requests are waiting for the store; try again later")]
     Busy,
     #[error("{MOST_ENTRIES} requests are waiting for an admin; see `hotseat status` for why jobs/admin is not running")]
@@ -123,13 +129,28 @@ pub(super) struct Inbox(mpsc::Sender<Request>);
 
 struct Request {
     message: Message,
+    json: Vec<u8>,
+    /// The znode of a trigger's key, and the value for it.
+    key: Option<(String, KeyClaim)>,
     stored: oneshot::Sender<Result<(), InboxError>>,
+}
+
+impl Request {
+    fn size(&self) -> usize {
+        self.json.len() + if self.key.is_some() { CLAIM_BYTES } else { 0 }
+    }
 }
 
 impl Inbox {
     pub(super) fn open(node: &Node) -> Self {
         let (inbox, requests) = mpsc::channel(WAITING_REQUESTS);
-        let writer = Writer { node: node.clone(), entries: 0, full: FullQueues::default(), counted: None, keys: None };
+        let writer = Writer {
+            node: node.clone(),
+            backlog: Backlog::default(),
+            full: FullQueues::default(),
+            counted: None,
+            keys: None,
+        };
         node.spawn(writer.serve(requests));
         Self(inbox)
     }
@@ -139,8 +160,10 @@ impl Inbox {
         let inbox = node.state::<Self>().ok_or(InboxError::Stopping)?;
         require_protocol(&node.cluster(), message.protocol())?;
         let (stored, answer) = oneshot::channel();
-        inbox.0.try_send(Request { message, stored }).map_err(|_| InboxError::Busy)?;
-        timeout(STORE_WITHIN, answer).await.ok().and_then(Result::ok).ok_or(InboxError::InDoubt)?
+        let request = Request { json: to_json(&message), key: claim_of(&message), message, stored };
+        let deadline = tokio::time::Instant::now() + STORE_WITHIN;
+        timeout_at(deadline, inbox.0.send(request)).await.or(Err(InboxError::Busy))?.or(Err(InboxError::Stopping))?;
+        timeout_at(deadline, answer).await.ok().and_then(Result::ok).ok_or(InboxError::InDoubt)?
     }
 }
 
@@ -159,10 +182,33 @@ pub(super) async fn waiting_runs(store: &Store) -> Result<Vec<Run>, StoreError> 
     Ok(messages.filter_map(|message| if let Message::Trigger(run) = message { Some(*run) } else { None }).collect())
 }
 
+/// What waits in the inbox. An entry is named `ID-TRIGGERS-BYTES`, so a listing tells all of this.
+#[derive(Default)]
+struct Backlog {
+    entries: usize,
+    triggers: usize,
+    bytes: usize,
+}
+
+impl Backlog {
+    fn of(names: &[String]) -> Self {
+        let sum = |place| {
+            let numbers = names.iter().filter_map(|name| name.split('-').nth(place)?.parse().ok());
+            numbers.fold(0, usize::saturating_add)
+        };
+        Self { entries: names.len(), triggers: sum(1), bytes: sum(2) }
+    }
+
+    fn limit_reached(&self) -> Option<String> {
+        let is_full = self.triggers >= MOST_UNREAD_TRIGGERS || self.bytes >= MOST_UNREAD_BYTES;
+        is_full.then(|| format!("{} triggers ({} MiB) are waiting for jobs/admin", self.triggers, self.bytes >> 20))
+    }
+}
+
 struct Writer {
     node: Node,
-    /// How many entries the inbox had when it was last counted.
-    entries: usize,
+    /// As it was last counted.
+    backlog: Backlog,
     full: FullQueues,
     counted: Option<Instant>,
     /// How many keys there were, and when.
@@ -171,55 +217,52 @@ struct Writer {
 
 impl Writer {
     async fn serve(mut self, mut requests: mpsc::Receiver<Request>) {
-        let (mut batch, mut repeats) = (Vec::new(), Vec::new());
-        while requests.recv_many(&mut batch, MESSAGES_PER_ENTRY).await > 0 {
-            let outcome = self.write(&mut batch, &mut repeats).await;
-            for request in batch.drain(..) {
-                let _ = request.stored.send(outcome.clone());
+        while let Some(first) = requests.recv().await {
+            let (mut bytes, mut batch) = (first.size(), vec![first]);
+            while bytes < ENTRY_BYTES
+                && let Ok(request) = requests.try_recv()
+            {
+                bytes += request.size();
+                batch.push(request);
             }
-            // Only now, since the trigger that took the key may be in this very batch.
-            for request in repeats.drain(..) {
-                let _ = request.stored.send(outcome.clone().and(Err(InboxError::KeyTaken)));
+            let holders = self.write(&mut batch).await;
+            for Request { key, stored, .. } in batch {
+                let _ = stored.send(match (&holders, key) {
+                    (Err(error), _) => Err(error.clone()),
+                    (Ok(holders), Some((path, claim))) if holders[&path] != claim.run() => {
+                        Err(InboxError::KeyTaken(holders[&path]))
+                    }
+                    (Ok(_), _) => Ok(()),
+                });
             }
         }
     }
 
-    /// A trigger whose key is taken is moved to `repeats`.
-    async fn write(&mut self, batch: &mut Vec<Request>, repeats: &mut Vec<Request>) -> Result<(), InboxError> {
+    /// Stores all of `batch` except the triggers whose keys are taken. Returns the run that holds each of its keys.
+    async fn write(&mut self, batch: &mut Vec<Request>) -> Result<HashMap<String, u64>, InboxError> {
         self.check_room(batch).await?;
-        let name = fresh_ids(&self.node).await?.next(Timestamp::now());
+        let (store, id) = (self.node.store(), fresh_ids(&self.node).await?.next(Timestamp::now()));
         // Whoever gave up waiting during an outage would not expect a run long afterwards.
         batch.retain(|request| !request.stored.is_closed());
-        // The versions of keys that were found expired, and are to be taken over.
-        let mut expired = HashMap::new();
-        while !batch.is_empty() {
-            let messages: Vec<_> = batch.iter().map(|request| &request.message).collect();
-            let claims =
-                messages.iter().enumerate().filter_map(|(place, message)| Some((place, claim_key(message, &expired)?)));
-            let (keyed, mut ops): (Vec<usize>, Vec<Op>) = claims.unzip();
-            ops.push(Op::create(format!("{INBOX}/{name:016}"), to_json(&messages)));
-            match self.node.store().transact(&ops).await {
-                Ok(_) => break,
-                Err(StoreError::Refused { index, path, refusal: Refusal::Exists | Refusal::Changed })
-                    if index < keyed.len() =>
+        // Most keys are new, so they are read only once a claim has been refused.
+        let mut stored_keys = HashMap::new();
+        loop {
+            let (ops, holders) = transaction(id, batch, &stored_keys);
+            match store.transact(&ops).await {
+                Ok(_) => return Ok(holders),
+                Err(StoreError::Refused { path, refusal: Refusal::Missing, .. })
+                    if !stored_keys.contains_key(&path) =>
                 {
-                    let claim = self.node.store().get(&path).await?;
-                    let claim = claim.filter(|entry| entry.json().is_ok_and(KeyClaim::has_expired));
-                    // A second refusal at the same version means that an earlier trigger of this batch takes it over.
-                    if claim.is_none_or(|entry| expired.insert(path, entry.version) == Some(entry.version)) {
-                        repeats.push(batch.remove(keyed[index]));
-                    }
+                    tokio::try_join!(store.ensure(INBOX), store.ensure(KEYS))?;
                 }
-                Err(StoreError::Refused { path, refusal: Refusal::Missing, .. }) if expired.remove(&path).is_some() => {
-                }
-                Err(StoreError::Refused { refusal: Refusal::Missing, .. }) => {
-                    tokio::try_join!(self.node.store().ensure(INBOX), self.node.store().ensure(KEYS))?;
+                Err(StoreError::Refused { path, .. }) if holders.contains_key(&path) => {
+                    let entries = try_join_all(holders.keys().map(|path| store.get(path))).await?;
+                    stored_keys = holders.into_keys().zip(entries).filter_map(|(key, it)| Some((key, it?))).collect();
                 }
                 Err(StoreError::OutcomeUnknown(_) | StoreError::SessionEnded) => return Err(InboxError::InDoubt),
                 Err(error) => return Err(error.into()),
             }
         }
-        Ok(())
     }
 
     /// Answers the triggers for which there is no room, and takes them out of `batch`.
@@ -227,10 +270,11 @@ impl Writer {
         let store = self.node.store();
         if self.counted.is_none_or(|counted| counted.elapsed() >= COUNT_EVERY) {
             let (entries, full) = tokio::try_join!(store.children(INBOX), store.get(FULL))?;
-            (self.entries, self.full) = (entries.len(), full.and_then(|entry| entry.json().ok()).unwrap_or_default());
+            self.backlog = Backlog::of(&entries);
+            self.full = full.and_then(|entry| entry.json().ok()).unwrap_or_default();
             self.counted = Some(Instant::now());
         }
-        if self.entries >= MOST_ENTRIES {
+        if self.backlog.entries >= MOST_ENTRIES {
             return Err(InboxError::Full);
         }
         for request in std::mem::take(batch) {
@@ -250,8 +294,8 @@ impl Writer {
                 Err(error) => return Some(error.into()),
             }
         }
-        match self.full.all.as_ref().or(self.full.jobs.get(&run.job)) {
-            Some(limit) => Some(InboxError::QueueFull(limit.clone())),
+        match self.full.all.as_ref().or(self.full.jobs.get(&run.job)).cloned().or(self.backlog.limit_reached()) {
+            Some(limit) => Some(InboxError::QueueFull(limit)),
             None => {
                 run.key_until.and(self.keys).filter(|(keys, _)| *keys >= MOST_KEYS).map(|_| InboxError::TooManyKeys)
             }
@@ -259,13 +303,33 @@ impl Writer {
     }
 }
 
-fn claim_key(message: &Message, expired: &HashMap<String, i32>) -> Option<Op> {
+fn claim_of(message: &Message) -> Option<(String, KeyClaim)> {
     let Message::Trigger(run) = message else { return None };
-    let path = layout::key(&run.job, run.key.as_ref()?);
-    let claim =
-        to_json(&run.key_until.map_or(KeyClaim::WithRun(run.id), |until| KeyClaim::Until { run: run.id, until }));
-    Some(match expired.get(&path) {
-        Some(version) => Op::set(path, claim).at_version(*version),
-        None => Op::create(path, claim),
-    })
+    let claim = run.key_until.map_or(KeyClaim::WithRun(run.id), |until| KeyClaim::Until { run: run.id, until });
+    Some((layout::key(&run.job, run.key.as_ref()?), claim))
+}
+
+/// The steps that claim the free keys and add the entry `id`, and the run that will then hold each key.
+fn transaction(id: u64, batch: &[Request], stored_keys: &HashMap<String, Entry>) -> (Vec<Op>, HashMap<String, u64>) {
+    let (mut ops, mut holders, mut messages, mut triggers) = (Vec::new(), HashMap::new(), Vec::new(), 0);
+    for request in batch {
+        if let Some((path, claim)) = &request.key {
+            let stored = stored_keys.get(path);
+            let live = stored.and_then(|entry| entry.json::<KeyClaim>().ok()).filter(|claim| !claim.has_expired());
+            if *holders.entry(path.clone()).or_insert(live.unwrap_or(*claim).run()) != claim.run() {
+                continue;
+            }
+            ops.push(match stored {
+                Some(expired) => Op::set(path, to_json(claim)).at_version(expired.version),
+                None => Op::create(path, to_json(claim)),
+            });
+        }
+        triggers += usize::from(matches!(request.message, Message::Trigger(_)));
+        messages.push(request.json.as_slice());
+    }
+    if !messages.is_empty() {
+        let list = [b"[", messages.join(&b',').as_slice(), b"]"].concat();
+        ops.push(Op::create(format!("{INBOX}/{id:016}-{triggers}-{}", list.len()), list));
+    }
+    (ops, holders)
 }

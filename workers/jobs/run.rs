@@ -193,6 +193,11 @@ impl Run {
         self.after.iter().filter(|earlier| earlier.outcome == outcome).map(|earlier| earlier.job.as_str()).collect()
     }
 
+    /// Whether it is part of a flow, and not of that flow's first job.
+    pub(super) fn is_later_in_a_flow(&self) -> bool {
+        self.flow.as_ref().is_some_and(|first| first.job != self.job)
+    }
+
     /// Whether it must wait for other runs of its flow.
     pub(super) fn awaits_others(&self) -> bool {
         self.after.iter().any(|earlier| earlier.outcome != Outcome::Succeeded)

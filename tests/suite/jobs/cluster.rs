@@ -206,6 +206,11 @@ async fn the_inbox_and_the_registrations_have_a_limit() {
     node.cli(&["task", "pause", "jobs/admin"]).await.ok();
     node.task_where("jobs/admin", "it has stopped", |task| task["active"].is_null()).await;
     let (tree, options) = (Tree::connect(&zookeeper).await, CreateMode::Persistent.with_acls(Acls::anyone_all()));
+    tree.put("/hotseat/dispatch/inbox/1-49999-2", "[]").await;
+    let post = async || node.call(Method::POST, "/api/jobs/job/trigger", None).await;
+    let (_, refusal) = eventually("triggers are refused", post, |(status, _)| *status == 429).await;
+    assert!(refusal["error"].as_str().unwrap().contains("triggers (0 MiB) are waiting for jobs/admin"), "{refusal}");
+
     for directory in ["/hotseat/dispatch/inbox", "/hotseat/dispatch/executors"] {
         tree.put(directory, "").await;
         for thousand in 0..10 {
@@ -216,6 +221,7 @@ async fn the_inbox_and_the_registrations_have_a_limit() {
             writer.commit().await.unwrap();
         }
     }
+    eventually("the inbox is counted again", post, |(status, _)| *status == 503).await;
     node.cli(&["job", "trigger", "job"]).await.refused(1, &["10000 requests are waiting for an admin"]);
     assert!(register(&node, "app", &node.url).await["msg"].as_str().unwrap().contains("which is the limit"));
 }

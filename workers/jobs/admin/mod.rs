@@ -1,6 +1,6 @@
 //! The elected task that fires schedules, sends runs to executors and keeps their history.
 //!
-//! It works in admin. The [scheduler](Scheduler) decides, one fenced transaction stores what it decided, and only then are
+//! It works in rounds. The [scheduler](Scheduler) decides, one fenced transaction stores what it decided, and only then are
 //! executors called. So a run that may have been sent is always marked in the store, and no later admin starts it twice.
 
 mod calls;
@@ -26,7 +26,7 @@ pub(super) use self::routes::routes;
 use self::{
     calls::ExecutorResponse,
     inbox_reader::{InboxReader, Progress},
-    scheduler::{Changes, Limits, MOST_OPEN_OF_A_JOB, Scheduler},
+    scheduler::{Changes, Limits, MOST_OPEN, MOST_OPEN_OF_A_JOB, Scheduler},
 };
 use super::{
     inbox::fresh_ids,
@@ -121,6 +121,7 @@ impl AdminLoop {
             expiry: settings.expiry(),
             history,
             open_runs_of_a_job: MOST_OPEN_OF_A_JOB,
+            open_runs: MOST_OPEN,
         };
         let mut scheduler = Scheduler::new(fresh_ids(node).await?, limits, Timestamp::now());
         let (mut definitions, mut registrations) = (node.catalog().follow::<JobKind>(), node.store().mirror(EXECUTORS));
@@ -257,20 +258,21 @@ impl AdminLoop {
             mirror.changed().await;
         };
         tokio::select! {
-                    () = self.term.stopped() => {}
-                    () = paced(&mut self.definitions) => {
-                        self.read_definitions(node);
-                        self.reread_at = Instant::now() + REREAD_EVERY;
-                    }
-                    () = paced(&mut self.registrations) => {
-                        self.read_executors();
-                        self.reread_at = Instant::now() + REREAD_EVERY;
-                    }
-                    () = self.cluster.changed() => self.read_executors(),
-        Some(responses) = self.calls.join_next() => self.responses.extend(responses?),
-                    () = self.inbox.arrival() => {}
-                    () = sleep(pause) => {}
-                }
+            () = self.term.stopped() => {}
+            () = paced(&mut self.definitions) => {
+                self.read_definitions(node);
+                self.reread_at = Instant::now() + REREAD_EVERY;
+            }
+            () = paced(&mut self.registrations) => {
+                self.read_executors();
+                self.reread_at = Instant::now() + REREAD_EVERY;
+            }
+            () = self.cluster.changed() => self.read_executors(),
+            Some(responses) = self.calls.join_next() => self.responses.extend(responses?),
+            () = self.inbox.arrival() => {}
+            // A timer of no length still waits for the runtime's next tick.
+            () = async { if !pause.is_zero() { sleep(pause).await } } => {}
+        }
         Ok(())
     }
 }

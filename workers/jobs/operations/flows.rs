@@ -59,7 +59,7 @@ pub(crate) async fn flow(node: &Node, run: &Run) -> Result<Vec<FlowStep>, ApiErr
         }
         if let Some(run) = runs.iter().find(|run| run.flow.is_some()) {
             ahead.extend(run.next.iter().cloned());
-            let earlier = run.after.iter().filter(|_| run.flow.as_ref().is_some_and(|first| first.job != job));
+            let earlier = run.after.iter().filter(|_| run.is_later_in_a_flow());
             ahead.extend(earlier.map(|earlier| RunRef { job: earlier.job.clone(), run: earlier.run }));
         }
         steps.insert(id, FlowStep { job, runs });

@@ -22,7 +22,6 @@ use super::{
     admin::{self, Admin},
     inbox::{Inbox, InboxError, Message, fresh_ids},
     job::{Job, JobKind},
-    layout::{self, KeyClaim},
     protocol::ExecutorClient,
     run::{Cause, Run},
     typed::TypedJobs,
@@ -74,31 +73,22 @@ pub(super) async fn trigger(node: &Node, name: &str, trigger: Trigger) -> Result
     for (key, period) in [("delay", delay), ("keyFor", key_for)] {
         require(period.is_none_or(|period| *period <= LONGEST_WAIT), key, "must be at most 100 years")?;
     }
+    require(at.is_none_or(|at| at <= Timestamp::now() + LONGEST_WAIT), "at", "must be at most 100 years ahead")?;
     require_an_admin(node).await?;
 
     let (ids, now) = (fresh_ids(node).await?, Timestamp::now());
     let (id, scheduled_for) = (ids.next(now), at.or(delay.map(|delay| now + *delay)));
     let run = Run {
-        key: key.clone(),
+        key,
         key_until: key_for.map(|lifetime| now + *lifetime),
         not_before: scheduled_for.filter(|time| *time > now),
         scheduled_for,
         ..Run::new(id, name, Cause::Trigger, &param, now)
     };
-    match (Inbox::post(node, Message::Trigger(Box::new(run))).await, key) {
-        (Ok(()), _) => Ok(Triggered { run: id, repeated: false }),
-        (Err(InboxError::KeyTaken), Some(key)) => {
-            node.store().sync().await?;
-            let first = node
-                .store()
-                .get(&layout::key(name, &key))
-                .await?
-                .and_then(|entry| entry.json().ok())
-                .map(KeyClaim::run);
-            let gone = || ApiError::new(StatusCode::CONFLICT, "this key has just expired; trigger again");
-            Ok(Triggered { run: first.ok_or_else(gone)?, repeated: true })
-        }
-        (Err(error), _) => Err(error.into()),
+    match Inbox::post(node, Message::Trigger(Box::new(run))).await {
+        Ok(()) => Ok(Triggered { run: id, repeated: false }),
+        Err(InboxError::KeyTaken(first)) => Ok(Triggered { run: first, repeated: true }),
+        Err(error) => Err(error.into()),
     }
 }
 

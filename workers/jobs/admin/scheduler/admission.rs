@@ -10,6 +10,7 @@ use crate::workers::jobs::{
 
 /// A trigger can reach the admin just before the definition of its job does.
 const DEFINITION_WITHIN: Duration = Duration::from_secs(5);
+const AWAIT_ROOM: Duration = Duration::from_millis(100);
 
 impl JobState {
     pub(super) fn admit(&mut self, job: &Job, context: &mut SchedulerContext) {
@@ -23,6 +24,10 @@ impl JobState {
         while let Some(id) = next_after(&self.open.unadmitted, last).filter(|_| context.has_room()) {
             last = id;
             match (self.open.admitted.first(), job.overlap) {
+                _ if !context.changes.has_room_to_admit() => return self.wake(context.now),
+                (None, _) | (_, Overlap::Queue) if self.must_wait_to_start_flow(id, context) => {
+                    return self.wake(context.now + AWAIT_ROOM);
+                }
                 (None, _) | (_, Overlap::Queue) => {
                     self.edit(id, context, |run| run.admitted = true);
                     self.start_flow(id, context);

@@ -39,6 +39,11 @@ impl Changes {
         self.size < ROOM
     }
 
+    /// The last quarter is kept for sending runs, so that executors work while a long queue is being admitted.
+    pub(super) fn has_room_to_admit(&self) -> bool {
+        self.size < ROOM / 4 * 3
+    }
+
     pub(super) fn is_half_empty(&self) -> bool {
         self.size < ROOM / 2
     }

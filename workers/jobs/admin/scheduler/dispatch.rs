@@ -4,16 +4,17 @@
 //! drain can cost them anything.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     time::Duration,
 };
 
 use jiff::Timestamp;
 
-use super::{SchedulerContext, job_state::JobState, open_runs::next_after, routing::Router};
+use super::{SchedulerContext, job_state::JobState, routing::Router};
 use crate::workers::{
     jobs::{
         admin::calls::ExecutorRequest,
+        graph::MOST_JOBS_IN_A_FLOW,
         job::{Job, Routing},
         layout::to_json,
         protocol::{
@@ -58,7 +59,7 @@ impl Dispatcher {
 
 impl JobState {
     pub(super) fn dispatch(&mut self, job: &Job, context: &mut SchedulerContext) {
-        if self.calls > 0 {
+        if self.calls > 0 || !context.has_room() {
             return;
         }
         let probed = self.dispatcher.probed.take();
@@ -130,46 +131,48 @@ impl JobState {
 
     fn send(&mut self, job: &Job, available: &[String], candidates: &[String], context: &mut SchedulerContext) {
         self.blocked_since.clear();
-        let (mut batches, mut last, now) = (BTreeMap::<_, Vec<_>>::new(), 0, context.now);
-        while let Some(id) = next_after(&self.open.ready, last).filter(|_| context.has_room()) {
-            last = id;
-            let has_room = |address: &str| {
-                let slots = if context.executors.owner(&job.app, address).is_some() { job.concurrency() } else { 1 };
-                self.queues.get(address).map_or(0, |queue| queue.slots_taken()) < slots
-            };
+        let (mut batches, mut full, now) = (BTreeMap::<&str, Vec<u64>>::new(), BTreeSet::new(), context.now);
+        let free_slots = |address: &str| {
+            let slots = if context.executors.owner(&job.app, address).is_some() { job.concurrency() } else { 1 };
+            slots.saturating_sub(self.queues.get(address).map_or(0, |queue| queue.slots_taken()))
+        };
+        let free: HashMap<_, _> = available.iter().map(|address| (address.as_str(), free_slots(address))).collect();
+        while let Some((id, destination)) = self.open.next_ready(&full).filter(|_| context.has_room()) {
+            let has_room = |address: &str| batches.get(address).map_or(0, Vec::len) < free[address];
             if !candidates.iter().any(|address| has_room(address)) {
                 break;
             }
-            let address = match self.open.get(id).and_then(|run| run.shard) {
+            let address = match &destination {
                 // Shards count against the limits too, so it waits whole until earlier ones have ended.
-                None if job.routing == Routing::Broadcast && self.open.shards > 0 && self.is_full(context) => continue,
+                None if job.routing == Routing::Broadcast && self.open.shards > 0 && self.is_full(context) => None,
                 None if job.routing == Routing::Broadcast => {
                     self.split(id, available, context);
-                    last -= 1;
                     continue;
                 }
                 None => self.dispatcher.router.choose(&self.name, job.routing, candidates, has_room),
-                Some(Shard { index, .. }) => {
+                Some((index, meant)) => {
                     let among = if self.dispatcher.rerouted.contains(&id) { candidates } else { available };
-                    let meant = self.open.get(id).and_then(|run| run.shard_of.as_ref());
-                    let own = meant.and_then(|meant| among.iter().find(|address| *address == meant));
-                    own.or(among.get(index as usize % among.len())).filter(|address| has_room(address))
+                    let own = among.iter().find(|address| Some(*address) == meant.as_ref());
+                    own.or(among.get(*index as usize % among.len())).filter(|address| has_room(address))
                 }
             };
-            let Some(address) = address else { if job.routing == Routing::Broadcast { continue } else { break } };
+            let Some(address) = address else {
+                full.insert(destination);
+                continue;
+            };
             let owner = context.executors.owner(&job.app, address).map(str::to_owned);
             self.queue(address, context).enter(id, owner.is_some());
             self.edit(id, context, |run| {
                 (run.state, run.executor, run.sent_at) = (State::Sending, Some(address.clone()), Some(now));
                 (run.app, run.owner, run.message) = (owner.is_none().then(|| job.app.clone()), owner, None);
             });
-            batches.entry(address).or_default().push(id);
+            batches.entry(address.as_str()).or_default().push(id);
             if job.routing == Routing::BusyOver {
                 break;
             }
         }
         for (address, ids) in batches {
-            let target = Target { address: address.clone(), app: job.app.clone() };
+            let target = Target { address: address.to_owned(), app: job.app.clone() };
             let request = match (context.executors.owner(&job.app, address), self.open.get(ids[0])) {
                 (None, Some(run)) => {
                     ExecutorRequest::Send { target, run: xxl_request(job, self.cursor.number, run, now), sent_at: now }
@@ -212,7 +215,10 @@ impl JobState {
         let executors = addresses.len();
         let Some(whole) = self.open.get(id).cloned() else { return };
         let links = whole.flow.as_ref().map_or(0, |first| to_json(&(first, &whole.after, &whole.next)).len());
-        let most = LARGEST_BROADCAST / (SHARD_SIZE + to_json(&whole.param).len() + links);
+        let param = to_json(&whole.param).len();
+        // A shard's failure rewrites the other shards, and the rest of its flow with them.
+        let flow = if whole.next.is_empty() { 0 } else { MOST_JOBS_IN_A_FLOW * param };
+        let most = LARGEST_BROADCAST.saturating_sub(flow) / (SHARD_SIZE + param + links);
         let Some(total) = u32::try_from(executors).ok().filter(|_| executors <= most) else {
             let limit = format!("with this parameter a broadcast reaches at most {most} executors, not {executors}");
             return self.end(id, State::Failed, Some(limit), context);
@@ -222,7 +228,7 @@ impl JobState {
             let shard = Run {
                 shard: Some(Shard { index, total }),
                 shard_of: Some(address.clone()),
-                ..whole.follower(context.next_id(), context.now)
+                ..whole.follower(context.id_after(id), context.now)
             };
             followers.push(shard.id);
             self.add(shard, context);

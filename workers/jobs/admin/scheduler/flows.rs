@@ -29,12 +29,18 @@ impl SchedulerContext {
 }
 
 impl JobState {
+    /// A flow makes many runs of one, so only a few flows are under way while the queue is full.
+    pub(super) fn must_wait_to_start_flow(&self, id: u64, context: &SchedulerContext) -> bool {
+        let starts_a_flow = !self.flow.is_empty() && self.open.get(id).is_some_and(|run| run.flow.is_none());
+        starts_a_flow && context.flow_steps >= context.limits.open_runs / 50 && context.limit_reached().is_some()
+    }
+
     /// Makes the runs that follow `id`, unless it is part of a flow already.
     pub(super) fn start_flow(&mut self, id: u64, context: &mut SchedulerContext) {
         let Some(first) = self.open.get(id).filter(|run| run.flow.is_none() && !self.flow.is_empty()) else { return };
         let mut runs = vec![Run { flow: Some(first.reference()), ..first.clone() }];
         for FlowStep { job, after } in &self.flow {
-            let mut run = Run::new(context.next_id(), job, Cause::Parent, &first.param, context.now);
+            let mut run = Run::new(context.id_after(id), job, Cause::Parent, &first.param, context.now);
             (run.flow, run.scheduled_for) = (Some(first.reference()), first.scheduled_for);
             for earlier in runs.iter_mut().filter(|earlier| after.contains(&earlier.job)) {
                 earlier.next.push(run.reference());
@@ -108,15 +114,15 @@ impl JobState {
         let (not_before, admitted) = ((!last.awaits_others()).then_some(context.now), last.shard.is_some());
         last.retryable = false;
         if last.sent_at.is_none() {
-            let run =
-                Run { state: State::Queued, ended_at: None, message: None, not_before, admitted, shard_failed, ..last };
+            (last.state, last.attempt, last.ended_at, last.message) = (State::Queued, 1, None, None);
+            let run = Run { not_before, admitted, shard_failed, ..last };
             context.finished -= 1;
             context.save(&run);
             self.keep(run, context);
             return self.wake(context.now);
         }
         let retry =
-            Run { attempt: 1, not_before, admitted, shard_failed, ..last.follower(context.next_id(), context.now) };
+            Run { attempt: 1, not_before, admitted, shard_failed, ..last.follower(context.id_after(id), context.now) };
         last.followers.push(retry.id);
         self.archive(last, context);
         self.add(retry, context);

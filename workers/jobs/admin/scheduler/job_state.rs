@@ -261,6 +261,7 @@ impl JobState {
     pub(super) fn keep(&mut self, run: Run, context: &mut SchedulerContext) {
         context.owners.insert(run.id, self.name.clone());
         context.param_bytes += run.param.len();
+        context.flow_steps += usize::from(run.is_later_in_a_flow());
         self.open.insert(run, context.now);
     }
 
@@ -277,12 +278,13 @@ impl JobState {
         let Some(mut run) = self.open.remove(id) else { return };
         context.owners.remove(&id);
         context.param_bytes -= run.param.len();
+        context.flow_steps -= usize::from(run.is_later_in_a_flow());
         self.blocked_since.remove(&id);
         self.leave_queue(&run);
         let is_failure = state.is_failure() && run.killing.is_none();
         if let Some(job) = self.definition.job().filter(|job| is_failure && run.attempt <= job.retries) {
             let not_before = Some(context.now + job.delay_after(run.attempt));
-            let retry = Run { attempt: run.attempt + 1, not_before, ..run.follower(context.next_id(), context.now) };
+            let retry = Run { attempt: run.attempt + 1, not_before, ..run.follower(context.id_after(id), context.now) };
             run.followers.push(retry.id);
             self.add(retry, context);
         } else if state != State::Succeeded {

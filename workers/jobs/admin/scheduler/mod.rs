@@ -48,7 +48,7 @@ const FIRST_NUMBER: i32 = 1_000_001;
 
 /// Each open run is a znode, which ZooKeeper keeps in memory and a new admin must read.
 pub(super) const MOST_OPEN_OF_A_JOB: usize = 60_000;
-const MOST_OPEN: usize = 100_000;
+pub(super) const MOST_OPEN: usize = 100_000;
 const MOST_PARAM_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Copy)]
@@ -57,6 +57,7 @@ pub(super) struct Limits {
     pub(super) expiry: Duration,
     pub(super) history: usize,
     pub(super) open_runs_of_a_job: usize,
+    pub(super) open_runs: usize,
 }
 
 pub(super) struct Scheduler {
@@ -79,6 +80,8 @@ struct SchedulerContext {
     owners: HashMap<u64, String>,
     /// Of the open runs.
     param_bytes: usize,
+    /// How many open runs belong to the later jobs of flows.
+    flow_steps: usize,
     finished: usize,
     /// What one job has decided for others. The scheduler passes it on within the same transaction.
     new_runs: Vec<Run>,
@@ -95,6 +98,7 @@ impl Scheduler {
             changes: Changes::default(),
             owners: HashMap::new(),
             param_bytes: 0,
+            flow_steps: 0,
             finished: 0,
             new_runs: Vec::new(),
             flow_updates: VecDeque::new(),
@@ -175,6 +179,16 @@ impl Scheduler {
 
     /// Whether the message is done with. If not, it wants another turn once there is room.
     pub(super) fn apply_message(&mut self, message: &Message) -> bool {
+        loop {
+            let is_done = self.apply_part_of(message);
+            if !self.pass_on() || is_done || !self.context.has_room() {
+                return is_done;
+            }
+        }
+    }
+
+    /// Stops when the transaction is full, or at a decision that affects other jobs. Returns whether all is done.
+    fn apply_part_of(&mut self, message: &Message) -> bool {
         let (jobs, context, mut is_done) = (&mut self.jobs, &mut self.context, true);
         match message {
             Message::Trigger(run) if check_name(&run.job).is_ok() => {
@@ -196,7 +210,6 @@ impl Scheduler {
                 is_done = jobs.get_mut(job).is_none_or(|job| job.retry_on_request(*run, *before, context));
             }
         }
-        self.pass_on();
         is_done
     }
 
@@ -218,7 +231,8 @@ impl Scheduler {
         self.trim_history();
         let mut due: Vec<_> = self.jobs.values().filter(|job| job.wake_at <= self.context.now).collect();
         due.sort_by_key(|job| job.wake_at);
-        for name in due.into_iter().map(|job| job.name.clone()).collect::<Vec<_>>() {
+        let mut due: VecDeque<_> = due.into_iter().map(|job| job.name.clone()).collect();
+        while let Some(name) = due.pop_front() {
             let context = &mut self.context;
             let Some(job) = self.jobs.get_mut(&name).filter(|_| context.has_room()) else { break };
             if job.cursor.number == 0 {
@@ -231,7 +245,10 @@ impl Scheduler {
                 self.jobs.remove(&name);
                 context.changes.write(layout::job(&name), Write::Delete);
             }
-            self.pass_on();
+            // A decision that affects other jobs has cut its step short.
+            if self.pass_on() && self.jobs.contains_key(&name) {
+                due.push_back(name);
+            }
         }
         self.trim_history();
         self.publish_full_queues();
@@ -259,8 +276,9 @@ impl Scheduler {
         &self.problems
     }
 
-    /// Applies what jobs have decided for one another.
-    fn pass_on(&mut self) {
+    /// Applies what jobs have decided for one another, and returns whether there was anything.
+    fn pass_on(&mut self) -> bool {
+        let has_any = !(self.context.new_runs.is_empty() && self.context.flow_updates.is_empty());
         for mut run in std::mem::take(&mut self.context.new_runs).into_iter().filter(|run| check_name(&run.job).is_ok())
         {
             let (job, context) = self.job_state(&run.job);
@@ -275,6 +293,7 @@ impl Scheduler {
                 job.apply_flow_update(&update, &mut self.context);
             }
         }
+        has_any
     }
 
     fn publish_full_queues(&mut self) {
@@ -312,8 +331,8 @@ impl SchedulerContext {
     }
 
     fn limit_reached(&self) -> Option<String> {
-        if self.owners.len() >= MOST_OPEN {
-            return Some(format!("{MOST_OPEN} runs are open, which is the limit"));
+        if self.owners.len() >= self.limits.open_runs {
+            return Some(format!("{} runs are open, which is the limit", self.limits.open_runs));
         }
         let limit = || format!("the open runs have {} MiB of parameters, which is the limit", MOST_PARAM_BYTES >> 20);
         (self.param_bytes >= MOST_PARAM_BYTES).then(limit)
@@ -321,6 +340,11 @@ impl SchedulerContext {
 
     fn next_id(&self) -> u64 {
         self.ids.next(self.now)
+    }
+
+    /// For a run that follows `earlier`. Readers order the runs of a flow, and a run's attempts, by their ids.
+    fn id_after(&self, earlier: u64) -> u64 {
+        self.ids.next_after(earlier, self.now)
     }
 
     fn save(&mut self, run: &Run) {

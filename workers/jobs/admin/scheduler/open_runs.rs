@@ -1,10 +1,14 @@
 //! One job's open runs, indexed by what each waits for, so that a round costs the same however many are queued.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 use jiff::Timestamp;
 
 use crate::workers::jobs::run::{Cause, Run, State};
+
+/// A shard's index and the executor that it is meant for, or `None` for a whole run. If the oldest ready run with some
+/// destination has to wait for an executor, so have the others with that destination.
+pub(super) type Destination = Option<(u32, Option<String>)>;
 
 #[derive(Default)]
 pub(super) struct OpenRuns {
@@ -17,6 +21,7 @@ pub(super) struct OpenRuns {
     pub(super) unadmitted: BTreeSet<u64>,
     /// Waiting for an executor.
     pub(super) ready: BTreeSet<u64>,
+    ready_by_destination: BTreeMap<Destination, BTreeSet<u64>>,
     /// Past the overlap policy, in whatever state.
     pub(super) admitted: BTreeSet<u64>,
     by_origin: BTreeSet<(u64, u64)>,
@@ -31,8 +36,12 @@ impl OpenRuns {
         match run.not_before {
             _ if run.state != State::Queued || run.awaits_others() => false,
             Some(time) if time > now => self.delayed.insert((time, run.id)),
-            _ if run.admitted => self.ready.insert(run.id),
-            _ if run.cause == Cause::Schedule => self.new_firings.insert(run.id),
+            _ if run.admitted => {
+                self.ready_by_destination.entry(destination(&run)).or_default().insert(run.id);
+                self.ready.insert(run.id)
+            }
+            // A firing with `not_before` is being retried on request, and cannot misfire.
+            None if run.cause == Cause::Schedule => self.new_firings.insert(run.id),
             _ => self.unadmitted.insert(run.id),
         };
         self.runs.insert(run.id, run);
@@ -40,8 +49,16 @@ impl OpenRuns {
 
     pub(super) fn remove(&mut self, id: u64) -> Option<Run> {
         let run = self.runs.remove(&id)?;
-        for index in [&mut self.new_firings, &mut self.unadmitted, &mut self.ready, &mut self.admitted] {
+        for index in [&mut self.new_firings, &mut self.unadmitted, &mut self.admitted] {
             index.remove(&id);
+        }
+        if self.ready.remove(&id)
+            && let Entry::Occupied(mut ids) = self.ready_by_destination.entry(destination(&run))
+        {
+            ids.get_mut().remove(&id);
+            if ids.get().is_empty() {
+                ids.remove();
+            }
         }
         run.not_before.map(|time| self.delayed.remove(&(time, id)));
         self.by_origin.remove(&(run.origin, id));
@@ -58,6 +75,13 @@ impl OpenRuns {
 
     pub(super) fn next_delayed(&self) -> Option<(Timestamp, u64)> {
         self.delayed.first().copied()
+    }
+
+    /// The oldest ready run whose destination is not among `full`.
+    pub(super) fn next_ready(&self, full: &BTreeSet<Destination>) -> Option<(u64, Destination)> {
+        let open = self.ready_by_destination.iter().filter(|(destination, _)| !full.contains(destination));
+        let (id, destination) = open.filter_map(|(destination, ids)| Some((*ids.first()?, destination))).min()?;
+        Some((id, destination.clone()))
     }
 
     pub(super) fn get(&self, id: u64) -> Option<&Run> {
@@ -77,6 +101,10 @@ impl OpenRuns {
     pub(super) fn len(&self) -> usize {
         self.runs.len()
     }
+}
+
+fn destination(run: &Run) -> Destination {
+    run.shard.map(|shard| (shard.index, run.shard_of.clone()))
 }
 
 /// The lowest id after `id`, for a loop that changes the set as it goes.

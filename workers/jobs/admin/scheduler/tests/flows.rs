@@ -95,6 +95,59 @@ fn the_largest_flows_fit_a_transaction() {
     assert_eq!(world.scheduler.open_runs(), 0);
 }
 
+#[test]
+fn many_flows_start_and_are_killed_in_one_transaction_and_the_first_is_sent_at_once() {
+    let mut world = diamond(json!({}));
+    (0..20).for_each(|_| _ = world.post_trigger("job", ""));
+    world.round();
+    assert_eq!((world.runs("e").len(), world.calls.len()), (20, 1));
+    assert!(world.scheduler.apply_message(&Message::Kill { job: "e".into(), run: None }));
+    assert!(world.scheduler.apply_message(&Message::Kill { job: "b".into(), run: None }));
+    world.commit();
+    assert!(world.runs("d").iter().all(|run| run.state == Skipped));
+}
+
+#[test]
+fn flows_wait_to_start_while_the_queue_is_full_and_all_of_them_end() {
+    let mut world = diamond(json!({}));
+    world.limits.open_runs = 50;
+    world.fail_over(0);
+    (0..50).for_each(|_| _ = world.post_trigger("job", ""));
+    for _ in 0..250 {
+        world.pass(1);
+        assert!(world.scheduler.open_runs() <= 54);
+        world.held.clone().into_iter().for_each(|run| world.post_result(run, Succeeded));
+    }
+    assert_eq!(world.runs("e").iter().filter(|run| run.state == Succeeded).count(), 50);
+}
+
+#[test]
+fn later_jobs_and_retries_have_higher_ids_than_a_run_from_a_node_whose_clock_is_ahead() {
+    for job in ["job", "alone"] {
+        let mut world = diamond(json!({}));
+        world.define("alone", json!({ "retries": 1 }));
+        let id = Ids::default().next(world.now + Duration::from_secs(5)) + 1;
+        world.post(&Message::Trigger(Box::new(Run::new(id, job, Cause::Trigger, "", world.now))));
+        world.settle();
+        world.finish(id, Failed);
+        let run = world.runs(job).into_iter().find(|run| run.id == id).unwrap();
+        let later = run.next.iter().map(|next| next.run).chain(run.followers);
+        assert!(later.min() > Some(id));
+    }
+}
+
+#[test]
+fn a_firing_that_is_retried_on_request_does_not_misfire_in_a_failover() {
+    let mut world = World::of_nodes(1, json!({ "every": "1m", "misfire": "skip" }));
+    world.pass(60);
+    world.finish_job("job", Failed);
+    world.post(&Message::Retry { job: "job".into(), run: None, before: world.now });
+    world.commit();
+    world.fail_over(10);
+    world.pass(0);
+    assert_eq!(world.states(), [Failed, Running]);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 50, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 

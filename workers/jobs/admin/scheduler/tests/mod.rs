@@ -29,6 +29,7 @@ const LIMITS: Limits = Limits {
     expiry: Duration::from_secs(90),
     history: 30_000,
     open_runs_of_a_job: 1_000,
+    open_runs: MOST_OPEN,
 };
 
 struct Received {

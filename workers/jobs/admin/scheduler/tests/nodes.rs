@@ -108,3 +108,29 @@ fn a_delayed_run_meets_the_overlap_policy_only_when_it_is_due() {
     world.pass(1);
     assert_eq!(world.states(), [Running, Succeeded]);
 }
+
+#[test]
+fn runs_are_sent_while_a_long_queue_that_fell_due_at_once_is_being_admitted() {
+    let mut world = World::of_nodes(1, json!({}));
+    for _ in 0..100 {
+        let run = Run::new(world.scheduler.context.next_id(), "job", Cause::Trigger, &"x".repeat(8_000), world.now);
+        world.post(&Message::Trigger(Box::new(Run { not_before: Some(world.now + Duration::from_secs(1)), ..run })));
+    }
+    world.settle();
+    world.now += Duration::from_secs(1);
+    world.round();
+    assert_eq!(world.calls.len(), 1);
+}
+
+#[test]
+fn a_slow_node_holds_back_only_its_own_shards_which_keep_their_order() {
+    let mut world = World::of_nodes(2, json!({ "routing": "broadcast" }));
+    let triggers = [(); 5].map(|()| world.trigger());
+    triggers.iter().for_each(|first_shard| world.finish(*first_shard, Succeeded));
+    assert_eq!(world.addresses(), ["e0", "e1", "e0", "e0", "e0", "e0"]);
+    while let Some(&run) = world.held.first() {
+        world.finish(run, Succeeded);
+    }
+    let on_e1 = world.received.iter().filter(|it| it.address == "e1").map(|it| it.run);
+    assert!(on_e1.is_sorted() && world.states() == [Succeeded; 10]);
+}
