@@ -22,7 +22,7 @@ public final class Member implements ServletContextListener {
     }
 
     private void register() throws Exception {
-        String catalina = context.getInitParameter("catalina"), webApp = context.getContextPath();
+        String catalina = context.getInitParameter("catalina").replaceAll("/+$", ""), webApp = context.getContextPath();
         String ip = URI.create(catalina).getHost(), key = URLEncoder.encode(catalina + webApp, UTF_8);
         String template = "{\"ip\":\"%s\",\"catalina\":\"%s\",\"webApp\":\"%s\"}";
         byte[] json = String.format(template, ip, catalina, webApp).getBytes(UTF_8);

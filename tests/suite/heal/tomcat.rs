@@ -39,7 +39,7 @@ impl Tomcat {
         let port = free_port();
         let (url, name) = (format!("http://127.0.0.1:{port}"), format!("tomcat-{port}"));
         let context = format!(
-            "<Context docBase='{}'><Parameter name='catalina' value='{url}'/>\
+            "<Context docBase='{}'><Parameter name='catalina' value='{url}/'/>\
              <Parameter name='zookeeper' value='{zookeeper}'/></Context>",
             APPLICATION.display()
         );

@@ -168,7 +168,7 @@ fn board_row(BoardView { id, recovery }: &BoardView, names: &DisplayNames) -> Ma
             (named(id, names, recovery.error.as_deref()))
             td data-label="Since" { (ago(recovery.since)) }
             td data-label="By" { (recovery.by) }
-            td data-label="Tries" { (recovery.tries) }
+            td data-label="Tries" { (recovery.all_tries()) }
             td data-label="Next try" { @if recovery.given_up { (badge(Tone::Bad, "given up")) } @else { (ago(recovery.next_try)) } }
         }
     }
