@@ -63,6 +63,12 @@ impl Publication {
                 format!("no other program could read {id} in the embedded store; run the node with --zookeeper");
             return Err(Problem::new("", cause).into());
         }
+        let is_anonymous = node.settings().node.zookeeper.as_ref().is_some_and(|zookeeper| zookeeper.digest.is_none());
+        if is_anonymous && !readers(node).is_empty() {
+            let cause =
+                format!("everyone could read {id}, not only `templates.readers`; give the node `zookeeper.digest`");
+            return Err(Problem::new("", cause).into());
+        }
         node.store().sync().await?;
         let present = node.store().get(&id.to_string()).await?;
         if present.as_ref().is_some_and(|entry| entry.session.is_some()) {

@@ -83,6 +83,17 @@ async fn a_reader_without_the_digest_can_read_a_published_znode_and_nothing_else
 }
 
 #[tokio::test]
+#[ignore = "needs ZooKeeper: run tests/run"]
+async fn a_node_that_cannot_restrict_a_znode_to_its_readers_does_not_publish_it() {
+    let (lab, zookeeper) = (Lab::new(), crate::support::shared_zookeeper());
+    let settings = "templates = { publishUnder = ['/agents'], readers = ['ip:10.0.3.0/24'] }";
+    let node = lab.node_on("a", &zookeeper, "40s").settings(settings).start().await;
+    node.put("templates/agent", json!({"znode": "/agents/web1", "body": "a = b"})).await;
+    node.cli(&["template", "apply", "agent"]).await.refused(2, &["everyone could read /agents/web1"]);
+    assert!(crate::support::Tree::connect(&zookeeper).await.get("/agents/web1").await.is_none());
+}
+
+#[tokio::test]
 async fn the_listener_speaks_tls_and_a_silent_client_holds_up_nobody() {
     let lab = Lab::new();
     let Certificates { ca, certificate, key } = Certificates::new(&lab.scratch, "node");

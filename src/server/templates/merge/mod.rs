@@ -4,6 +4,7 @@
 //! where each marker stands; only then is each value put in, escaped for that place.
 
 mod definitions;
+mod filters;
 mod hocon;
 mod properties;
 mod slots;
@@ -124,6 +125,7 @@ fn merge_with(markers: Markers, template: &Template, values: &Values) -> Result<
 fn render(source: &str, context: &Values, slots: &Arc<Mutex<Slots>>) -> Result<String, String> {
     let source = normalize(source)?;
     let (mut environment, held) = (environment()?, slots.clone());
+    filters::resolve_markers(&mut environment, slots);
     environment.set_formatter(move |output, _, value| {
         let marker = held.lock().hold(value);
         Ok(output.write_str(&marker.map_err(|cause| minijinja::Error::new(ErrorKind::InvalidOperation, cause))?)?)

@@ -132,6 +132,17 @@ fn what_a_macro_or_a_block_makes_is_a_value_too() {
 }
 
 #[test]
+fn a_filter_reaches_the_values_in_a_block_or_a_macro() {
+    let body = "{% macro m() %}{{ v }}{% endmacro %}a = {% filter upper %}x{{ v }}{% endfilter %}\n\
+                \nb = {{ m() | replace('b', '-') }}\nc = {{ m() | length }}";
+    assert_eq!(definitions(body, json!({ "v": "a'b" })), Ok(json!({ "a": "XA'B", "b": "a'-", "c": 3 })));
+    assert_refused(
+        "{% set s %}{{ v * 99 }}{% endset %}{% for a in range(999) %}{% if s | length %}{% endif %}{% endfor %}",
+        "200000 steps",
+    );
+}
+
+#[test]
 fn crlf_and_a_byte_order_mark_make_no_difference() {
     let text = |body: &str| published(body, json!({ "v": "x" })).unwrap().masked;
     assert_eq!(text("\u{feff}{% if v %}\r\na = {{ v }}\r\n{% endif %}\r\n"), "a = x\n");
@@ -186,7 +197,11 @@ fn a_secret_can_be_written_whole_but_not_taken_apart() {
     assert_eq!(properties.text.expose(), "url = amqp://u:hunter2@mq");
     assert_eq!(properties.masked, "url = amqp://u:********@mq");
     assert!(!format!("{properties:?}").contains("hunter2"));
-    for body in ["a = {{ key[:3] }}", "a = {{ key | reverse }}", "{% for c in key %}{{ c }} {% endfor %}"] {
+    let filtered = ["a = {{ key | upper }}", "a = {{ key | length }}", "{% filter trim %}{{ key }}{% endfilter %}"];
+    for body in ["a = {{ key[:3] }}", "a = {{ key | reverse }}", "{% for c in key %}{{ c }} {% endfor %}"]
+        .into_iter()
+        .chain(filtered)
+    {
         assert!(published(body, values()).unwrap_err().contains("only be written whole"), "{body}");
     }
     assert!(!published("{% include key %}", values()).unwrap_err().contains("hunter2"));
