@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 import urllib.request
@@ -73,11 +74,15 @@ class Process:
     """A program in a process group of its own."""
 
     def __init__(self, command: list[object], output: Path, source: Path | None = None, **variables: str) -> None:
-        environment = os.environ | {"HOTSEAT_TOKEN": TOKEN} | variables
-        with open(source or os.devnull, "rb") as stdin, open(output, "ab") as log:
-            self.output, self.started = output, time.monotonic()
+        self.command, self.output, self.source = list(map(str, command)), output, source
+        self.environment = os.environ | {"HOTSEAT_TOKEN": TOKEN} | variables
+        self.start()
+
+    def start(self) -> None:
+        with open(self.source or os.devnull, "rb") as stdin, open(self.output, "ab") as log:
+            self.started = time.monotonic()
             self.child = subprocess.Popen(
-                list(map(str, command)), stdin=stdin, stdout=log, stderr=log, env=environment, process_group=0
+                self.command, stdin=stdin, stdout=log, stderr=log, env=self.environment, process_group=0
             )
 
     def cpu(self) -> float:
@@ -159,6 +164,8 @@ class Lab:
 def lab() -> Iterator[Lab]:
     place = Lab(Path(tempfile.mkdtemp()))
     place.directory.chmod(0o755)
+    # Otherwise SIGTERM would leave the processes running.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     try:
         yield place
     finally:
