@@ -1,6 +1,7 @@
 //! The whole program, as it is installed, documented, monitored and upgraded.
 
 mod docs;
+mod first_release;
 mod formats;
 mod getting_started;
 mod install;
