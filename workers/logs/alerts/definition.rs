@@ -60,8 +60,12 @@ impl Alert {
         self.log_type.split(',').map(str::trim)
     }
 
+    pub(super) fn is_above(&self, value: f64) -> bool {
+        self.above.is_some_and(|bound| value > bound)
+    }
+
     pub(super) fn is_crossed_by(&self, value: f64) -> bool {
-        self.above.is_some_and(|bound| value > bound) || self.below.is_some_and(|bound| value < bound)
+        self.is_above(value) || self.below.is_some_and(|bound| value < bound)
     }
 
     /// The measure of no events. An average or a percentile has none.

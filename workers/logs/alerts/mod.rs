@@ -3,6 +3,7 @@
 mod console;
 mod definition;
 mod measure;
+mod pipeline;
 mod state;
 mod status;
 mod watcher;

@@ -47,6 +47,26 @@ pub(crate) enum Phase {
     Known,
 }
 
+/// An alert's znode.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct StoredAlert {
+    #[serde(flatten)]
+    pub state: AlertState,
+    pub notified: Notified,
+}
+
+/// Who has been told of the state, and under which subjects. They must be told of its end, whatever becomes of the
+/// definition.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Notified {
+    pub notifiers: Vec<String>,
+    pub by: Option<String>,
+    /// What cannot be checked, while the alert is unknown: the alert itself, or all alerts of its log type.
+    pub unknown_subject: String,
+}
+
 impl AlertState {
     pub(super) fn name(&self) -> &'static str {
         match (&self.unknown, self.firing.is_empty()) {
@@ -56,16 +76,15 @@ impl AlertState {
         }
     }
 
-    /// Applies a check, and returns what changed. While events may be missing, too many of them still fire the alert, but
-    /// too few neither fire it nor resolve it.
-    pub(super) fn apply(&mut self, alert: &Alert, values: &Values, is_complete: bool, now: Timestamp) -> Vec<Change> {
-        let is_sure = |value: f64| is_complete || alert.above.is_some_and(|bound| value > bound);
+    /// What a check changes. While events may be missing, too many of them still fire the alert, but too few neither
+    /// fire it nor resolve it.
+    pub(super) fn changes(&self, alert: &Alert, values: &Values, is_complete: bool, now: Timestamp) -> Vec<Change> {
         let is_crossed = |group: &str| values.get(group).is_some_and(|value| alert.is_crossed_by(*value));
         let ended =
             self.firing.keys().filter(|group| is_complete && !is_crossed(group)).map(|group| (group, Phase::Resolved));
-        let begun = values
-            .iter()
-            .filter(|(group, value)| is_crossed(group) && is_sure(**value) && !self.firing.contains_key(*group));
+        let begun = values.iter().filter(|(group, value)| {
+            is_crossed(group) && (is_complete || alert.is_above(**value)) && !self.firing.contains_key(*group)
+        });
         let begun = begun.take(MOST_FIRING.saturating_sub(self.firing.len())).map(|(group, _)| (group, Phase::Firing));
         let change = |(group, to): (&String, _)| Change {
             time: now,
@@ -74,30 +93,31 @@ impl AlertState {
             value: values.get(group).copied(),
             cause: None,
         };
-        let changes: Vec<_> = ended.chain(begun).take(CHANGES_AT_ONCE).map(change).collect();
-        for change in &changes {
-            match change.to {
-                Phase::Firing => self.firing.insert(change.group.clone(), now),
-                _ => self.firing.remove(&change.group),
-            };
-            self.record(change.clone());
-        }
-        changes
+        ended.chain(begun).take(CHANGES_AT_ONCE).map(change).collect()
+    }
+
+    /// The next changes that end what is firing or unknown, for a reason other than a check.
+    pub(super) fn endings(&self, reason: &str, now: Timestamp) -> Vec<Change> {
+        let firing = self.firing.keys().map(|group| (group.clone(), Phase::Resolved));
+        let all = firing.chain(self.unknown.as_ref().map(|_| (String::new(), Phase::Known)));
+        let change = |(group, to)| Change { time: now, to, group, value: None, cause: Some(reason.to_owned()) };
+        all.take(CHANGES_AT_ONCE).map(change).collect()
     }
 
     /// The first cause stands for as long as there is any, so that figures in it do not make a stream of changes.
-    pub(super) fn set_unknown(&mut self, cause: Option<String>, now: Timestamp) -> Option<Change> {
-        if self.unknown.is_some() == cause.is_some() {
-            return None;
-        }
-        self.unknown.clone_from(&cause);
+    pub(super) fn change_of_doubt(&self, cause: Option<String>, now: Timestamp) -> Option<Change> {
         let to = if cause.is_some() { Phase::Unknown } else { Phase::Known };
-        let change = Change { time: now, to, group: String::new(), value: None, cause };
-        self.record(change.clone());
-        Some(change)
+        let is_new = self.unknown.is_some() != cause.is_some();
+        is_new.then_some(Change { time: now, to, group: String::new(), value: None, cause })
     }
 
-    fn record(&mut self, change: Change) {
+    pub(super) fn apply(&mut self, change: Change) {
+        match change.to {
+            Phase::Firing => _ = self.firing.insert(change.group.clone(), change.time),
+            Phase::Resolved => _ = self.firing.remove(&change.group),
+            Phase::Unknown => self.unknown.clone_from(&change.cause),
+            Phase::Known => self.unknown = None,
+        }
         self.history.insert(0, change);
         self.history.truncate(HISTORY);
     }
@@ -121,7 +141,8 @@ mod tests {
             let alert: Alert = serde_json::from_value(json!({ "logType": "a", "above": 6, "below": 3 })).unwrap();
             let (mut state, mut last) = (AlertState::default(), BTreeMap::new());
             for (values, is_complete) in checks {
-                for change in state.apply(&alert, &values, is_complete, Timestamp::UNIX_EPOCH) {
+                for change in state.changes(&alert, &values, is_complete, Timestamp::UNIX_EPOCH) {
+                    state.apply(change.clone());
                     prop_assert!(is_complete || change.to == Phase::Firing && change.value > Some(6.0));
                     prop_assert_ne!(last.insert(change.group, change.to).unwrap_or(Phase::Resolved), change.to);
                 }

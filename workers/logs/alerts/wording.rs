@@ -7,36 +7,56 @@ use serde_json::Value;
 
 use super::definition::Alert;
 use super::measure::LONGEST_GROUP;
-use super::state::{Change, Phase};
+use super::state::{Change, Notified, Phase};
 use crate::console::path_with;
 use crate::workers::logs::search::operations::{SearchRequest, search};
 use crate::{Node, Notification};
 
+const CROSSED: &str = "logAlert";
+const UNKNOWN: &str = "logAlertUnknown";
 const SAMPLES: usize = 3;
 const SAMPLES_WITHIN: Duration = Duration::from_secs(5);
 
-pub(super) async fn notification(node: &Node, name: &str, alert: &Alert, change: &Change) -> Notification {
-    let subject = match (&alert.by, change.group.as_str()) {
-        (Some(field), group) if !group.is_empty() => format!("{name} {field}={group}"),
+/// `alert` is absent if its definition is invalid, or is no longer the one that the change is about.
+pub(super) async fn notification(
+    node: &Node,
+    name: &str,
+    alert: Option<&Alert>,
+    notified: &Notified,
+    change: &Change,
+) -> Notification {
+    let subject = match (change.to, &notified.by, change.group.as_str()) {
+        (Phase::Unknown | Phase::Known, ..) => notified.unknown_subject.clone(),
+        (_, Some(field), group) if !group.is_empty() => format!("{name} {field}={group}"),
         _ => name.to_owned(),
     };
-    let value = change.value.map_or_else(|| "has no value".to_owned(), |value| format!("is {value}"));
-    let (summary, link) =
-        (format!("{subject}: {} {value}", alert.show), search_path(alert, &change.group, Some(change.time)));
-    // One cause blinds every alert of a log type, so these are events that can be counted in one.
-    let of_log_type = |kind, words: &str| {
-        Notification::event(kind, &alert.log_type, &format!("alert {name} on {} {words}", alert.log_type))
-            .link("/alerts")
-    };
-    match change.to {
-        Phase::Firing => {
-            let summary = format!("{summary}; it fires at {}", alert.condition());
+    let reason = |usual: &str| format!("{subject}: {}", change.cause.as_deref().unwrap_or(usual));
+    match (change.to, alert) {
+        (Phase::Unknown, _) => Notification::firing(UNKNOWN, &subject, &format!("{subject} cannot be checked"))
+            .details(&change.cause)
+            .link("/alerts"),
+        (Phase::Known, _) => Notification::resolved(UNKNOWN, &subject, &reason("checks work again")).link("/alerts"),
+        (Phase::Firing, Some(alert)) => {
+            let summary = format!("{subject}: {}; it fires at {}", measure(alert, change), alert.condition());
             let lines = alert.description.iter().cloned().chain(samples(node, alert, &change.group).await);
-            Notification::firing("logAlert", &subject, &summary).details(lines).link(link)
+            let link = search_path(alert, &change.group, Some(change.time));
+            Notification::firing(CROSSED, &subject, &summary).details(lines).link(link)
         }
-        Phase::Resolved => Notification::resolved("logAlert", &subject, &summary).link(link),
-        Phase::Unknown => of_log_type("logAlertUnknown", "cannot be checked").details(&change.cause),
-        Phase::Known => of_log_type("logAlertKnown", "can be checked again"),
+        (_, Some(alert)) => Notification::resolved(CROSSED, &subject, &reason(&measure(alert, change)))
+            .link(search_path(alert, &change.group, Some(change.time))),
+        (_, None) => Notification::resolved(CROSSED, &subject, &reason("it has ended")).link("/alerts"),
+    }
+}
+
+fn measure(alert: &Alert, change: &Change) -> String {
+    match change.value {
+        Some(value) if value.fract() == 0.0 => format!("{} is {value}", alert.show),
+        // An average would have sixteen digits.
+        Some(value) => format!("{} is {}", alert.show, value as f32),
+        None if alert.below.and(alert.value_of_nothing()).is_some() => {
+            format!("it has been silent for {}, and is no longer expected", alert.forget_after)
+        }
+        None => format!("no events in the last {}", alert.over),
     }
 }
 

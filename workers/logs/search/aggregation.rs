@@ -63,6 +63,8 @@ pub(crate) struct Groups {
     pub total: u64,
     /// Where the answer is incomplete or inexact.
     pub warnings: Vec<String>,
+    /// The first of those warnings that says that events were left out.
+    pub damage: Option<String>,
 }
 
 impl Groups {

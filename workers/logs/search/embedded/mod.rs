@@ -244,6 +244,7 @@ impl Search for Embedded {
         let (targets, aggregation) = (targets.to_vec(), aggregation.clone());
         let work = move |store: &Store| store.read(|snapshot| stats::aggregate(snapshot, &targets, &aggregation));
         let (mut groups, warnings) = self.run(&self.0.aggregations, work).await?;
+        groups.damage = warnings.first().cloned();
         groups.warnings.extend(warnings);
         Ok(groups)
     }

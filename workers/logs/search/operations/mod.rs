@@ -18,7 +18,7 @@ pub(crate) use self::search::{
     AroundRequest, DeleteRequest, Deleted, Fields, FollowRequest, SearchReply, SearchRequest, around, delete, fields,
     follow, search,
 };
-pub(crate) use self::stats::{Histogram, StatsReply, StatsRequest, check_stats, stats};
+pub(crate) use self::stats::{Histogram, StatsReply, StatsRequest, check_stats, stats, stats_with};
 use super::SearchError;
 pub(crate) use super::dead_letters::Reason;
 use super::opensearch::ServerError;

@@ -56,6 +56,9 @@ pub(crate) struct StatsReply {
     /// Where the answer is incomplete or inexact.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// The first of those warnings that says that events were left out.
+    #[serde(skip)]
+    pub damage: Option<String>,
 }
 
 fn list(text: &str) -> Vec<&str> {
@@ -105,6 +108,16 @@ pub(crate) async fn stats(
     types: &str,
     request: &StatsRequest,
 ) -> Result<StatsReply, ApiError> {
+    stats_with(index, types, request, true).await
+}
+
+/// Finding the fields that no event has takes a search through all time, which a frequent caller can do without.
+pub(crate) async fn stats_with(
+    index: impl Into<Index>,
+    types: &str,
+    request: &StatsRequest,
+    warn_of_absent_fields: bool,
+) -> Result<StatsReply, ApiError> {
     let (index, by, mut show) = (index.into(), list(&request.by), list(&request.show));
     show.extend(show.is_empty().then_some("count"));
     // A row has one cell for each name, and a field may be called `count` too.
@@ -147,13 +160,15 @@ pub(crate) async fn stats(
             None => Measure::Count,
         });
     }
-    let Groups { groups, total, mut warnings } = aggregate(&*index.search, &plan.targets, &aggregation).await?;
-    warnings.extend(index.absent_fields(&plan).await?);
+    let Groups { groups, total, mut warnings, damage } = aggregate(&*index.search, &plan.targets, &aggregation).await?;
+    if warn_of_absent_fields {
+        warnings.extend(index.absent_fields(&plan).await?);
+    }
     let keys: Vec<_> = every.map(|_| TIMESTAMP).into_iter().chain(by).map(str::to_owned).collect();
     let measures: Vec<_> = show.into_iter().map(str::to_owned).collect();
     let rows =
         groups.into_iter().map(|group| keys.iter().chain(&measures).cloned().zip(cells(group, &aggregation)).collect());
-    Ok(StatsReply { rows: rows.collect(), keys, measures, groups: total, warnings })
+    Ok(StatsReply { rows: rows.collect(), keys, measures, groups: total, warnings, damage })
 }
 
 /// With time buckets, the top groups are chosen over the whole time.
