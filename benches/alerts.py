@@ -3,7 +3,7 @@
 
 import time
 
-from lab import ROOT, TOKEN, Server, call, lab, wait
+from lab import DIRECT, ROOT, TOKEN, Server, call, lab, wait
 
 ALERTS, SECONDS = 1000, 120
 
@@ -14,16 +14,23 @@ def share_of_a_core(node: Server, seconds: int) -> float:
     return (node.process.cpu() - before) / seconds
 
 
+def measured(node: Server) -> int:
+    """How many alerts have a value, which one that cannot be checked has not."""
+    with DIRECT.open(f"{node.url}/metrics") as page:
+        return sum(line.startswith(b"hotseat_alert_value{") for line in page)
+
+
 def main() -> None:
     with lab() as place:
         sample = next((ROOT / "conf").rglob("*access*.log"))
         node = place.node("", "--tail", str(sample), "--log-type", "nginx-access")
-        wait("the sample is indexed", lambda: call(f"{node.url}/api/tasks", token=TOKEN)[0]["lag"] == 0)
+        tasks = f"{node.url}/api/tasks"
+        wait("the sample is indexed", lambda: any(task["lag"] == 0 for task in call(tasks, token=TOKEN)))
         idle = share_of_a_core(node, 20)
         alert = {"logType": "nginx-access", "above": 100}
         alerts = {f"alert-{number}": alert | {"query": f"response:{number}"} for number in range(ALERTS)}
         call(f"{node.url}/api/apply", "POST", {"alerts": alerts}, TOKEN)
-        wait("they are checked", lambda: call(f"{node.url}/api/alert-status", token=TOKEN)[-1]["state"] == "ok")
+        wait("all are checked", lambda: measured(node) == ALERTS, step=1)
         time.sleep(10)
         print(f"{ALERTS} alerts: {share_of_a_core(node, SECONDS):.1%} of a core, against {idle:.1%} with none")
 
