@@ -64,7 +64,7 @@ use super::parse::{Boundary, Compiled, TEXT};
 pub(crate) const MOST_LOGS: usize = 100_000;
 
 /// How much text one read takes. Parsed, it is about the size of a good bulk request.
-const READ_BYTES: usize = 256 << 10;
+pub(crate) const READ_BYTES: usize = 256 << 10;
 
 /// How much text of incomplete events stays in memory, over all files.
 const HELD_BYTES: usize = 16 << 20;
@@ -169,7 +169,6 @@ pub(crate) struct FileFollower<B = Boundary> {
     /// Whether the checkpoint was made on another host, or by a release that kept no history.
     seeding: bool,
     formats: HashMap<String, Format<B>>,
-    buffer: Vec<u8>,
 }
 
 impl<B: StartsEvent + Clone> FileFollower<B> {
@@ -183,7 +182,7 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
         let (empty, logs) =
             saved.rows().map(|(_, state)| state.clone()).partition::<Vec<_>, _>(|state| state.seen.length == 0);
         let logs = logs.into_iter().map(|state| Log::new(state, None, Instant::now())).collect();
-        let (retries, formats, buffer) = (HashMap::new(), HashMap::new(), vec![0; READ_BYTES]);
+        let (retries, formats) = (HashMap::new(), HashMap::new());
         Self {
             options,
             logs,
@@ -196,7 +195,6 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
             saved,
             seeding,
             formats,
-            buffer,
         }
     }
 
@@ -257,6 +255,8 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
     /// long event.
     pub fn read(&mut self) -> (Option<String>, Vec<RawBatch>) {
         let (mut log_type, mut batches, mut room) = (None, Vec::new(), READ_BYTES);
+        // It is not kept, since a node may have hundreds of tasks that wait.
+        let mut buffer = Vec::new();
         for log in &mut self.logs {
             let Some(claim) = log.readable_claim() else { continue };
             let own_type = self.options.log_type(&log.state);
@@ -278,8 +278,9 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
                 ),
                 ..Origin::default()
             });
-            batch.reserve(claim.end.saturating_sub(log.position()).min(room as u64) as usize);
-            room -= log.read(&claim, format, &mut self.buffer[..room], |frame| {
+            buffer.resize(claim.end.saturating_sub(log.position()).min(room as u64) as usize, 0);
+            batch.reserve(buffer.len());
+            room -= log.read(&claim, format, &mut buffer, |frame| {
                 batch.push_event(frame.event(0));
             });
             batches.extend((!batch.is_empty()).then_some(batch));

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::checkpoint::Place;
 use super::{Input, ReadPlan, Source};
 use crate::Failure;
-use crate::workers::logs::files::{Glob, ScanReport, StoredFollower};
+use crate::workers::logs::files::{Glob, READ_BYTES, ScanReport, StoredFollower};
 
 pub(crate) struct FromFiles {
     follower: StoredFollower,
@@ -17,11 +17,13 @@ pub(crate) struct FromFiles {
     required: Vec<Glob>,
     has_work: bool,
     undecided: bool,
+    /// Bytes that were undelivered at the last plan.
+    lag: u64,
 }
 
 impl FromFiles {
     pub fn new(follower: StoredFollower, ending: bool, required: Vec<Glob>) -> Self {
-        Self { follower, ending, required, has_work: false, undecided: false }
+        Self { follower, ending, required, has_work: false, undecided: false, lag: 0 }
     }
 }
 
@@ -33,8 +35,7 @@ impl Source for FromFiles {
         let ScanReport { mut unreadable, mut remarks, unmatched, lost, undecided } = report;
         self.undecided = self.follower.share().await? || undecided;
         let (progress, writes) = self.follower.progress().await?;
-        let lag;
-        (lag, self.has_work) = self.follower.run(|follower| (follower.backlog(), follower.has_work())).await;
+        (self.lag, self.has_work) = self.follower.run(|follower| (follower.backlog(), follower.has_work())).await;
         for glob in unmatched {
             if ending && self.required.iter().any(|required| required.as_str() == glob) {
                 unreadable.push(format!("no file matches {glob}"));
@@ -42,7 +43,7 @@ impl Source for FromFiles {
                 remarks.push(format!("no file matches {glob} yet"));
             }
         }
-        let (place, lag) = (progress.map(Place::Files), Some(lag));
+        let (place, lag) = (progress.map(Place::Files), Some(self.lag));
         Ok(ReadPlan { place, writes, lag, unreadable, remarks, lost, ..ReadPlan::default() })
     }
 
@@ -57,5 +58,9 @@ impl Source for FromFiles {
 
     fn is_drained(&self) -> bool {
         !self.has_work && !self.undecided
+    }
+
+    fn has_backlog(&self) -> bool {
+        self.has_work && self.lag > READ_BYTES as u64
     }
 }

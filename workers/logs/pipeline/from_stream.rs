@@ -282,4 +282,8 @@ impl Source for FromStream {
     fn is_drained(&self) -> bool {
         self.drained
     }
+
+    fn has_backlog(&self) -> bool {
+        self.lag.is_some_and(|lag| lag > 0)
+    }
 }

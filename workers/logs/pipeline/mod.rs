@@ -14,6 +14,7 @@ mod log_types;
 mod output_file;
 mod parse_failures;
 mod partitions;
+mod scheduler;
 mod sink;
 mod task_metrics;
 #[cfg(test)]
@@ -29,7 +30,8 @@ use tokio::time::{Instant, sleep_until};
 
 use self::blocking::Blocking;
 use self::checkpoint::Place;
-use self::convert::{Converter, Output};
+use self::convert::{Converter, Form, Output};
+use self::scheduler::Schedule;
 use self::sink::Sink;
 use self::task_metrics::{Tally, TaskMetrics};
 pub(super) use self::{
@@ -40,6 +42,7 @@ pub(super) use self::{
     idle::IdleWatch,
     log_types::TaskLogTypes,
     partitions::{MOST_PARTITIONS, repartition, stream_start},
+    scheduler::Scheduler,
     sink::Destination,
     task_metrics::describe_metrics,
 };
@@ -58,6 +61,7 @@ const ROUND: Duration = Duration::from_secs(1);
 
 /// A term's first round is one read, and each round may be this many times longer than the last. So a task that keeps
 /// failing at one place commits its way up to it, rather than write all that comes before it again and again.
+/// The embedded index ignores repeats, so its tasks start at full length.
 const ROUND_GROWTH: usize = 8;
 
 /// Where a task's events come from.
@@ -72,6 +76,11 @@ pub(crate) trait Source: Send {
 
     /// Whether there was nothing more to read when it last looked.
     fn is_drained(&self) -> bool;
+
+    /// Whether more input is known to wait than one read takes.
+    fn has_backlog(&self) -> bool {
+        false
+    }
 }
 
 /// A source's position and state.
@@ -107,6 +116,8 @@ pub(crate) struct Pipeline {
     metrics: TaskMetrics,
     /// How many reads the next round may take.
     most_reads: usize,
+    /// Only tasks that write to the embedded index have one.
+    schedule: Option<Schedule>,
 }
 
 impl Pipeline {
@@ -123,7 +134,9 @@ impl Pipeline {
         let sink = Sink::open(term.handle(), metrics.task(), destination, log_types.clone()).await?;
         let converter = |_| Blocking::new(Converter::new(log_types.clone(), add.clone(), sink.form));
         let converters = (0..log_types.threads(threads)).map(converter).collect();
-        Ok(Self { term, source, converters, sink, metrics, most_reads: 1 })
+        let schedule = term.node().state().filter(|_| matches!(sink.form, Form::Table)).map(Schedule::new);
+        let most_reads = if schedule.is_some() { usize::MAX } else { 1 };
+        Ok(Self { term, source, converters, sink, metrics, most_reads, schedule })
     }
 
     /// Runs until the term is asked to stop, and tells `idle` of each round.
@@ -141,11 +154,12 @@ impl Pipeline {
             if self.term.is_stopping() {
                 return Ok(());
             }
-            let (moved, drained) = (self.round().await?, self.source.is_drained());
+            let (moved, drained) = (self.scheduled_round().await?, self.source.is_drained());
             round.into_iter().for_each(|round| round.end(moved, drained, &plan.unreadable));
+            let pause = self.schedule.as_mut().map_or(POLL, |schedule| schedule.pause_after(moved));
             if drained || !moved {
                 // Looking at very many files is spaced out, to a tenth of the time.
-                self.term.until_stopped(sleep_until(began + (10 * looked).clamp(POLL, ROUND))).await;
+                self.term.until_stopped(sleep_until(began + (10 * looked).clamp(pause, ROUND))).await;
             }
         }
     }
@@ -163,10 +177,26 @@ impl Pipeline {
         Ok(())
     }
 
+    /// Runs a round, unless the task has a backlog and it is not yet its turn.
+    async fn scheduled_round(&mut self) -> Result<bool, Failure> {
+        let Some(schedule) = &mut self.schedule else { return self.round(true).await };
+        if !self.source.has_backlog() {
+            schedule.leave_queue();
+            return self.round(false).await;
+        }
+        match self.term.until_stopped(schedule.turn()).await.flatten() {
+            Some(turn) => turn.run(self.round(true)).await,
+            None => Ok(false),
+        }
+    }
+
     /// Delivers what was planned, or a round's worth of it, and says whether there was anything.
-    async fn round(&mut self) -> Result<bool, Failure> {
+    async fn round(&mut self, may_read_backlog: bool) -> Result<bool, Failure> {
         let (deadline, mut converting, mut reads) = (Instant::now() + ROUND, VecDeque::new(), 0);
         while reads < self.most_reads && Instant::now() < deadline && !self.term.is_stopping() {
+            if !may_read_backlog && self.source.has_backlog() {
+                break;
+            }
             // Waiting between rounds, rather than in one, lets the task commit, look at its input and stop.
             let has_room = self.sink.has_room(!self.source.is_drained());
             if !report_stalls(has_room, |why| self.term.report(self.metrics.stalled(why))).await? {

@@ -24,7 +24,9 @@ use super::files::{Access, FileSettings, OpenFiles, sweep_daily};
 use super::log_type::LogType;
 use super::parse::LogTypes;
 use super::parse::{Compiled, Plugins, TEXT};
-use super::pipeline::{Checkpoint, IdleWatch, Pipeline, StandardInput, TaskLogTypes, describe_metrics, repartition};
+use super::pipeline::{
+    Checkpoint, IdleWatch, Pipeline, Scheduler, StandardInput, TaskLogTypes, describe_metrics, repartition,
+};
 use crate::{DefinitionId, Error, Failure, Node, Problem, Registry, Term, ValidationContext, Worker};
 
 const GROUPS: [&str; 3] = [Collect::GROUP, Etl::GROUP, Index::GROUP];
@@ -39,6 +41,7 @@ pub(super) fn start(node: &Node) -> Result<(), Error> {
     describe_metrics();
     node.provide(access(node));
     node.provide(OpenFiles::new(Access::of(node)));
+    node.provide(Scheduler::default());
     let flags = node.flags::<Flags>()?;
     if let Some(task) = flags.stdin_task(node.settings()) {
         if node.is_supervised() {

@@ -11,19 +11,23 @@ use crate::workers::logs::pipeline::IdleWatch;
 use crate::{Error, Node, TaskState, TaskStatus};
 
 const CHECK_EVERY: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// A task that failed under the node's last run is tried again at the start, and gets this long to show it.
 const SECOND_CHANCE: Duration = Duration::from_secs(3);
 
 pub(super) async fn stop_when_idle(node: Node, watch: Arc<IdleWatch>) {
-    let began = Instant::now();
+    let (began, mut pause) = (Instant::now(), CHECK_EVERY);
     let troubles = loop {
-        sleep(CHECK_EVERY).await;
+        sleep(pause).await;
+        let looked = Instant::now();
         match outcome(&node, &watch, began.elapsed() >= SECOND_CHANCE).await {
             Ok(Some(troubles)) => break troubles,
             Ok(None) => {}
             Err(error) => tracing::debug!(%error, "cannot tell yet whether the log tasks are idle"),
         }
+        // Looking at very many tasks is spaced out.
+        pause = (20 * looked.elapsed()).clamp(CHECK_EVERY, LONGEST_PAUSE);
     };
     if troubles.is_empty() {
         tracing::info!("every log task has read to the end");

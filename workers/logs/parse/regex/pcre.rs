@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
 use std::ptr::{self, NonNull};
+use std::sync::OnceLock;
 
 use pcre2_sys::*;
 
@@ -37,10 +38,12 @@ pub(super) enum Budget {
 
 pub(super) struct Program {
     code: NonNull<pcre2_code_8>,
-    jit: bool,
+    /// Whether it has machine code. That is made at the first match, since most programs are only validated.
+    jit: OnceLock<bool>,
 }
 
-// SAFETY: compiled code is never written to after `new`, and PCRE2 lets any number of threads match with it.
+// SAFETY: compiled code is written to only while `jit` is set, which every match waits for, and PCRE2 lets any number
+// of threads match with it.
 unsafe impl Send for Program {}
 // SAFETY: as above.
 unsafe impl Sync for Program {}
@@ -60,11 +63,8 @@ impl Program {
             _ => RegexError::Engine(message(error)),
         })?;
         // SAFETY: the code is valid and not yet shared, and this query writes one `u32`.
-        let jit = unsafe {
-            pcre2_pattern_info_8(code.as_ptr(), PCRE2_INFO_CAPTURECOUNT, (&raw mut groups).cast());
-            pcre2_jit_compile_8(code.as_ptr(), PCRE2_JIT_COMPLETE) == 0
-        };
-        let program = Self { code, jit };
+        unsafe { pcre2_pattern_info_8(code.as_ptr(), PCRE2_INFO_CAPTURECOUNT, (&raw mut groups).cast()) };
+        let program = Self { code, jit: OnceLock::new() };
         if groups > MAX_GROUPS {
             return Err(RegexError::Engine(format!("the pattern has more than {MAX_GROUPS} captures")));
         }
@@ -81,8 +81,10 @@ impl Program {
             // PCRE2's own limit stays on, for a pattern that branches without repeating.
             Budget::Total(steps) => (steps.saturating_mul(8), StepCounter { left: steps, position: from }),
         };
+        // SAFETY: the code is valid, and no match uses it until this has returned.
+        let jit = self.jit.get_or_init(|| unsafe { pcre2_jit_compile_8(self.code.as_ptr(), PCRE2_JIT_COMPLETE) == 0 });
         // Hosts that forbid executable memory get the interpreter.
-        let run = if self.jit { pcre2_jit_match_8 } else { pcre2_match_8 };
+        let run = if *jit { pcre2_jit_match_8 } else { pcre2_match_8 };
         // SAFETY: a `str` is the valid UTF-8 that PCRE2 is told to assume. The buffers belong to this thread and have
         // room for every group, `counter` outlives the call, and a positive result counts the pairs written.
         BUFFERS.with_borrow_mut(|buffers| unsafe {

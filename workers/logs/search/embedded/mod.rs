@@ -67,6 +67,8 @@ struct Shared {
     notes: Mutex<Vec<String>>,
     /// Each of these takes memory, so only a few run at once.
     commits: Arc<Semaphore>,
+    /// A quiet log's lines do not wait behind another's backlog.
+    small_commits: Arc<Semaphore>,
     searches: Arc<Semaphore>,
     aggregations: Arc<Semaphore>,
     chores: Arc<Semaphore>,
@@ -90,12 +92,14 @@ impl Embedded {
     }
 
     fn new(store: Store) -> Self {
-        let [commits, searches, aggregations, chores] = [2, 2, 1, 4].map(|permits| Arc::new(Semaphore::new(permits)));
+        let [commits, small_commits, searches, aggregations, chores] =
+            [2, 2, 2, 1, 4].map(|permits| Arc::new(Semaphore::new(permits)));
         Self(Arc::new(Shared {
             store,
             pending: AtomicUsize::new(0),
             notes: Mutex::default(),
             commits,
+            small_commits,
             searches,
             aggregations,
             chores,

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 
+use super::store::LOG_WEIGHT;
 use super::{Embedded, SEGMENT_BYTES};
 use crate::workers::logs::backend::blocking;
 use crate::workers::logs::event::{Batch, DeadLetter, NESTED, Table};
@@ -99,9 +100,10 @@ impl IndexWriter for Writer {
         let (mapping, tables, letters) =
             (self.mapping.clone(), std::mem::take(&mut self.tables), std::mem::take(&mut self.letters));
         let is_large = self.bytes >= SEGMENT_BYTES / 4;
+        let turns = if self.bytes < LOG_WEIGHT { &self.index.0.small_commits } else { &self.index.0.commits };
         let committed = self
             .index
-            .run(&self.index.0.commits, move |store| {
+            .run(turns, move |store| {
                 let committed = store.commit(&mapping, tables, letters);
                 if is_large {
                     release_freed_memory();
