@@ -126,3 +126,28 @@ async fn an_outage_drops_nothing_and_dead_letters_outlive_their_node() {
     let letters = async || other.get("/api/dead-letters/shop").await;
     eventually("the letter shows", letters, |reply| reply["letters"][0]["raw"] == "junk").await;
 }
+
+#[tokio::test]
+#[ignore = "needs OpenSearch: run tests/run"]
+async fn a_node_migrates_an_index_of_the_first_release_by_itself() {
+    let (scratch, prefix) = (Scratch::new(), unique_prefix());
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let put = async |path: &str, body: Value| {
+        let url = format!("{}/{prefix}-shop@2026.03.01{path}", opensearch_url());
+        client.put(url).json(&body).send().await.unwrap().error_for_status().unwrap();
+    };
+    let text = json!({"type": "text", "analyzer": "words", "norms": false});
+    let properties =
+        json!({"@raw": text, "@timestamp": {"type": "date"}, "@position": {"type": "long", "index": false}});
+    let analysis = json!({"tokenizer": {"words": {"type": "pattern", "pattern": r"\S+", "group": 0}},
+        "analyzer": {"words": {"tokenizer": "words"}}});
+    put("", json!({"settings": {"analysis": analysis}, "mappings": {"dynamic": "strict", "properties": properties}}))
+        .await;
+    let event =
+        json!({"@position": 0, "@timestamp": "2026-03-01T10:00:00Z", "@raw": r#"{"m":"결제가 실패\nTimeout"}"#});
+    put("/_doc/0000000000000007-0-0?refresh=true", event).await;
+
+    let node = shop_node(&scratch, "a", "").settings(&opensearch_settings(&opensearch_url(), &prefix)).start().await;
+    counts(&node, "결제 timeout", 1).await;
+    assert!(node.process.output().contains("migrating an earlier release's events: 0 of 1"));
+}

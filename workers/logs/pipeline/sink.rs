@@ -14,7 +14,7 @@ use super::idle::IdleWatch;
 use super::output_file::OutputFile;
 use crate::workers::logs::backend::{blocking, set_stall_reason};
 use crate::workers::logs::files::Access;
-use crate::workers::logs::search::{self, IndexWriter, Mapping};
+use crate::workers::logs::search::{self, IndexWriter, Mapping, TaskWriter};
 use crate::workers::logs::stream::{self, Full, Message, StreamWriter};
 use crate::{Failure, TermHandle};
 
@@ -38,7 +38,7 @@ pub(super) struct Sink {
     file: Option<Blocking<OutputFile>>,
     log_types: Arc<TaskLogTypes>,
     /// One for each log type that has been met. They take the dead letters, wherever the events go.
-    indices: BTreeMap<String, Box<dyn IndexWriter>>,
+    indices: BTreeMap<String, TaskWriter>,
 }
 
 impl Sink {
@@ -50,7 +50,7 @@ impl Sink {
     ) -> Result<Self, Failure> {
         let node = term.node();
         let name = log_types.default_name().to_owned();
-        let index = search::of(node).writer(Mapping::of(&name, log_types.get(&name)));
+        let index = TaskWriter::new(search::of(node), Mapping::of(&name, log_types.get(&name)));
         let form = match to {
             Destination::RawStream(_) => Form::RawMessages,
             Destination::Stream(_) => Form::Messages,
@@ -93,7 +93,7 @@ impl Sink {
     /// Returns how many of the events the index refused, and kept as dead letters.
     pub async fn write(&mut self, Output { log_type, messages, lines, batch, .. }: Output) -> Result<usize, Failure> {
         let index = self.indices.entry(log_type).or_insert_with_key(|name| {
-            search::of(self.term.node()).writer(Mapping::of(name, self.log_types.get(name)))
+            TaskWriter::new(search::of(self.term.node()), Mapping::of(name, self.log_types.get(name)))
         });
         // The index goes first because it ignores a repeat: while it is down, each new attempt writes nothing else.
         let rejected = index.add(batch).await?.len();

@@ -2,9 +2,11 @@
 
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
+use axum::middleware::from_fn;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 
+use super::admission::admit;
 use super::operations::{
     self, AroundRequest, DeleteRequest, Deleted, Fields, FollowRequest, Letters, PageRequest, Reasons, Replayed,
     SearchReply, SearchRequest, StatsReply, StatsRequest, bad_request,
@@ -20,10 +22,11 @@ pub(super) fn routes() -> Router<Node> {
         .route("/search/{log_type}/follow", get(follow))
         .route("/search/{log_type}/around", get(around))
         .route("/search/{log_type}/fields", get(fields))
-        .route("/search/{log_type}/delete", post(delete))
         .route("/stats/{log_type}", get(stats))
         .route("/dead-letters/{log_type}", get(letters))
         .route("/dead-letters/{log_type}/reasons", get(reasons))
+        .route_layer(from_fn(admit))
+        .route("/search/{log_type}/delete", post(delete))
         .route("/dead-letters/{log_type}/replay", post(replay))
 }
 

@@ -7,12 +7,35 @@ use crate::workers::logs::log_type::{EXTRA, TIMESTAMP, is_inside};
 
 type Object = Map<String, Value>;
 
+/// The column that holds, as JSON, the fields of an event that have no column of their own.
+pub(crate) const OTHER: &str = "@other";
+
 pub(crate) fn write_csv_header(out: &mut Vec<u8>, fields: &[String]) -> csv::Result<()> {
     write_record(out, fields.iter().map(|name| heading(name)))
 }
 
 pub(crate) fn write_csv(out: &mut Vec<u8>, fields: &[String], object: &Object) -> csv::Result<()> {
-    write_record(out, fields.iter().map(|name| cell(value(object, name))))
+    let others = || Some(others(object, "", fields)).filter(|others| !others.is_empty()).map(Value::Object);
+    write_record(
+        out,
+        fields.iter().map(|name| if name == OTHER { plain(&others().into()) } else { cell(value(object, name)) }),
+    )
+}
+
+/// The members of `object`, which lies at the path `outer`, that none of the `fields` shows.
+fn others(object: &Object, outer: &str, fields: &[String]) -> Object {
+    let other = |(key, member): (&String, &Value)| {
+        let path = if outer.is_empty() && key == EXTRA { String::new() } else { format!("{outer}{key}.") };
+        let rest = match member {
+            _ if fields.iter().any(|field| path.strip_suffix('.') == Some(field)) => return None,
+            Value::Object(inner) if !inner.is_empty() => {
+                Some(others(inner, &path, fields)).filter(|rest| !rest.is_empty())?.into()
+            }
+            whole => whole.clone(),
+        };
+        Some((key.clone(), rest))
+    };
+    object.iter().filter_map(other).collect()
 }
 
 fn write_record(out: &mut Vec<u8>, cells: impl Iterator<Item = String>) -> csv::Result<()> {
@@ -40,7 +63,7 @@ pub(crate) fn plain(value: &Value) -> String {
 }
 
 fn heading(name: &str) -> String {
-    let is_own = [TIMESTAMP, RAW, HOST, FILE, TRUNCATED, ERROR, LOG_TYPE].contains(&name);
+    let is_own = [TIMESTAMP, RAW, HOST, FILE, TRUNCATED, ERROR, LOG_TYPE, OTHER].contains(&name);
     if is_own { name.to_owned() } else { cell(&name.into()) }
 }
 
@@ -56,6 +79,18 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_field_without_a_column_is_kept_in_the_last() {
+        let fields = ["a.b", "user.id", OTHER].map(str::to_owned);
+        let events = json!([{"a": {"b": 1}, "@extra": {"user": {"id": 2, "rare": [3]}}}, {"a": {"b": 4}}]);
+        let mut out = Vec::new();
+        for event in events.as_array().unwrap() {
+            write_csv(&mut out, &fields, event.as_object().unwrap()).unwrap();
+        }
+        let expected = [r#"1,2,"{""@extra"":{""user"":{""rare"":[3]}}}""#, "4,,"];
+        assert_eq!(Vec::from_iter(String::from_utf8(out).unwrap().lines()), expected);
+    }
 
     #[test]
     fn a_cell_stays_text_in_a_spreadsheet() {

@@ -1,12 +1,13 @@
-//! The elected task that keeps OpenSearch's templates and indices in step with the log types.
+//! The elected task that keeps OpenSearch's templates and indices in step with the log types, and migrates old indices.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::opensearch::{Cluster, ServerError};
 use super::operations::{compile, log_type};
@@ -17,6 +18,9 @@ use crate::{ApiError, Failure, Report, Term, TermHandle, Worker};
 
 /// How soon a log type that the server refused is tried again.
 const RETRY_INTERVAL: Duration = Duration::from_mins(1);
+/// How soon a migration looks again after it found work, since older nodes may still be writing.
+const MIGRATION_INTERVAL: Duration = Duration::from_secs(5);
+const LOG_PROGRESS_EVERY: Duration = Duration::from_secs(30);
 
 pub(super) struct Mappings;
 
@@ -34,7 +38,16 @@ impl Worker for Mappings {
         let Some(cluster) = term.node().state::<Arc<Cluster>>() else {
             return Err(Failure::retry("this node has no [opensearch] settings; add them, or remove this task"));
         };
-        term.until_stopped(watch(&cluster, &term)).await.unwrap_or(Ok(()))
+        let status = Status { term: term.handle(), notes: Mutex::default() };
+        let work = async {
+            tokio::select! {
+                outcome = watch(&cluster, &status) => outcome,
+                outcome = keep_migrating(&cluster, &status) => outcome,
+            }
+        };
+        let outcome = term.until_stopped(work).await.unwrap_or(Ok(()));
+        cluster.reopened().await;
+        outcome
     }
 
     fn runs_on(&self, settings: &crate::Settings) -> bool {
@@ -42,17 +55,83 @@ impl Worker for Mappings {
     }
 }
 
-async fn watch(cluster: &Arc<Cluster>, term: &TermHandle) -> Result<(), Failure> {
+/// The task's notes in `status`.
+struct Status {
+    term: TermHandle,
+    notes: Mutex<Notes>,
+}
+
+#[derive(Default)]
+struct Notes {
+    log_types: Vec<String>,
+    migration: Vec<String>,
+}
+
+impl Status {
+    fn change(&self, change: impl FnOnce(&mut Notes)) {
+        let (mut notes, mut report) = (self.notes.lock(), Report::default());
+        change(&mut notes);
+        report.notes.extend(notes.migration.iter().chain(&notes.log_types).cloned());
+        self.term.report(report);
+    }
+}
+
+async fn keep_migrating(cluster: &Arc<Cluster>, status: &Status) -> Result<(), Failure> {
+    loop {
+        let (troubles, pause) = match cluster.unmigrated().await {
+            Ok(indices) if indices.is_empty() => (Vec::new(), RETRY_INTERVAL),
+            Ok(indices) => match migrate(cluster, status, &indices).await {
+                troubles if troubles.is_empty() => (troubles, MIGRATION_INTERVAL),
+                troubles => (troubles, RETRY_INTERVAL),
+            },
+            Err(error) => (vec![format!("cannot look for indices to migrate: {error}")], RETRY_INTERVAL),
+        };
+        troubles.iter().for_each(|trouble| tracing::warn!("{trouble}"));
+        status.change(|notes| notes.migration = troubles.into_iter().take(10).collect());
+        sleep(pause).await;
+    }
+}
+
+/// Returns why some indices could not be migrated. They do not hold up the others.
+async fn migrate(cluster: &Arc<Cluster>, status: &Status, indices: &[(String, u64)]) -> Vec<String> {
+    let (mut total, mut done, mut logged) = (indices.iter().map(|(_, events)| events).sum::<u64>(), 0, None::<Instant>);
+    let mut progress = |events: u64| {
+        done += events;
+        total = total.max(done);
+        let note = format!("migrating an earlier release's events: {done} of {total} ({}%)", done * 100 / total.max(1));
+        if logged.is_none_or(|time| time.elapsed() >= LOG_PROGRESS_EVERY) {
+            tracing::info!("{note}");
+            logged = Some(Instant::now());
+        }
+        status.change(|notes| notes.migration = vec![note]);
+    };
+    progress(0);
+    let mut troubles = Vec::new();
+    for (index, _) in indices {
+        let migrated = async {
+            cluster.upgrade_index(index).await?;
+            cluster.rewrite_documents(index, &mut progress).await
+        };
+        match migrated.await {
+            Ok(()) => tracing::info!(index, "migrated an index"),
+            Err(error) => troubles.push(format!("cannot migrate {index}: {error}")),
+        }
+    }
+    troubles
+}
+
+async fn watch(cluster: &Arc<Cluster>, status: &Status) -> Result<(), Failure> {
+    let term = &status.term;
     let mut changes = term.node().catalog().follow::<LogTypes>();
     changes.loaded().await;
     loop {
         // Forgetting what was done, each round, also mends a template that someone has deleted.
         let (mut prepared, began) = (HashMap::new(), Instant::now());
-        prepare_all(cluster, term, &mut prepared).await?;
+        prepare_all(cluster, status, &mut prepared).await?;
         retention::apply(term.node()).await?;
         while began.elapsed() < retention::INTERVAL {
             timeout(RETRY_INTERVAL, changes.changed()).await.ok();
-            prepare_all(cluster, term, &mut prepared).await?;
+            prepare_all(cluster, status, &mut prepared).await?;
         }
     }
 }
@@ -60,13 +139,13 @@ async fn watch(cluster: &Arc<Cluster>, term: &TermHandle) -> Result<(), Failure>
 /// A log type that is broken or refused is noted in the task's status, and does not hold up the others.
 async fn prepare_all(
     cluster: &Arc<Cluster>,
-    term: &TermHandle,
+    status: &Status,
     prepared: &mut HashMap<String, LogType>,
 ) -> Result<(), Failure> {
-    let node = term.node();
+    let node = status.term.node();
     let mut names = BTreeSet::from_iter(LogType::built_in_names().map(str::to_owned));
     names.extend(node.catalog().all::<LogTypes>().into_keys());
-    let mut report = Report::default();
+    let mut troubles = Vec::new();
     for name in names {
         let prepare = async {
             let definition = log_type(node, &name)?;
@@ -81,10 +160,10 @@ async fn prepare_all(
         match prepare.await {
             Ok(()) => {}
             Err(PrepareError::Server(error)) if error.is_outage() => return Err(error.into()),
-            Err(error) => report.notes.push(format!("{name}: {error}")),
+            Err(error) => troubles.push(format!("{name}: {error}")),
         }
     }
-    term.report(report);
+    status.change(|notes| notes.log_types = troubles);
     Ok(())
 }
 

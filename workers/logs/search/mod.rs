@@ -1,5 +1,6 @@
 //! Search back ends: where events become searchable, and where dead letters are kept.
 
+pub(super) mod admission;
 mod aggregation;
 mod api;
 mod commands;
@@ -15,12 +16,13 @@ mod opensearch;
 pub(super) mod operations;
 mod query;
 mod replay;
+mod reread;
 mod retention;
 mod settings;
 mod setup;
 mod words;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use async_trait::async_trait;
@@ -31,6 +33,7 @@ use self::dead_letters::{Page, Reason};
 use self::find::{BadCursor, Bookmarks, Found, MAX_RESULT_BYTES, Target, Wanted};
 pub(crate) use self::mapping::Mapping;
 pub(crate) use self::replay::neighbours;
+pub(super) use self::reread::TaskWriter;
 pub(super) use self::setup::{diagnose, is_embedded, join, of, register, start, stop};
 use super::event::{Batch, DeadLetter, EventId};
 
@@ -70,6 +73,12 @@ pub(crate) trait Search: Send + Sync {
     /// The dead letters of one source that follow the cursor `after`, in the order of their file; or, when that source
     /// has no more, the first of the next source.
     async fn dead_letters_in_file_order(&self, log_type: &str, after: Option<&str>) -> Result<Page, SearchError>;
+
+    /// The position of the last dead letter of each of these sources that has one.
+    async fn last_dead_letters(&self, log_type: &str, sources: &[u64]) -> Result<HashMap<u64, u64>, SearchError>;
+
+    /// The dead letters that have one of these ids.
+    async fn dead_letters_with(&self, log_type: &str, ids: Vec<EventId>) -> Result<Vec<DeadLetter>, SearchError>;
 
     /// How many dead letters there are for each of the commonest reasons, and in all.
     async fn reasons(&self, log_type: &str) -> Result<(Vec<Reason>, u64), SearchError>;

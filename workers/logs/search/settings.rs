@@ -106,7 +106,7 @@ impl OpenSearchSettings {
         if let Some(shards) = self.shards {
             index_settings["number_of_shards"] = json!(shards);
         }
-        Ok(Cluster { client, prefix: self.prefix.clone(), index_settings })
+        Ok(Cluster::new(client, self.prefix.clone(), index_settings))
     }
 
     /// No message quotes a URL, since a mistaken one may hold a password.

@@ -9,6 +9,7 @@ use futures_util::{StreamExt, stream};
 use super::scope::Scope;
 use super::view::Parameters;
 use crate::workers::logs::log_type::TIMESTAMP;
+use crate::workers::logs::search::admission::admit_later_page;
 use crate::workers::logs::search::export::{write_csv, write_csv_header};
 use crate::workers::logs::search::operations::SearchReply;
 use crate::{ApiError, Node};
@@ -28,7 +29,7 @@ pub(super) async fn download(
     let first = scope.search(EVENTS_AT_ONCE, None, "").await?;
     let later = stream::try_unfold((scope, first.next.clone()), async |(scope, after)| {
         let Some(after) = after else { return Ok::<_, ApiError>(None) };
-        let page = scope.search(EVENTS_AT_ONCE, None, &after).await?;
+        let page = admit_later_page(scope.search(EVENTS_AT_ONCE, None, &after)).await?;
         let next = page.next.clone();
         Ok(Some((page, (scope, next))))
     });

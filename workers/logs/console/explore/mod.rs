@@ -22,6 +22,7 @@ use self::scope::Scope;
 use self::view::{PATH, Parameters, View};
 use super::{SECTION, add_a_log, log_type_names, log_types, reach};
 use crate::console::{Page, Tone, count, empty, notice, path_with, prose};
+use crate::workers::logs::search::admission::admit;
 use crate::workers::logs::search::operations::{self, SearchReply};
 use crate::{ApiError, Node, Registry};
 
@@ -32,6 +33,7 @@ pub(super) fn register(registry: &mut Registry) {
     let routes = Router::new()
         .route(PATH, get(show))
         .route(download::PATH, get(download::download))
+        .route_layer(axum::middleware::from_fn(admit))
         .route(saved::NEW, get(saved::create).post(saved::save))
         .route("/views", get(saved::list))
         .route("/views/{name}", get(saved::open));

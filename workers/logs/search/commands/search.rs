@@ -10,6 +10,7 @@ use super::{Answerer, TimeRange};
 use crate::cli::{Cli, Client, Connection, print};
 use crate::workers::logs::event::EventId;
 use crate::workers::logs::log_type::TIMESTAMP;
+use crate::workers::logs::search::export::OTHER;
 use crate::workers::logs::search::find::MAX_EVENTS;
 use crate::workers::logs::search::mapping::{ID, LOG_TYPE, RAW};
 use crate::workers::logs::search::operations::{AroundRequest, FollowRequest, SearchReply, SearchRequest};
@@ -87,7 +88,7 @@ pub(super) async fn search(search: Search, _: Cli) -> Result<(), Error> {
         let (own, origin): (Vec<_>, Vec<_>) = own.partition(|name| !name.starts_with('@'));
         let first =
             [Some(TIMESTAMP), types.contains([',', '*']).then_some(LOG_TYPE)].into_iter().flatten().map(str::to_owned);
-        fields = first.chain(own).chain(origin).chain([RAW, ID].map(str::to_owned)).collect();
+        fields = first.chain(own).chain(origin).chain([RAW, ID, OTHER].map(str::to_owned)).collect();
     }
     let mut printer = Printer::new(Format::of(search.json, search.csv), fields);
     if let Some(id) = search.around {

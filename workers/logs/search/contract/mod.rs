@@ -32,7 +32,7 @@ pub(super) fn real_url() -> String {
 pub(super) fn cluster(urls: &[&str]) -> Arc<Cluster> {
     let client = Client::new(urls.iter().map(|url| url.parse().unwrap()).collect(), None, Vec::new()).unwrap();
     let prefix = format!("contract{:x}", fastrand::u64(..));
-    Arc::new(Cluster { client, prefix, index_settings: json!({"auto_expand_replicas": "0-1"}) })
+    Arc::new(Cluster::new(client, prefix, json!({"auto_expand_replicas": "0-1"})))
 }
 
 pub(super) fn mapping(log_type: &str, fields: &[(&str, FieldType)]) -> Mapping {

@@ -15,6 +15,7 @@ contract!(
     dead_letters_keep_their_bytes_and_are_grouped_by_reason,
     a_replay_makes_each_event_once_and_keeps_what_still_fails,
     a_replay_cuts_and_joins_letters_by_the_corrected_log_type,
+    a_line_that_is_read_again_by_a_changed_log_type_counts_once,
     retention_removes_whole_days,
     pages_of_dead_letters_and_their_reasons_are_bounded,
 );
@@ -203,6 +204,26 @@ async fn a_replay_cuts_and_joins_letters_by_the_corrected_log_type(bench: Bench)
     assert_eq!(bench.letters(&numbers(), 1).await[0].raw, b"noise");
     assert_eq!(bench.find(&numbers(), "n:1").await[0]["@raw"], "event 1\n  at b");
     assert_eq!(bench.try_find(&numbers(), "event c d").await.unwrap().count, 200);
+}
+
+async fn a_line_that_is_read_again_by_a_changed_log_type_counts_once(bench: Bench) {
+    let letters = [(0, "fixed"), (10, "panic"), (16, " at a"), (22, " at b"), (28, " at c"), (40, "junk")];
+    let dead_letters = letters.map(|(position, text)| letter(position, text.as_bytes(), "no match")).to_vec();
+    bench.write(&numbers(), Batch { dead_letters, ..numbered([50, 60]) }).await;
+    bench.letters(&numbers(), 6).await;
+    bench.counts(&numbers(), "", 8).await;
+
+    let mut again = only_letters(&[letter(40, b"junk", "no match"), letter(50, b"line 50", "no match")]);
+    push(&mut again, id(0), json!({"@raw": "fixed"}));
+    push(&mut again, id(10), json!({"@raw": "panic\n at a\n at b"}));
+    push(&mut again, id(60), json!({"@timestamp": "2026-02-28T12:00:00Z"}));
+    let mut writer = TaskWriter::new(bench.search.clone(), numbers());
+    writer.add(again).await.unwrap();
+    writer.flush().await.unwrap();
+    let left = bench.letters(&numbers(), 2).await;
+    assert_eq!(Vec::from_iter(left.iter().map(|letter| letter.id)), [id(40), id(28)]);
+    bench.holds(&numbers(), 4).await;
+    assert_eq!(positions(&bench.find(&numbers(), "").await), [60, 50, 40, 28, 10, 0]);
 }
 
 async fn retention_removes_whole_days(bench: Bench) {

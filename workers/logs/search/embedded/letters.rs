@@ -1,5 +1,7 @@
 //! Dead letters, which are rows of the catalogue, since a replay changes them one by one.
 
+use std::collections::HashMap;
+
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
@@ -74,6 +76,28 @@ pub(super) fn in_file_order(connection: &Connection, log_type: &str, after: &str
         }
     }
     Ok(page)
+}
+
+pub(super) fn last_positions(
+    connection: &Connection,
+    log_type: &str,
+    sources: &[u64],
+) -> rusqlite::Result<HashMap<u64, u64>> {
+    // A cursor holds the time, the source and the position, in sixteen digits each.
+    let select = "SELECT max(substr(cursor, 33, 16)) FROM letters WHERE log_type = ? AND substr(id, 1, 16) = ?";
+    let mut positions = HashMap::new();
+    for &source in sources {
+        let last: Vec<Option<String>> = catalog::list(connection, select, [log_type, &format!("{source:016x}")])?;
+        for last in last.into_iter().flatten() {
+            positions.insert(source, u64::from_str_radix(&last, 16).map_err(unreadable)?);
+        }
+    }
+    Ok(positions)
+}
+
+pub(super) fn with_ids(connection: &Connection, log_type: &str, ids: &[EventId]) -> rusqlite::Result<Vec<DeadLetter>> {
+    let mut select = connection.prepare_cached("SELECT * FROM letters WHERE log_type = ? AND id = ?")?;
+    ids.iter().filter_map(|id| select.query_row([log_type, &id.to_string()], letter).optional().transpose()).collect()
 }
 
 pub(super) fn reasons(connection: &Connection, log_type: &str) -> rusqlite::Result<(Vec<Reason>, u64)> {

@@ -26,7 +26,7 @@ mod varint;
 mod word_index;
 mod writer;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -267,6 +267,15 @@ impl Search for Embedded {
     async fn dead_letters_in_file_order(&self, log_type: &str, after: Option<&str>) -> Result<Page, SearchError> {
         let after = after.unwrap_or_default().to_owned();
         self.look_up(log_type, move |catalog, log_type| letters::in_file_order(catalog, log_type, &after)).await
+    }
+
+    async fn last_dead_letters(&self, log_type: &str, sources: &[u64]) -> Result<HashMap<u64, u64>, SearchError> {
+        let sources = sources.to_vec();
+        self.look_up(log_type, move |catalog, log_type| letters::last_positions(catalog, log_type, &sources)).await
+    }
+
+    async fn dead_letters_with(&self, log_type: &str, ids: Vec<EventId>) -> Result<Vec<DeadLetter>, SearchError> {
+        self.look_up(log_type, move |catalog, log_type| letters::with_ids(catalog, log_type, &ids)).await
     }
 
     async fn reasons(&self, log_type: &str) -> Result<(Vec<Reason>, u64), SearchError> {

@@ -20,10 +20,15 @@ pub(super) const POSITION: &str = "@position";
 pub(super) const SOURCE: &str = "@idSource";
 /// The [readings] of raw text that has escapes.
 pub(super) const WORDS: &str = "@words";
+/// The number that a document had in its shard before a migration wrote it again, by which a follower knows it.
+pub(super) const FIRST_SEQ_NO: &str = "@firstSeqNo";
 /// Holds the fields that the index cannot take: too long for a keyword, or mapped there with another type.
 pub(super) const UNINDEXED: &str = "@unindexed";
 /// Marks a document that has such fields, so that a search knows to look at them.
 pub(super) const IS_PARTIAL: &str = "@partial";
+
+/// The keys that a search does not show.
+pub(super) const HIDDEN: [&str; 5] = [POSITION, SOURCE, WORDS, FIRST_SEQ_NO, IS_PARTIAL];
 
 /// Lucene's limit on a term is 32,766 bytes, and `flat_object` counts the key too.
 const LONGEST_KEYWORD: usize = 30_000;
@@ -43,16 +48,26 @@ pub(super) enum Misfits<'a> {
     All,
 }
 
-/// Appends the document for an event, on one line.
-pub(super) fn write(out: &mut Vec<u8>, id: EventId, json: &[u8], mapping: &Mapping, misfits: Misfits) {
+/// Appends the document for an event, on one line. An index that awaits its migration takes no later keys.
+pub(super) fn write(out: &mut Vec<u8>, id: EventId, json: &[u8], mapping: &Mapping, misfits: Misfits, is_old: bool) {
+    write!(out, r#"{{"{POSITION}":{},"#, id.position.cast_signed()).expect("a Vec takes every write");
+    if !is_old {
+        write_later_keys(out, id.source, json);
+    }
+    let split = (json.len() > LONGEST_KEYWORD || !matches!(misfits, Misfits::Named([])))
+        .then(|| split(json, mapping, misfits))
+        .flatten();
+    write_members(out, split.as_deref().unwrap_or(json));
+}
+
+/// Appends the keys that the first release did not write, each followed by a comma.
+pub(super) fn write_later_keys(out: &mut Vec<u8>, source: u64, json: &[u8]) {
     #[derive(Deserialize)]
     struct Text {
         #[serde(rename = "@raw")]
         raw: String,
     }
-    let start = out.len();
-    write!(out, r#"{{"{POSITION}":{},"{SOURCE}":"{:016x}","#, id.position.cast_signed(), id.source)
-        .expect("a Vec takes every write");
+    write!(out, r#""{SOURCE}":"{source:016x}","#).expect("a Vec takes every write");
     if memchr::memmem::find(json, br"\\").is_some()
         && let Ok(Text { raw }) = serde_json::from_slice(json)
         && let readings = Vec::from_iter(readings(&raw))
@@ -60,13 +75,19 @@ pub(super) fn write(out: &mut Vec<u8>, id: EventId, json: &[u8], mapping: &Mappi
     {
         out.extend(format!(r#""{WORDS}":{},"#, json!(readings)).bytes());
     }
-    let split = (json.len() > LONGEST_KEYWORD || !matches!(misfits, Misfits::Named([])))
-        .then(|| split(json, mapping, misfits))
-        .flatten();
-    let object = split.as_deref().unwrap_or(json).trim_ascii();
-    out.extend_from_slice(object.strip_prefix(b"{").unwrap_or(object));
+}
+
+/// Appends an object without its opening brace.
+pub(super) fn write_members(out: &mut Vec<u8>, object: &[u8]) {
+    let object = object.trim_ascii();
     // A line break in an object from another producer would begin a new action.
-    out[start..].iter_mut().for_each(|byte| *byte = if *byte == b'\n' { b' ' } else { *byte });
+    out.extend(object.strip_prefix(b"{").unwrap_or(object).iter().map(|&byte| if byte == b'\n' { b' ' } else { byte }));
+}
+
+/// The id of a document's event. Another program may have written a document with an id of its own.
+pub(super) fn event_id(id: &str, position: u64) -> EventId {
+    let id = id.trim_end_matches(LETTER_SUFFIX);
+    id.parse().unwrap_or_else(|_| EventId { source: xxhash_rust::xxh3::xxh3_64(id.as_bytes()), position, ordinal: 0 })
 }
 
 /// The object with what cannot be indexed moved aside, if there is any such thing.
@@ -99,7 +120,7 @@ fn split(json: &[u8], mapping: &Mapping, misfits: Misfits) -> Option<Vec<u8>> {
 /// The event that a document was made of. A field with a number too large for us is given as its JSON text.
 pub(super) fn event(source: BTreeMap<String, Box<RawValue>>) -> Map<String, Value> {
     let value = |json: &str| serde_json::from_str(json).unwrap_or_else(|_| json.into());
-    let shown = source.iter().filter(|(key, _)| ![POSITION, SOURCE, WORDS, IS_PARTIAL].contains(&key.as_str()));
+    let shown = source.iter().filter(|(key, _)| !HIDDEN.contains(&key.as_str()));
     let mut event: Map<_, _> = shown.map(|(key, json)| (key.clone(), value(json.get()))).collect();
     if let Some(Value::Object(aside)) = event.shift_remove(UNINDEXED) {
         aside.into_iter().for_each(|(key, value)| insert(&mut event, &key, value));

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value as Json, json};
 
-use super::document::{self, IS_PARTIAL, LETTER_SUFFIX, POSITION, SOURCE, UNINDEXED, WORDS};
+use super::document::{self, FIRST_SEQ_NO, HIDDEN, LETTER_SUFFIX, POSITION, SOURCE, UNINDEXED};
 use super::translate::{any_of, exists};
 use super::{Cluster, ServerError};
 use crate::workers::logs::event::EventId;
@@ -45,7 +45,7 @@ pub(super) struct Total {
 #[derive(Deserialize)]
 pub(super) struct Document<T> {
     #[serde(rename = "_id")]
-    id: String,
+    pub id: String,
     #[serde(rename = "_index")]
     index: String,
     #[serde(rename = "_source")]
@@ -56,8 +56,24 @@ pub(super) struct Document<T> {
 
 type Source = BTreeMap<String, Box<RawValue>>;
 
-fn both(one: &Json, other: Json) -> Json {
+pub(super) fn both(one: &Json, other: Json) -> Json {
     json!({"bool": {"filter": [one, other]}})
+}
+
+/// A script's sort key comes back as a fraction.
+fn whole_number(key: &Json) -> Option<i64> {
+    key.as_i64().or_else(|| Some(key.as_f64()? as i64))
+}
+
+/// The documents that a shard numbered after `seen` and up to `end`, and their order. One that has been migrated
+/// since keeps its first number.
+fn arrivals(seen: i64, end: i64) -> (Json, Json) {
+    let within = |key: &str| json!({"range": {key: {"gt": seen, "lte": end}}});
+    let unchanged = json!({"bool": {"filter": within("_seq_no"), "must_not": exists(FIRST_SEQ_NO)}});
+    let first = format!("doc['{FIRST_SEQ_NO}']");
+    let number =
+        format!("doc.containsKey('{FIRST_SEQ_NO}') && {first}.size() > 0 ? {first}.value : doc['_seq_no'].value");
+    (any_of(vec![unchanged, within(FIRST_SEQ_NO)]), json!({"_script": {"type": "number", "script": number}}))
 }
 
 impl Cluster {
@@ -84,13 +100,8 @@ impl Cluster {
     /// The time of its cursor is the first key that the search sorted by.
     fn hit(&self, Document { id, index, source, sort }: Document<Source>) -> Hit {
         let id = id.trim_end_matches(LETTER_SUFFIX);
-        let [time, position] = [0, 1].map(|key| sort.get(key).and_then(Json::as_i64).unwrap_or_default());
-        // Another program may have written a document of its own.
-        let parsed = id.parse().unwrap_or(EventId {
-            source: xxhash_rust::xxh3::xxh3_64(id.as_bytes()),
-            position: position.cast_unsigned(),
-            ordinal: 0,
-        });
+        let [time, position] = [0, 1].map(|key| sort.get(key).and_then(whole_number).unwrap_or_default());
+        let parsed = document::event_id(id, position.cast_unsigned());
         let mut event = document::event(source);
         event.insert(ID.into(), id.into());
         Hit { cursor: Cursor::new(time, parsed, self.log_type_of(&index).unwrap_or_default().into()), event }
@@ -186,8 +197,9 @@ impl Cluster {
                 }
                 if limit > 0 {
                     self.client.call(Method::POST, &format!("{index}/_refresh"), None).await?;
-                    let query = both(&query, json!({"range": {"_seq_no": {"gt": seen, "lte": end}}}));
-                    let request = json!({"query": query, "size": room, "sort": "_seq_no", "track_total_hits": false});
+                    let (arrived, order) = arrivals(seen, end);
+                    let query = both(&query, arrived);
+                    let request = json!({"query": query, "size": room, "sort": order, "track_total_hits": false});
                     let found =
                         self.search_with(index, &format!("&preference=_shards:{shard}"), request).await?.hits.hits;
                     hits.extend(found.into_iter().map(|document| self.hit(document)));
@@ -209,9 +221,7 @@ impl Cluster {
         let pattern = self.pattern(log_type);
         let mut types = self.stored_types(&pattern).await?.0;
         let is_hidden = |name: &str| {
-            name.starts_with('_')
-                || name.starts_with(EXTRA)
-                || [POSITION, SOURCE, WORDS, IS_PARTIAL, UNINDEXED].contains(&name)
+            name.starts_with('_') || name.starts_with(EXTRA) || name == UNINDEXED || HIDDEN.contains(&name)
         };
         types.retain(|name, kinds| !is_hidden(name) && !kinds.contains("object"));
         let mut names: BTreeSet<_> = types.into_keys().collect();
@@ -258,7 +268,10 @@ impl Cluster {
             }
             let count = reply["deleted"].as_u64().unwrap_or(0);
             deleted += count;
-            if count < DELETED_AT_ONCE as u64 {
+            if reply["version_conflicts"].as_u64() > Some(0) {
+                // A migration has written some of the matches again meanwhile.
+                self.client.call(Method::POST, &format!("{indices}/_refresh"), None).await?;
+            } else if count < DELETED_AT_ONCE as u64 {
                 return Ok(deleted);
             }
         }

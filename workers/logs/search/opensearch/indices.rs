@@ -6,11 +6,13 @@ use jiff::tz::TimeZone;
 use reqwest::{Method, StatusCode};
 use serde_json::{Map, Value, json};
 
-use super::document::{POSITION, SOURCE, WORDS};
+use super::document::{FIRST_SEQ_NO, POSITION, SOURCE, WORDS};
 use super::{Cluster, ServerError};
 use crate::workers::logs::log_type::{EXTRA, FieldType};
+use crate::workers::logs::search::find::Target;
 use crate::workers::logs::search::{Mapping, words};
 
+/// Nodes of the first release refuse a template with a higher number, and must keep writing during an upgrade.
 const FORMAT: u64 = 1;
 const DAY: &str = "%Y.%m.%d";
 /// Above Elasticsearch's built-in templates, which claim names such as `logs-*-*`.
@@ -20,6 +22,27 @@ const DEEPEST_EXTRA: u32 = 100;
 
 pub(super) fn day_of(time: Timestamp) -> Date {
     TimeZone::UTC.to_datetime(time).date()
+}
+
+pub(super) fn analysis() -> Value {
+    json!({
+        "tokenizer": {"words": {"type": "pattern", "pattern": words::pattern(), "group": 0}},
+        "filter": {"words": {"type": "truncate", "length": words::LONGEST}},
+        "analyzer": {"words": {"tokenizer": "words", "filter": ["lowercase", "words"]}},
+    })
+}
+
+fn property(kind: FieldType) -> Value {
+    match kind {
+        FieldType::Text => json!({"type": "text", "analyzer": "words", "norms": false}),
+        kind => json!({"type": kind}),
+    }
+}
+
+/// What an index of the first release gains only by its [migration](super::migration).
+pub(super) fn later_properties() -> Map<String, Value> {
+    let keys = [(SOURCE, FieldType::Keyword), (WORDS, FieldType::Text), (FIRST_SEQ_NO, FieldType::Long)];
+    keys.into_iter().map(|(name, kind)| (name.to_owned(), property(kind))).collect()
 }
 
 impl Cluster {
@@ -41,6 +64,14 @@ impl Cluster {
         format!("{}-*@*", self.prefix)
     }
 
+    /// Covers at least the indices of the `targets`. The line of a request has room for only so many names.
+    pub(super) fn patterns_of(&self, targets: &[Target]) -> String {
+        match targets.len() {
+            1..=20 => Vec::from_iter(targets.iter().map(|target| self.pattern(target.name()))).join(","),
+            _ => self.all_patterns(),
+        }
+    }
+
     /// The log type whose events an index holds.
     pub(super) fn log_type_of(&self, index: &str) -> Option<String> {
         let (stem, _) = index.strip_prefix(&self.prefix)?.strip_prefix('-')?.rsplit_once('@')?;
@@ -60,16 +91,14 @@ impl Cluster {
     /// Makes the strict template of a log type's future indices, or brings it up to date.
     pub(super) async fn put_template(&self, mapping: &Mapping) -> Result<(), ServerError> {
         let (name, pattern) = (self.stem(&mapping.log_type), self.pattern(&mapping.log_type));
-        self.put_any_template(&name, &pattern, self.mappings(mapping).await?).await
+        let mut mappings = self.mappings(mapping).await?;
+        later_properties().into_iter().for_each(|(name, property)| mappings["properties"][name] = property);
+        self.put_any_template(&name, &pattern, mappings).await
     }
 
     pub(super) async fn put_any_template(&self, name: &str, pattern: &str, mappings: Value) -> Result<(), ServerError> {
         let mut settings = self.index_settings.clone();
-        settings["analysis"] = json!({
-            "tokenizer": {"words": {"type": "pattern", "pattern": words::pattern(), "group": 0}},
-            "filter": {"words": {"type": "truncate", "length": words::LONGEST}},
-            "analyzer": {"words": {"tokenizer": "words", "filter": ["lowercase", "words"]}},
-        });
+        settings["analysis"] = analysis();
         let body = json!({"settings": settings, "mappings": mappings});
         // The server rewrites what it is given, so a digest tells whether a template needs writing.
         let digest = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(body.to_string().as_bytes()));
@@ -121,15 +150,9 @@ impl Cluster {
     }
 
     async fn mappings(&self, mapping: &Mapping) -> Result<Value, ServerError> {
-        let property = |kind: FieldType| match kind {
-            FieldType::Text => json!({"type": "text", "analyzer": "words", "norms": false}),
-            kind => json!({"type": kind}),
-        };
         let mut properties: Map<_, _> =
             mapping.fields.iter().map(|(name, &kind)| (name.clone(), property(kind))).collect();
         properties.insert(POSITION.into(), json!({"type": "long", "index": false}));
-        properties.insert(SOURCE.into(), property(FieldType::Keyword));
-        properties.insert(WORDS.into(), property(FieldType::Text));
         if mapping.open {
             let property = if self.product().await?.is_opensearch {
                 json!({"type": "flat_object"})

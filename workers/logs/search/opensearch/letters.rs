@@ -65,7 +65,7 @@ fn mappings() -> Value {
         "cursor": of("keyword"), "readAt": of("date"), "cause": of("keyword"), "reason": of("keyword"),
         "host": of("keyword"), "file": of("keyword"), "decoded": of("boolean"), "truncated": of("boolean"),
         "raw": of("binary"), "zone": of("keyword"), "added": {"type": "object", "enabled": false},
-    "searchable": of("boolean"),
+        "searchable": of("boolean"),
     });
     json!({"dynamic": "strict", "properties": properties})
 }
@@ -182,6 +182,18 @@ impl Cluster {
             Some(next) => self.page(of_source(DeadLetter::source_in(&next.source.cursor), "")).await,
             None => Ok(page),
         }
+    }
+
+    pub(super) async fn letters_with(&self, log_type: &str, ids: &[EventId]) -> Result<Vec<DeadLetter>, SearchError> {
+        let mut letters = Vec::new();
+        for ids in ids.chunks(Page::clamp(usize::MAX)) {
+            let query = json!({"bool": {"filter": [first_parts(log_type), {"terms": {"id": ids}}]}});
+            let request = json!({"query": query, "size": ids.len()});
+            for first in self.search_for_writer(&self.letters_pattern(), request).await?.hits.hits {
+                letters.push(self.assemble(first.source).await?);
+            }
+        }
+        Ok(letters)
     }
 
     async fn page(&self, request: Value) -> Result<Page, SearchError> {

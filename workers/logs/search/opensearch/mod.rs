@@ -6,6 +6,10 @@ mod document;
 mod find;
 mod indices;
 mod letters;
+mod lookups;
+mod migration;
+#[cfg(test)]
+mod migration_tests;
 mod scripts;
 mod server;
 mod stats;
@@ -14,7 +18,7 @@ mod tests;
 mod translate;
 mod writer;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -26,6 +30,7 @@ pub(crate) use self::client::ServerError;
 use super::aggregation::{Aggregation, Groups};
 use super::dead_letters::{Page, Reason};
 use super::find::{Bookmarks, Found, Target, Wanted};
+use super::mapping::ERROR;
 use super::{DeadLetter, EventId, IndexWriter, Mapping, Search, SearchError};
 
 /// One installation's share of a cluster.
@@ -34,10 +39,26 @@ pub(super) struct Cluster {
     /// Begins the name of every index and template. It holds no `-` or `@`, so no prefix can claim another's names.
     pub prefix: String,
     /// The settings of new indices, as an object.
-    pub index_settings: Value,
+    index_settings: Value,
+    /// Held while a migration has an index closed.
+    closing: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Cluster {
+    pub fn new(client: Client, prefix: String, index_settings: Value) -> Self {
+        Self { client, prefix, index_settings, closing: Arc::default() }
+    }
+
+    /// Adds a warning to what was `found`, if its events are being migrated.
+    async fn with_warning(
+        &self,
+        targets: &[Target],
+        found: impl Future<Output = Result<Found, SearchError>>,
+    ) -> Result<Found, SearchError> {
+        let warnings = Vec::from_iter(self.migration_warning(targets).await?);
+        Ok(Found { warnings, ..found.await? })
+    }
+
     async fn put_templates(&self, mapping: &Mapping) -> Result<(), ServerError> {
         self.put_letters_template().await?;
         self.put_template(mapping).await
@@ -72,26 +93,30 @@ impl Search for Arc<Cluster> {
     }
 
     async fn find(&self, targets: &[Target], wanted: &Wanted) -> Result<Found, SearchError> {
-        Cluster::find(self, targets, wanted).await
+        self.with_warning(targets, Cluster::find(self, targets, wanted)).await
     }
 
     async fn around(&self, target: &Target, id: EventId, lines: usize) -> Result<Found, SearchError> {
-        Cluster::around(self, target, id, lines).await
+        self.with_warning(std::slice::from_ref(target), Cluster::around(self, target, id, lines)).await
     }
 
     async fn follow(&self, target: &Target, bookmarks: &mut Bookmarks, limit: usize) -> Result<Found, SearchError> {
-        Cluster::follow(self, target, bookmarks, limit).await
+        self.with_warning(std::slice::from_ref(target), Cluster::follow(self, target, bookmarks, limit)).await
     }
 
     async fn aggregate(&self, targets: &[Target], aggregation: &Aggregation) -> Result<Groups, SearchError> {
-        Cluster::aggregate(self, targets, aggregation).await
+        let warning = self.migration_warning(targets).await?;
+        let mut groups = Cluster::aggregate(self, targets, aggregation).await?;
+        groups.warnings.extend(warning);
+        Ok(groups)
     }
 
     /// The server forgets the id of whatever it deletes.
     async fn delete(&self, targets: &[Target], forget: bool) -> Result<(u64, Vec<String>), SearchError> {
         let warning = "OpenSearch keeps deleted text on its disks until it merges those segments, and takes the lines anew if they are read again";
+        let migrating = self.migration_warning(targets).await?;
         let deleted = Cluster::delete(self, targets).await?;
-        Ok((deleted, Vec::from_iter((deleted > 0 && !forget).then(|| warning.to_owned()))))
+        Ok((deleted, migrating.into_iter().chain((deleted > 0 && !forget).then(|| warning.to_owned())).collect()))
     }
 
     async fn dead_letters(&self, log_type: &str, after: Option<&str>, limit: usize) -> Result<Page, SearchError> {
@@ -100,6 +125,14 @@ impl Search for Arc<Cluster> {
 
     async fn dead_letters_in_file_order(&self, log_type: &str, after: Option<&str>) -> Result<Page, SearchError> {
         self.letters_in_file_order(log_type, after).await
+    }
+
+    async fn last_dead_letters(&self, log_type: &str, sources: &[u64]) -> Result<HashMap<u64, u64>, SearchError> {
+        Ok(self.last_positions(log_type, sources, translate::exists(ERROR)).await?)
+    }
+
+    async fn dead_letters_with(&self, log_type: &str, ids: Vec<EventId>) -> Result<Vec<DeadLetter>, SearchError> {
+        self.letters_with(log_type, &ids).await
     }
 
     async fn reasons(&self, log_type: &str) -> Result<(Vec<Reason>, u64), SearchError> {

@@ -15,7 +15,7 @@ use crate::workers::logs::event::Batch;
 use crate::workers::logs::log_type::FieldType;
 use crate::workers::logs::parse::{Compiled, EventParser, Plugins};
 use crate::workers::logs::search::contract::{
-    Bench, batch, cluster, eventually, id, letter, mapping, numbered, numbers, push, real_url,
+    Bench, batch, cluster, eventually, id, mapping, numbered, numbers, push, real_url,
 };
 use crate::workers::logs::search::replay::{Framing, replay};
 
@@ -147,7 +147,7 @@ async fn a_request_holds_at_most_10_000_items_and_5_mib() {
     let (cluster, sent) = front(|_, _| Fault::None).await;
     let bench = Bench::on(cluster);
     bench.write(&numbers(), numbered(0..10_001)).await;
-    bench.write(&numbers(), batch(vec![json!({"@raw": "-".repeat(2 << 20)}); 3])).await;
+    bench.write(&mapping("large", &[]), batch(vec![json!({"@raw": "-".repeat(2 << 20)}); 3])).await;
     assert_eq!(*sent.lock().unwrap(), [10_000, 1, 2, 1]);
 }
 
@@ -281,42 +281,4 @@ async fn a_rejected_event_is_replayed_as_itself_under_its_own_id() {
     assert_eq!(replay(&*bench.search, &numbers(), None, framing, reparse).await.unwrap().replayed, 1);
     bench.counts(&numbers(), "n:1", 1).await;
     bench.counts(&numbers(), "", 3).await;
-}
-
-#[tokio::test]
-#[ignore = "needs OpenSearch: run tests/run"]
-async fn the_indices_of_the_first_release_take_new_events_and_its_dead_letters_become_searchable() {
-    let cluster = cluster(&[&real_url()]);
-    let put = async |path: &str, body| cluster.client.call(Method::PUT, path, Some(&body)).await.unwrap();
-    let strict = |types: &[(&str, &str)]| {
-        let properties = Map::from_iter(types.iter().map(|(name, kind)| (name.to_string(), json!({"type": kind}))));
-        json!({"mappings": {"dynamic": "strict", "properties": properties}})
-    };
-    let (events, letters) = (cluster.index("numbers", jiff::civil::date(2026, 3, 1)), cluster.letters_index());
-    let mut index = strict(&[("n", "long"), ("@timestamp", "date"), ("@raw", "text"), ("@position", "long")]);
-    index["settings"] = json!({"analysis": {"analyzer": {"words": {"tokenizer": "standard"}}}});
-    put(&events, index).await;
-    put(
-        &format!("{events}/_doc/{}", id(1)),
-        json!({"n": 1, "@timestamp": "2026-03-01T12:00:00Z", "@raw": "old", "@position": 1}),
-    )
-    .await;
-    let old = json!({"logType": "numbers", "id": id(2), "part": 0, "parts": 1, "cursor": letter(2, b"", "").cursor(),
-        "readAt": "2026-03-01T12:00:00Z", "cause": "no match", "reason": "no match", "host": "a", "file": "b",
-        "decoded": false, "truncated": false, "raw": "cGFuaWM="});
-    let kind = |key: &str| match key {
-        "part" | "parts" => "integer",
-        "decoded" | "truncated" => "boolean",
-        "readAt" => "date",
-        "raw" => "binary",
-        _ => "keyword",
-    };
-    put(&letters, strict(&Vec::from_iter(old.as_object().unwrap().keys().map(|key| (key.as_str(), kind(key)))))).await;
-    put(&format!("{letters}/_doc/numbers:{}:0?refresh=true", id(2)), old).await;
-
-    let bench = Bench::on(cluster.clone());
-    assert_eq!(bench.write(&numbers(), numbered([1, 3])).await, []);
-    cluster.make_letters_searchable(&numbers()).await.unwrap();
-    bench.counts(&numbers(), "old OR n:3 OR (panic @error:*)", 3).await;
-    assert_eq!(bench.letters(&numbers(), 1).await[0].raw, b"panic");
 }

@@ -72,12 +72,7 @@ impl Cluster {
             let own_indices = json!({"prefix": {"_index": pattern.trim_end_matches('*')}});
             parts.push(json!({"bool": {"filter": [own_indices, translate(&target.query, &types)?]}}));
         }
-        // The line of a request has room for only so many names.
-        let indices = match targets.len() {
-            1..=20 => Vec::from_iter(targets.iter().map(|target| self.pattern(target.name()))).join(","),
-            _ => self.all_patterns(),
-        };
-        Ok((indices, any_of(parts)))
+        Ok((self.patterns_of(targets), any_of(parts)))
     }
 }
 

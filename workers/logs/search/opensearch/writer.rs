@@ -8,14 +8,15 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use jiff::civil::Date;
 use reqwest::StatusCode;
-use serde_json::Map;
+use serde_json::{Map, json};
 
 use super::bulk::{Bulk, Rejection};
-use super::document::{self, LETTER_SUFFIX, Misfits};
+use super::document::{self, LETTER_SUFFIX, Misfits, SOURCE};
 use super::indices::day_of;
 use super::{Cluster, ServerError};
 use crate::workers::logs::backend::Outage;
 use crate::workers::logs::event::{Batch, DeadLetter, EventId};
+use crate::workers::logs::search::reread::LastPositions;
 use crate::workers::logs::search::{IndexWriter, Mapping, SearchError};
 
 /// How many fields that no log type declares one batch may add to an index.
@@ -31,6 +32,9 @@ pub(super) struct Writer {
     listing: (Vec<String>, Instant),
     /// The fields that a day's index has with another type than the log type now gives them.
     misfits: BTreeMap<Date, Vec<String>>,
+    /// The days whose index was found to await its migration, since the last listing.
+    old_days: BTreeSet<Date>,
+    last_positions: LastPositions,
 }
 
 /// An event, or the searchable copy of a dead letter.
@@ -45,7 +49,23 @@ struct Item<'a> {
 
 impl Writer {
     pub fn new(cluster: Arc<Cluster>, mapping: Mapping) -> Self {
-        Self { cluster, mapping, has_templates: false, listing: (Vec::new(), Instant::now()), misfits: BTreeMap::new() }
+        let (listing, (misfits, old_days, last_positions)) = ((Vec::new(), Instant::now()), Default::default());
+        Self { cluster, mapping, has_templates: false, listing, misfits, old_days, last_positions }
+    }
+
+    /// Leaves out the lines that are events already. An index knows only its own ids, but a line that is read again
+    /// by a changed log type may now fall on another day, or no longer parse.
+    async fn drop_repeats(&mut self, batch: &mut Batch) -> Result<(), ServerError> {
+        let letter_ids = batch.dead_letters.iter().map(|letter| letter.id);
+        let mut ids = Vec::from_iter(batch.events.iter().map(|event| event.id).chain(letter_ids));
+        let (log_type, sources) = (&self.mapping.log_type, self.last_positions.unknown(ids.iter().copied()));
+        let found = self.cluster.last_positions(log_type, &sources, json!({"match_all": {}})).await?;
+        self.last_positions.learn(&sources, &found);
+        ids.retain(|id| self.last_positions.may_be_stored(*id));
+        let stored = self.cluster.stored_ids(log_type, &ids).await?;
+        batch.events.retain(|event| !stored.contains(&event.id));
+        batch.dead_letters.retain(|letter| !stored.contains(&letter.id));
+        Ok(())
     }
 
     /// The `mappings` task has usually done this. But an index made without its template would stay wrong for good,
@@ -68,6 +88,7 @@ impl Writer {
                 format!("{},{}", self.cluster.pattern(&self.mapping.log_type), self.cluster.letters_pattern());
             self.listing = (self.cluster.indices(&patterns).await?, Instant::now());
             self.has_templates &= has_all(&self.listing.0);
+            self.old_days.clear();
         }
         if !self.has_templates {
             self.cluster.put_templates(&self.mapping).await?;
@@ -79,7 +100,7 @@ impl Writer {
     fn write_document(&self, out: &mut Vec<u8>, item: &Item) {
         let misfits = self.misfits.get(&item.day).map_or(&[][..], Vec::as_slice);
         let misfits = if item.is_misfit { Misfits::All } else { Misfits::Named(misfits) };
-        document::write(out, item.id, item.json, &self.mapping, misfits);
+        document::write(out, item.id, item.json, &self.mapping, misfits, self.old_days.contains(&item.day));
     }
 
     /// Sends the items with these numbers, and returns those that were rejected.
@@ -124,6 +145,7 @@ impl Writer {
     async fn adapt(&mut self, day: Date, items: Vec<&Item<'_>>) -> Result<(), ServerError> {
         let index = self.cluster.index(&self.mapping.log_type, day);
         let types = self.cluster.stored_types(&format!("{index}*")).await?;
+        self.old_days.extend((!types.has(SOURCE)).then_some(day));
         let misfits = self.mapping.fields.iter().filter(|(name, kind)| !types.agree_with(name, **kind));
         self.misfits.insert(day, misfits.map(|(name, _)| name.clone()).collect());
         let (mut further, mut document) = (Map::new(), Vec::new());
@@ -164,6 +186,7 @@ impl Writer {
 #[async_trait]
 impl IndexWriter for Writer {
     async fn add(&mut self, mut batch: Batch) -> Result<Vec<DeadLetter>, SearchError> {
+        self.drop_repeats(&mut batch).await?;
         let (mut letters, mut rejected) = (std::mem::take(&mut batch.dead_letters), Vec::new());
         let items = batch.events.iter().map(|event| Item {
             id: event.id,
