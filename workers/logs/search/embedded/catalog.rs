@@ -8,6 +8,7 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, Row, params};
 use serde::de::DeserializeOwned;
 
 use super::columns::Column;
+use super::delivered::Ids;
 use crate::workers::logs::log_type::Schema;
 use crate::workers::logs::search::Mapping;
 
@@ -51,6 +52,7 @@ const TABLES: &str = "
     END;
     CREATE TRIGGER segment_removed AFTER DELETE ON segments BEGIN
         DELETE FROM log WHERE segment = old.id;
+        DELETE FROM delivered WHERE log_type = '#' || old.id;
         UPDATE letters SET segment = NULL WHERE log_type = old.log_type AND segment = old.id;
         INSERT OR REPLACE INTO garbage SELECT old.file, FALSE WHERE old.file IS NOT NULL;
     END;
@@ -188,10 +190,12 @@ pub(super) struct NewSegment {
     pub info: SegmentInfo,
     /// Its Parquet, if it goes into the log.
     pub bytes: Vec<u8>,
+    /// Its ids, if it is a file of events.
+    pub ids: Ids,
 }
 
 /// Returns the segment's id.
-pub(super) fn insert(connection: &Connection, NewSegment { info, bytes }: &NewSegment) -> rusqlite::Result<i64> {
+pub(super) fn insert(connection: &Connection, NewSegment { info, bytes, ids }: &NewSegment) -> rusqlite::Result<i64> {
     let file = if let Location::File(file) = &info.location { Some(file) } else { None };
     let columns = serde_json::to_string(&info.columns).map_err(unreadable)?;
     let [rows, weight, length, disk] =
@@ -218,6 +222,7 @@ pub(super) fn insert(connection: &Connection, NewSegment { info, bytes }: &NewSe
         Some(file) => connection.prepare_cached("DELETE FROM garbage WHERE file = ?")?.execute([file])?,
         None => connection.prepare_cached("INSERT INTO log VALUES (?, ?)")?.execute(params![id, bytes])?,
     };
+    ids.record_in_file(connection, id)?;
     Ok(id)
 }
 

@@ -3,6 +3,9 @@
 //! They are kept exactly, as gaps, at about two bytes each: a replayed dead letter lies between delivered neighbours,
 //! so neither a high-water mark nor a plain range would do. They outlive `delete`, so that a repeat cannot bring erased
 //! text back, and go only with retention. Ids that senders chose have no order, so only the newest of those are kept.
+//!
+//! The ids of each data file are kept once more, under `#SEGMENT` in place of a log type, so that the lines of a lost
+//! file can be read again.
 
 use std::collections::BTreeMap;
 
@@ -103,6 +106,24 @@ impl Ids {
             insert(connection, log_type, source, &places, newest)?;
         }
         Ok(())
+    }
+
+    /// Notes that these are the ids in a segment's file. They go when the segment does.
+    pub fn record_in_file(&self, connection: &Connection, segment: i64) -> rusqlite::Result<()> {
+        let mut of_logs = self.0.iter().filter(|(source, _)| !is_from_sender(**source));
+        of_logs.try_for_each(|(&source, (places, _))| insert(connection, &format!("#{segment}"), source, places, 0))
+    }
+
+    pub fn in_file(connection: &Connection, segment: i64) -> rusqlite::Result<Self> {
+        let mut select = connection.prepare("SELECT rowid, newest, ids, source FROM delivered WHERE log_type = ?")?;
+        let (mut rows, mut ids) = (select.query([format!("#{segment}")])?, Vec::new());
+        while let Some(row) = rows.next()? {
+            let source = row.get::<_, i64>(3)?.cast_unsigned();
+            ids.extend(
+                range(row)?.places.iter().map(|&(position, ordinal)| (EventId { source, position, ordinal }, 0)),
+            );
+        }
+        Ok(Self::new(ids))
     }
 
     /// Lets the ids be delivered again.

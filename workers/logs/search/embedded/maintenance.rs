@@ -7,6 +7,7 @@ use rusqlite::params;
 
 use super::catalog::{self, Location, NewSegment, SegmentInfo};
 use super::columns::TEXT;
+use super::delivered::Ids;
 use super::letters::{self, Arrived};
 use super::segment::holders;
 use super::store::{DATA, SET_ASIDE, Store};
@@ -229,7 +230,10 @@ impl Store {
             let is_absent = |extension| self.path(file, extension).try_exists().is_ok_and(|exists| !exists);
             if is_absent(DATA) && is_absent(SET_ASIDE) {
                 tracing::warn!(file, events = info.rows, "forgot a damaged file that has been deleted");
-                self.transact(|catalog| catalog::remove(catalog, info.id))?;
+                self.transact(|catalog| {
+                    Ids::in_file(catalog, info.id)?.forget(catalog, &info.log_type)?;
+                    catalog::remove(catalog, info.id)
+                })?;
             } else if !is_absent(DATA) && self.read(|snapshot| Ok(snapshot.reader(&info)?.verify().is_ok()))?.0 {
                 tracing::info!(file, "a damaged file has been restored");
                 self.transact(|catalog| catalog.execute("UPDATE segments SET damage = NULL WHERE id = ?", [info.id]))?;

@@ -166,7 +166,7 @@ impl Store {
         if !as_file && info.weight < LOG_WEIGHT {
             info.columns = encode::write(runs, false, &mut bytes)?;
             (info.length, info.checksums) = (bytes.len() as u64, checked::checksums(&bytes));
-            return Ok(NewSegment { info, bytes });
+            return Ok(NewSegment { info, bytes, ids: Ids::default() });
         }
         let folder = match day {
             Some(day) => format!(
@@ -180,7 +180,10 @@ impl Store {
         self.transact(|catalog| catalog.execute("INSERT INTO garbage VALUES (?, TRUE)", [&file]))?;
         info.location = Location::File(file.clone());
         match self.write_files(&file, runs, &mut info) {
-            Ok(()) => Ok(NewSegment { info, bytes }),
+            Ok(()) => {
+                let events = runs.iter().filter(|_| day.is_some()).flat_map(|run| run.rows);
+                Ok(NewSegment { info, bytes, ids: Ids::new(events.map(|row| (row.id, 0))) })
+            }
             Err(error) => {
                 // What was written may be what fills the disk.
                 self.unlink(&file).ok();

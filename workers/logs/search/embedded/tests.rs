@@ -167,6 +167,9 @@ async fn a_damaged_file_is_set_aside_and_named_while_the_rest_is_served() {
     fs::remove_file(&lab.files(".damaged")[0]).unwrap();
     lab.index.maintain().await.unwrap();
     assert!(lab.bench.try_find(&numbers(), "").await.unwrap().warnings.is_empty());
+    // Reading the log again brings back the lost lines, and doubles no other.
+    lab.bench.write(&numbers(), numbered(0..101)).await;
+    assert_eq!(lab.count("n:>=0").await, 101);
 }
 
 #[tokio::test]
