@@ -41,6 +41,12 @@ async fn embedded_parts_need_one_named_node_and_files_without_one_get_a_warning(
     apply("to.index = true").await.refused(2, &["runOn", "[opensearch]"]);
     apply("to.stream = 's'\nrunOn = ['a', 'b']").await.refused(2, &["runOn", "[rabbitmq]"]);
     apply("to.index = true\nrunOn = ['a']").await.ok();
+    let pair = |reader: &str| {
+        let read = format!("[tasks.index.t]\nlogType = 'numbered'\nfrom.stream = 's'\nrunOn = ['{reader}']");
+        scratch.write("pair.toml", etl("app.log", &format!("to.stream = 's'\nrunOn = ['a']\n{read}")))
+    };
+    node.cli(&["apply", &pair("b")]).await.refused(2, &["runOn", "index/t uses the stream `s` on node b"]);
+    node.cli(&["apply", &pair("a")]).await.ok();
     apply("to.file = 'out.ndjson'").await.refused(0, &["no `runOn`", "the same files"]);
 }
 

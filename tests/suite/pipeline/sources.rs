@@ -53,6 +53,25 @@ async fn tail_recognises_each_file_says_so_and_keeps_its_choice() {
 }
 
 #[tokio::test]
+async fn an_orderly_stop_delivers_all_that_standard_input_has_given() {
+    let (scratch, (output, mut input)) = (Scratch::new(), std::io::pipe().unwrap());
+    let definitions = "logTypes.j = { grok = ['^E'], multiline = { start = '^E', timeout = '1h' } }";
+    let mut command = node_with(&scratch, "a", definitions).args(&["--tail", "-", "--log-type", "j"]).command();
+    let mut node = crate::support::Process::spawn_reading(&mut command, output.into(), &scratch.join("output"));
+    input.write_all(b"E first\nE second\n at a\n at b").unwrap();
+    let directory = scratch.join("a");
+    let search = async |query| {
+        let arguments = ["search", "j", query, "--count", "--data-dir", directory.to_str().unwrap()];
+        crate::support::hotseat(&arguments).await.stdout
+    };
+    until("the node is up", async || directory.join("url").exists()).await;
+    until("the first event is found", async || search("first").await == "1\n").await;
+    node.signal(rustix::process::Signal::TERM);
+    assert!(node.exit().await.success());
+    assert_eq!(search("second a b").await, "1\n");
+}
+
+#[tokio::test]
 async fn standard_input_is_read_to_its_end() {
     let scratch = Scratch::new();
     for flags in [&["--log-type", "nginx-access"][..], &[]] {

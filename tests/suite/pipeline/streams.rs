@@ -72,6 +72,17 @@ async fn a_waiting_writer_names_its_reader_and_goes_on_once_that_is_removed() {
 }
 
 #[tokio::test]
+async fn a_writer_whose_only_reader_is_removed_says_what_to_do() {
+    let scratch = Scratch::new();
+    write_padded(&scratch, 480);
+    let tasks = format!("{PADDED}{COLLECT}{}", reader("out", ", paused = true"));
+    let node = node_with(&scratch, "a", &tasks).settings(SMALL).start().await;
+    node.cli(&["task", "remove", "etl/out"]).await.ok();
+    let advice = "the stream `raw` is full, and no task reads it; add a task with `from.stream = \"raw\"`";
+    eventually("status says so", async || node.cli(&["status"]).await.stdout, |status| status.contains(advice)).await;
+}
+
+#[tokio::test]
 async fn a_loss_fails_the_run_that_finds_it_and_not_the_next() {
     let scratch = Scratch::new();
     write_padded(&scratch, 50);

@@ -23,8 +23,12 @@ pub fn server(name: &str) -> Command {
 impl Process {
     /// Appends the command's output to `log`.
     pub fn spawn(command: &mut Command, log: &Path) -> Self {
+        Self::spawn_reading(command, Stdio::null(), log)
+    }
+
+    pub fn spawn_reading(command: &mut Command, input: Stdio, log: &Path) -> Self {
         let output = File::options().create(true).append(true).open(log).unwrap();
-        let command = command.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output).process_group(0);
+        let command = command.stdin(input).stdout(output.try_clone().unwrap()).stderr(output).process_group(0);
         Self {
             child: command.spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}")),
             log: log.into(),

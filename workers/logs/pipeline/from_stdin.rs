@@ -27,6 +27,9 @@ const CHUNKS_AHEAD: usize = 4;
 /// How long the first lines are gathered before their log type is chosen.
 const SAMPLE_TIME: Duration = Duration::from_secs(1);
 
+/// How long a stopping node goes on reading an input that does not pause.
+const CLOSING_TIME: Duration = Duration::from_secs(1);
+
 /// The standard input of a node that was started with `--tail -`.
 pub(crate) struct StandardInput {
     /// The name of the etl task that reads it.
@@ -45,6 +48,8 @@ struct Reader {
     undelivered: Vec<RawBatch>,
     /// Whether the input has ended, and why if it is not for having been read to its end.
     end: Option<Option<String>>,
+    /// When the node began to stop.
+    closed_at: Option<Instant>,
 }
 
 impl StandardInput {
@@ -63,7 +68,7 @@ impl StandardInput {
         let source = getrandom::u64().map_err(io::Error::other)?;
         let origin = Origin { source, host, file: NAME.into(), zone: Zone::of_host(), ..Origin::default() };
         let (unframed, undelivered, heard) = (Vec::new(), Vec::new(), Instant::now());
-        let reader = Reader { chunks, origin, unframed, framing: None, heard, undelivered, end: None };
+        let reader = Reader { chunks, origin, unframed, framing: None, heard, undelivered, end: None, closed_at: None };
         Ok(Self { task, reader: Blocking::new(reader) })
     }
 }
@@ -98,7 +103,12 @@ impl Reader {
             }
             Ok(Err(error)) => self.end = Some(Some(error.to_string())),
             Err(RecvTimeoutError::Disconnected) => self.end = Some(None),
+            Err(RecvTimeoutError::Timeout) if self.closed_at.is_some() => self.end = Some(None),
             Err(RecvTimeoutError::Timeout) => {}
+        }
+        if self.end.is_none() && self.closed_at.is_some_and(|time| time.elapsed() >= CLOSING_TIME) {
+            self.unframed.extend(self.chunks.try_iter().take(CHUNKS_AHEAD + 1).flatten().flatten());
+            self.end = Some(None);
         }
         if self.framing.is_none() {
             self.framing = log_types.named().or_else(|| self.recognize()).map(|name| {
@@ -190,6 +200,12 @@ impl Source for FromStdin {
 
     fn is_drained(&self) -> bool {
         self.has_ended
+    }
+
+    async fn close(&mut self) -> bool {
+        let Some(input) = &self.input else { return false };
+        input.reader.run(|reader: &mut Reader| reader.closed_at = Some(Instant::now())).await;
+        true
     }
 }
 

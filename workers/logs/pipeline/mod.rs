@@ -25,6 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use tokio::time::{Instant, sleep_until};
 
@@ -77,6 +78,11 @@ pub(crate) trait Source: Send {
     /// Whether there was nothing more to read when it last looked.
     fn is_drained(&self) -> bool;
 
+    /// The node is stopping. Says whether it holds input that cannot be read again, which it then brings to an end.
+    async fn close(&mut self) -> bool {
+        false
+    }
+
     /// Whether more input is known to wait than one read takes.
     fn has_backlog(&self) -> bool {
         false
@@ -118,6 +124,8 @@ pub(crate) struct Pipeline {
     most_reads: usize,
     /// Only tasks that write to the embedded index have one.
     schedule: Option<Schedule>,
+    /// Whether the term is asked to stop, but must first deliver what its source holds.
+    is_draining: bool,
 }
 
 impl Pipeline {
@@ -136,7 +144,7 @@ impl Pipeline {
         let converters = (0..log_types.threads(threads)).map(converter).collect();
         let schedule = term.node().state().filter(|_| matches!(sink.form, Form::Table)).map(Schedule::new);
         let most_reads = if schedule.is_some() { usize::MAX } else { 1 };
-        Ok(Self { term, source, converters, sink, metrics, most_reads, schedule })
+        Ok(Self { term, source, converters, sink, metrics, most_reads, schedule, is_draining: false })
     }
 
     /// Runs until the term is asked to stop, and tells `idle` of each round.
@@ -152,12 +160,18 @@ impl Pipeline {
             }
             self.commit(self.metrics.checkpoint(plan.place), plan.writes).await?;
             if self.term.is_stopping() {
-                return Ok(());
+                let is_node_stopping = self.term.node().stopping().now_or_never().is_some();
+                self.is_draining = self.is_draining || (is_node_stopping && self.source.close().await);
+                if !self.is_draining || self.source.is_drained() {
+                    return Ok(());
+                }
             }
             let (moved, drained) = (self.scheduled_round().await?, self.source.is_drained());
             round.into_iter().for_each(|round| round.end(moved, drained, &plan.unreadable));
             let pause = self.schedule.as_mut().map_or(POLL, |schedule| schedule.pause_after(moved));
-            if drained || !moved {
+            if self.is_draining && !moved {
+                sleep_until(began + POLL).await;
+            } else if drained || !moved {
                 // Looking at very many files is spaced out, to a tenth of the time.
                 self.term.until_stopped(sleep_until(began + (10 * looked).clamp(pause, ROUND))).await;
             }
@@ -193,7 +207,7 @@ impl Pipeline {
     /// Delivers what was planned, or a round's worth of it, and says whether there was anything.
     async fn round(&mut self, may_read_backlog: bool) -> Result<bool, Failure> {
         let (deadline, mut converting, mut reads) = (Instant::now() + ROUND, VecDeque::new(), 0);
-        while reads < self.most_reads && Instant::now() < deadline && !self.term.is_stopping() {
+        while reads < self.most_reads && Instant::now() < deadline && (self.is_draining || !self.term.is_stopping()) {
             if !may_read_backlog && self.source.has_backlog() {
                 break;
             }

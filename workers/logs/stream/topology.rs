@@ -55,7 +55,11 @@ impl fmt::Display for Full {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "the stream `{}` is full", self.stream)?;
         match &self.slowest {
-            None => write!(out, ", and no task reads it; add one"),
+            None => write!(
+                out,
+                ", and no task reads it; add a task with `from.stream = \"{}\"`, or remove this one",
+                self.stream
+            ),
             Some(ReadingTask { task, paused: false, .. }) => write!(out, " until {task} reads more of it"),
             Some(ReadingTask { task, .. }) => {
                 write!(out, ", and its reader {task} is paused; resume or remove that task")

@@ -1,8 +1,10 @@
 //! Where a task reads and writes, and whether that can work.
 
+use std::collections::BTreeMap;
 use std::path::Component;
 
 use regex::Regex;
+use serde_json::Value;
 
 use super::config::{Collect, Etl, Index, Table};
 use super::topology::stream_of;
@@ -155,13 +157,43 @@ impl Route {
         Err(Problem::new("to.stream", message))
     }
 
+    /// A writer and a reader that are alone on different nodes would each use a stream of their own, and seem to work.
+    fn check_same_node(&self, node: &str, settings: &Settings, context: &ValidationContext) -> Result<(), Problem> {
+        let nodes_at = |end: &str, stream: &str| {
+            let mut nodes = BTreeMap::new();
+            for group in [Collect::GROUP, Etl::GROUP, Index::GROUP] {
+                let tasks = context.tasks(group).into_iter().filter(|(_, table)| stream_of(table, end) == Some(stream));
+                let node = |table: &Value| table["runOn"][0].as_str().map(str::to_owned);
+                nodes.extend(tasks.filter_map(|(name, table)| Some((node(&table)?, format!("{group}/{name}")))));
+            }
+            nodes
+        };
+        for (key, stream) in self.streams() {
+            let (own_end, other_end) = if key == "from.stream" { ("from", "to") } else { ("to", "from") };
+            let (own, others) = (nodes_at(own_end, stream), nodes_at(other_end, stream));
+            let stranded = others.iter().find(|(other, _)| !own.contains_key(*other));
+            let Some((other, task)) = stranded.filter(|_| !others.contains_key(node)) else { continue };
+            let message = format!(
+                "{task} uses the stream `{stream}` on node {other}, and an embedded stream is out of other nodes' \
+                 sight; name the same node in both tasks, or give the nodes [rabbitmq] settings"
+            );
+            // A node that runs neither task cannot know the settings of those that do.
+            if [node, other].contains(&settings.name()) {
+                return Err(Problem::new("runOn", message));
+            }
+            context.warn(message);
+        }
+        Ok(())
+    }
+
     /// Under ZooKeeper, a task can move, and must then find its files, streams and index where it left them.
     fn check_placement(&self, settings: &Settings, context: &ValidationContext) -> Result<(), Problem> {
         if context.runs_here() && stream::is_embedded(settings) {
             self.check_readers(settings)?;
         }
-        if context.run_on().len() == 1 {
-            return Ok(());
+        if let [node] = context.run_on() {
+            let is_local = context.is_changed() && stream::is_embedded(settings);
+            return if is_local { self.check_same_node(node, settings, context) } else { Ok(()) };
         }
         let embedded = if self.streams().next().is_some() && stream::is_embedded(settings) {
             Some(("streams are", "rabbitmq", " for all the tasks of a stream"))
