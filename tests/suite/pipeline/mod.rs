@@ -4,6 +4,7 @@ mod alerts;
 mod cluster;
 mod definitions;
 mod files;
+mod kills;
 mod logrotate;
 mod logstash;
 mod morphlines;

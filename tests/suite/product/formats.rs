@@ -9,9 +9,18 @@ use crate::support::{Node, Scratch, eventually, run};
 
 #[tokio::test]
 async fn a_data_directory_of_the_first_format_opens_whole() {
+    opens_whole("tests/fixtures/format-1.tar.gz").await;
+}
+
+#[tokio::test]
+async fn a_data_directory_of_the_second_format_opens_whole() {
+    opens_whole("tests/fixtures/format-2.tar.gz").await;
+}
+
+async fn opens_whole(archive: &str) {
     let scratch = Scratch::new();
     let mut unpack = Command::new("tar");
-    unpack.arg("xf").arg(project("tests/fixtures/format-1.tar.gz")).current_dir(scratch.path());
+    unpack.arg("xf").arg(project(archive)).current_dir(scratch.path());
     run(unpack, "").await.ok();
     let settings = format!("files.allow = [{:?}, '/var/log']\nexecutors.token = 'for-executors'", scratch.path());
     let node = Node::builder(&scratch, "fixture").settings(&settings).start().await;
@@ -24,6 +33,7 @@ async fn a_data_directory_of_the_first_format_opens_whole() {
     assert_eq!(node.cli(&["search", "nginx-access", "--count"]).await.ok(), "21\n");
     assert_eq!(node.cli(&["search", "nginx-access", "response:200 AND verb:GET", "--count"]).await.ok(), "14\n");
     assert_eq!(node.cli(&["search", "nginx-access", "NOT @error:*", "--count"]).await.ok(), "20\n");
+    assert_eq!(node.cli(&["search", "nginx-access", "GET 200 \"HTTP/1.1\"", "--count"]).await.ok(), "14\n");
     assert!(node.cli(&["dead-letters", "list", "nginx-access"]).await.ok().contains("not an access line"));
     let runs = node.cli(&["job", "runs", "greet"]).await.ok();
     assert!(runs.contains("succeeded"), "{runs}");
@@ -44,4 +54,5 @@ async fn a_data_directory_of_the_first_format_opens_whole() {
     assert_eq!(node.cli(&["search", "nginx-access", "--count"]).await.ok(), "21\n");
     let tasks = node.get("/api/tasks").await;
     assert!(tasks.as_array().unwrap().iter().all(|task| task["lastError"].is_null()), "{tasks}");
+    assert!(!node.process.output().contains("rebuilt a word index"));
 }
