@@ -2,8 +2,6 @@
 
 use std::borrow::Cow;
 
-use memchr::memmem;
-
 use super::json;
 use crate::workers::logs::log_type::{Escapes, LogType};
 
@@ -46,8 +44,10 @@ type Edit = Option<(usize, Cow<'static, str>)>;
 /// Offers `edit` the text before each `marker`, and the text from the marker on.
 fn rewrite<'a>(text: Cow<'a, str>, marker: &str, edit: impl Fn(&str, &str) -> Edit) -> Cow<'a, str> {
     let (mut out, mut copied) = (String::new(), 0);
-    for at in memmem::find_iter(text.as_bytes(), marker) {
+    // A substring searcher would take longer to build than a line takes to search.
+    for at in memchr::memchr_iter(marker.as_bytes()[0], text.as_bytes()) {
         if at >= copied
+            && text[at..].starts_with(marker)
             && let Some((length, replacement)) = edit(&text[..at], &text[at..])
         {
             out.extend([&text[copied..at], &replacement]);

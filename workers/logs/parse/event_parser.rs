@@ -140,7 +140,7 @@ struct OriginFields<'a> {
 struct Added<'a> {
     name: &'a str,
     value: &'a str,
-    key: Box<[u8]>,
+    key: json::Key,
     /// The path that the text's own field would have if it were undeclared.
     extra: String,
     kept: Option<(u32, Span)>,

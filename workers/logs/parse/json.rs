@@ -6,7 +6,8 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::bytes::any_byte;
+pub(crate) use super::json_text::write_string;
+pub(super) use super::json_text::{Key, key, write_part};
 use super::reject::{Cause, Reject};
 
 /// Search back ends and JSON libraries refuse documents that are much deeper.
@@ -15,69 +16,6 @@ pub(super) const MAX_DEPTH: usize = 64;
 /// `String::from_utf8_lossy`, which is several times slower than this on valid text.
 pub(super) fn lossy(bytes: &[u8]) -> Cow<'_, str> {
     str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
-}
-
-#[inline]
-pub(crate) fn write_string(out: &mut Vec<u8>, text: &str) {
-    out.push(b'"');
-    if any_byte(text.as_bytes(), is_special) {
-        write_escaped(out, text.as_bytes());
-    } else {
-        out.extend_from_slice(text.as_bytes());
-    }
-    out.push(b'"');
-}
-
-fn is_special(byte: u8) -> bool {
-    (byte < 0x20) | (byte == b'"') | (byte == b'\\')
-}
-
-fn write_escaped(out: &mut Vec<u8>, mut rest: &[u8]) {
-    while let Some(special) = find_special(rest) {
-        out.extend_from_slice(&rest[..special]);
-        match rest[special] {
-            byte @ (b'"' | b'\\') => out.extend_from_slice(&[b'\\', byte]),
-            b'\n' => out.extend_from_slice(b"\\n"),
-            b'\r' => out.extend_from_slice(b"\\r"),
-            b'\t' => out.extend_from_slice(b"\\t"),
-            byte => out.extend_from_slice(&[
-                b'\\',
-                b'u',
-                b'0',
-                b'0',
-                b'0' + byte / 16,
-                b"0123456789abcdef"[byte as usize % 16],
-            ]),
-        }
-        rest = &rest[special + 1..];
-    }
-    out.extend_from_slice(rest);
-}
-
-/// The first byte that needs an escape, looked for eight at a time.
-fn find_special(text: &[u8]) -> Option<usize> {
-    fn in_word(word: &[u8; 8]) -> Option<usize> {
-        let each = |byte: u8| u64::from_ne_bytes([byte; 8]);
-        let word = u64::from_le_bytes(*word);
-        // A subtraction borrows into a byte's top bit if the byte was below what is subtracted.
-        let below = |word: u64, limit: u8| word.wrapping_sub(each(limit));
-        let found =
-            (below(word, 0x20) | below(word ^ each(b'"'), 1) | below(word ^ each(b'\\'), 1)) & !word & each(0x80);
-        (found != 0).then(|| found.trailing_zeros() as usize / 8)
-    }
-    let Some(last) = text.last_chunk() else {
-        return text.iter().position(|byte| is_special(*byte));
-    };
-    let mut words = text.as_chunks().0.iter().enumerate();
-    words.find_map(|(index, word)| Some(index * 8 + in_word(word)?)).or_else(|| Some(text.len() - 8 + in_word(last)?))
-}
-
-/// `"name":`
-pub(super) fn key(name: &str) -> Box<[u8]> {
-    let mut key = Vec::new();
-    write_string(&mut key, name);
-    key.push(b':');
-    key.into()
 }
 
 /// Appends valid JSON on one line.
@@ -97,7 +35,8 @@ pub(super) fn documents(text: &str) -> impl Iterator<Item = Result<&str, Reject>
         let json = document.map_err(invalid)?.get();
         // Skipping over a value checks neither its depth nor its surrogates. Few values can be at fault in either.
         let brackets = memchr::memchr2_iter(b'{', b'[', json.as_bytes()).count();
-        if brackets > MAX_DEPTH || memchr::memmem::find(json.as_bytes(), br"\u").is_some() {
+        let mut escapes = memchr::memchr_iter(b'\\', json.as_bytes());
+        if brackets > MAX_DEPTH || escapes.any(|at| json[at + 1..].starts_with('u')) {
             match serde_json::from_str(json) {
                 Ok(value) if depth(&value) <= MAX_DEPTH => {}
                 Err(error) if !error.to_string().starts_with("recursion") => return Err(invalid(error)),
@@ -212,28 +151,5 @@ impl<'de> Visitor<'de> for Members<'de> {
             self.0.extend(string(key.get()).map(|key| (key, value.get())));
         }
         Ok(self)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(5),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
-        #[test]
-        fn any_bytes_become_a_valid_string(bytes in prop::collection::vec(prop_oneof![any::<u8>(), 0x1f..0x24_u8], 0..40)) {
-            let mut out = Vec::new();
-            write_string(&mut out, &lossy(&bytes));
-            prop_assert_eq!(serde_json::from_slice::<String>(&out).unwrap(), String::from_utf8_lossy(&bytes));
-        }
     }
 }

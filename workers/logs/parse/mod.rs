@@ -13,6 +13,7 @@ mod event_parser;
 mod explain;
 mod grok;
 mod json;
+mod json_text;
 mod keyed;
 mod logstash;
 mod mask;

@@ -121,6 +121,15 @@ impl Record {
         &self.text[value.start..value.end]
     }
 
+    /// Appends a value as JSON.
+    #[inline(always)]
+    pub(super) fn write_value(&self, out: &mut Vec<u8>, value: Value) {
+        match value.is_json {
+            true => json::write_raw(out, self.text(value)),
+            false => json::write_part(out, &self.text, value.start..value.end),
+        }
+    }
+
     /// A value's text, and the entries to append its parts to.
     pub(super) fn text_and_entries(&mut self, value: Value) -> (&str, &mut Vec<(Name, Value)>) {
         (&self.text[value.start..value.end], &mut self.entries)
@@ -131,11 +140,13 @@ impl Record {
     }
 
     /// Keeps text that no field holds yet.
+    #[inline]
     pub(super) fn keep(&mut self, text: &str, is_json: bool) -> Value {
         self.text.push_str(text);
         Value { start: self.text.len() - text.len(), end: self.text.len(), is_json }
     }
 
+    #[inline]
     pub(super) fn push(&mut self, name: Name, value: Value) {
         self.entries.push((name, value));
     }

@@ -8,7 +8,6 @@ use super::reject::Reject;
 use super::typing::Conversion;
 use super::{columns, json};
 use crate::workers::logs::event::{NESTED, Scalar, Table};
-use crate::workers::logs::log_type::FieldType::{Keyword, Text};
 use crate::workers::logs::log_type::{EXTRA, TIMESTAMP};
 
 const NONE: usize = usize::MAX;
@@ -25,9 +24,17 @@ enum Role {
     OwnTime,
 }
 
+impl Role {
+    /// Whether the value is written as it is, among the event's own fields.
+    #[inline]
+    fn keeps(self, value: Value) -> bool {
+        self == Self::Plain || (!value.is_json && matches!(self, Self::Typed(conversion) if conversion.keeps_text()))
+    }
+}
+
 /// What to do with the field of one name.
 struct Plan {
-    key: Box<[u8]>,
+    key: json::Key,
     role: Role,
     /// The field's first entry in the record at hand, until it is written.
     first: usize,
@@ -65,11 +72,10 @@ impl Renderer {
             if plan.first != index {
                 continue;
             }
-            // Most fields are one string, which needs none of the work below.
-            let is_text = matches!(plan.role, Role::Plain | Role::Typed(Conversion::To(Keyword | Text)));
-            if is_text && !first.is_json && self.next[index] == NONE {
-                out.extend_from_slice(&plan.key);
-                json::write_string(out, record.text(first));
+            // Most fields are one value that keeps its spelling, which needs none of the work below.
+            if self.next[index] == NONE && plan.role.keeps(first) {
+                plan.key.write(out);
+                record.write_value(out, first);
                 out.push(b',');
                 continue;
             }
@@ -164,12 +170,9 @@ impl Renderer {
 
     /// Chains the entries of each field together.
     fn link(&mut self, record: &Record, log_type: &Compiled) {
-        let new_names = &record.names.texts[self.plans.len()..];
-        self.plans.extend(new_names.iter().map(|name| Plan {
-            key: json::key(name),
-            role: role(name, log_type),
-            first: NONE,
-        }));
+        for name in &record.names.texts[self.plans.len()..] {
+            self.plans.push(Plan { key: json::key(name), role: role(name, log_type), first: NONE });
+        }
         self.extra.clear();
         self.next.resize(record.entries.len(), NONE);
         record.entries.iter().for_each(|(name, _)| self.plans[name.0].first = NONE);

@@ -124,6 +124,7 @@ impl Typing {
     }
 
     /// The time that the value of the timestamp field stands for.
+    #[inline]
     pub fn time(&self, text: &str, now: Timestamp) -> Result<Timestamp, Reject> {
         let unfit = || Reject::new(Cause::BadTimestamp, format!("expected `{}`", self.formats)).found(excerpt(text));
         self.times.read(text, now).or(self.is_time_optional.then_some(now)).ok_or_else(unfit)
@@ -147,6 +148,21 @@ impl Typing {
     /// Appends a value of the field `name` as JSON.
     #[inline]
     pub fn write(
+        &self,
+        out: &mut Vec<u8>,
+        name: &str,
+        conversion: Conversion,
+        text: &str,
+        now: Timestamp,
+    ) -> Result<(), Reject> {
+        if conversion.field_type() == FieldType::Long && is_plain_count(text) {
+            out.extend_from_slice(text.as_bytes());
+            return Ok(());
+        }
+        self.write_converted(out, name, conversion, text, now)
+    }
+
+    fn write_converted(
         &self,
         out: &mut Vec<u8>,
         name: &str,
@@ -211,6 +227,14 @@ pub(super) fn write_time(out: &mut Vec<u8>, time: Timestamp) {
     out.push(b'"');
     time::write_rfc3339(out, time);
     out.push(b'"');
+}
+
+/// Whether the text is a long as JSON spells it, so that it can be copied.
+#[inline]
+fn is_plain_count(text: &str) -> bool {
+    matches!(text.as_bytes(), [b'0'] | [b'1'..=b'9', ..])
+        && text.len() < 19
+        && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 /// `12`, `12.0` or `1.2e1`, but not `12.5`.

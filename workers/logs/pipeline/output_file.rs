@@ -14,6 +14,9 @@ use crate::workers::logs::stream::wire::LINE_START;
 /// How much of the file's end stays in the page cache, for whoever follows it.
 const CACHED_BYTES: u64 = 32 << 20;
 
+/// A backlog's older lines leave the page cache each time that this much has been appended.
+const UNCACHE_STEP: u64 = 4 << 20;
+
 /// Why the output file could not be written.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot write {}: {cause}", path.display())]
@@ -59,6 +62,7 @@ impl OutputFile {
 }
 
 /// Gives back the memory of older lines, so that a backlog reuses the same pages rather than push out other programs'.
+/// For lines that are not yet on disk, this only starts the writing, and a later call frees them.
 fn uncache(file: &File) -> io::Result<()> {
     let older = NonZeroU64::new(file.metadata()?.len().saturating_sub(CACHED_BYTES));
     older.map_or(Ok(()), |older| Ok(fadvise(file, 0, Some(older), Advice::DontNeed)?))
@@ -67,14 +71,15 @@ fn uncache(file: &File) -> io::Result<()> {
 /// The lock keeps another task, or an earlier term's last write, from being taken for a torn line.
 fn append(mut file: &File, lines: &[u8]) -> io::Result<()> {
     file.lock()?;
-    mend(file)?;
+    let length = file.metadata()?.len();
+    mend(file, length)?;
     file.write_all(lines)?;
-    file.unlock()
+    file.unlock()?;
+    if (length + lines.len() as u64) / UNCACHE_STEP > length / UNCACHE_STEP { uncache(file) } else { Ok(()) }
 }
 
 /// Removes an unfinished last line if it is ours, since it will be written again. Anyone else's is only ended.
-fn mend(mut file: &File) -> io::Result<()> {
-    let length = file.metadata()?.len();
+fn mend(mut file: &File, length: u64) -> io::Result<()> {
     let start = start_of_last_line(file, length)?;
     if start == length {
         return Ok(());

@@ -18,7 +18,7 @@ pub(crate) struct Layout {
 /// A field with the groups that fill it, or an object with members of its own.
 #[derive(Default)]
 struct Member {
-    key: Box<[u8]>,
+    key: json::Key,
     path: String,
     /// The same, with its keys joined by [`NESTED`].
     keys: String,
@@ -143,11 +143,28 @@ impl Match<'_> {
 
     fn write_members(&self, out: &mut Vec<u8>, members: &[Member]) -> Result<(), Reject> {
         for member in members {
-            if member.members.is_empty() { self.write_field(out, member)? } else { self.write_object(out, member)? }
+            match member.groups[..] {
+                [] => self.write_object(out, member)?,
+                [(group, conversion)] => {
+                    let Some(bytes) = self.spans.get(group).filter(|bytes| !bytes.is_empty()) else { continue };
+                    if conversion.keeps_text() {
+                        member.key.write(out);
+                        json::write_part(out, self.text, bytes);
+                        out.push(b',');
+                    } else if !conversion.is_absent(&self.text[bytes.clone()]) {
+                        member.key.write(out);
+                        self.typing.write(out, &member.path, conversion, &self.text[bytes], self.now)?;
+                        out.push(b',');
+                    }
+                }
+                _ => self.write_field(out, member)?,
+            }
         }
         Ok(())
     }
 
+    /// Writes a field that several groups may fill.
+    #[inline(never)]
     fn write_field(&self, out: &mut Vec<u8>, field: &Member) -> Result<(), Reject> {
         let mut values = field.groups.iter().filter_map(|&(group, conversion)| {
             self.group(group).filter(|text| !conversion.is_absent(text)).map(|text| (conversion, text))
@@ -156,7 +173,7 @@ impl Match<'_> {
             self.typing.write(out, &field.path, conversion, text, self.now).map(|()| out.push(b','))
         };
         let Some(first) = values.next() else { return Ok(()) };
-        out.extend_from_slice(&field.key);
+        field.key.write(out);
         let Some(second) = values.next() else { return write(out, first) };
         out.push(b'[');
         [first, second].into_iter().chain(values).try_for_each(|value| write(out, value))?;
@@ -167,7 +184,7 @@ impl Match<'_> {
 
     fn write_object(&self, out: &mut Vec<u8>, object: &Member) -> Result<(), Reject> {
         let start = out.len();
-        out.extend_from_slice(&object.key);
+        object.key.write(out);
         out.push(b'{');
         self.write_members(out, &object.members)?;
         if out.ends_with(b"{") {

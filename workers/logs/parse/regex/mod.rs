@@ -83,6 +83,7 @@ pub(super) struct Spans(Vec<usize>);
 
 impl Spans {
     /// The bytes of a group that took part in the match. Group 0 is the whole match.
+    #[inline]
     pub fn get(&self, group: usize) -> Option<Range<usize>> {
         let span = *self.0.get(2 * group)?..*self.0.get(2 * group + 1)?;
         (span.start != pcre::UNSET).then_some(span)

@@ -54,7 +54,6 @@ impl TimeFormat {
     }
 
     /// Reads the whole of `text`. `home` is the zone of a time that names none.
-    #[inline]
     pub fn read(&self, text: &str, home: &TimeZone, now: Timestamp) -> Option<Timestamp> {
         match self {
             Self::Iso8601 => Scanner::new(text).iso8601()?.resolve(home, now),
@@ -82,6 +81,7 @@ pub(super) struct TimeReader {
 
 impl TimeReader {
     /// `now` supplies the year, or the date, of a time that lacks it.
+    #[inline]
     pub fn read(&self, text: &str, now: Timestamp) -> Option<Timestamp> {
         let text = text.trim_ascii();
         self.formats.iter().find_map(|format| format.read(text, &self.zone, now))

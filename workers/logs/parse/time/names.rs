@@ -110,13 +110,18 @@ const FIXED: [(&str, i8); 18] = [
 const SEASONS: [Timestamp; 2] = [Timestamp::constant(1_705_276_800, 0), Timestamp::constant(1_721_001_600, 0)];
 
 /// The month, from 1, whose name begins with `word`.
+#[inline]
 pub(super) fn month(word: &[u8]) -> Option<i32> {
+    // Nearly every log has the English abbreviation.
+    let (english, _) = b"JanFebMarAprMayJunJulAugSepOctNovDec".as_chunks::<3>();
+    let usual = <[u8; 3]>::try_from(word).ok().and_then(|word| english.iter().position(|name| *name == word));
+    Some(usual.or_else(|| month_in_any_language(word))? as i32 + 1)
+}
+
+fn month_in_any_language(word: &[u8]) -> Option<usize> {
     let begins = |name: &&str| name.as_bytes().get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
-    // Nearly every log has the English abbreviation, which takes one comparison a month.
-    let start = word.first_chunk::<3>()?;
-    let usual = MONTHS.iter().position(|names| word.len() == 3 && names[0].as_bytes().starts_with(start));
-    let among = |months: [&[&str]; 12]| months.iter().position(|names| names.iter().any(begins));
-    Some(usual.or_else(|| among(MONTHS)).or_else(|| among(MORE_MONTHS))? as i32 + 1)
+    let among = |months: [&[&str]; 12]| months.iter().position(|names| word.len() >= 3 && names.iter().any(begins));
+    among(MONTHS).or_else(|| among(MORE_MONTHS))
 }
 
 /// The length of the half of the day that `text` begins with, and whether it is the afternoon.

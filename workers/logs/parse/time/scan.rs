@@ -40,11 +40,12 @@ impl<'a> Scanner<'a> {
         Self { rest: text.as_bytes() }
     }
 
+    #[inline(always)]
     pub fn pattern(mut self, pattern: &DatePattern) -> Option<Parts<'a>> {
         let mut parts = Parts::default();
         for token in &pattern.tokens {
             match *token {
-                Token::Literal(byte) => self.rest = self.rest.strip_prefix(&[byte])?,
+                Token::Literal(byte) => self.rest = self.rest.split_first().filter(|(first, _)| **first == byte)?.1,
                 Token::Number { unit, width, packed } => self.field(unit, width, packed, &mut parts)?,
                 Token::MonthName { .. } => parts.month = Some(names::month(self.word(pattern)?)?),
                 Token::DayName { .. } => _ = self.word(pattern)?,
@@ -56,6 +57,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// A date, with an optional time and zone. A space may stand for the `T`.
+    #[inline(always)]
     pub fn iso8601(mut self) -> Option<Parts<'a>> {
         let mut parts = Parts { year: Some(self.number(4, 4)?), ..Parts::default() };
         let least = if self.eat(b"-") { 1 } else { 2 };
@@ -96,8 +98,11 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    #[inline(always)]
     fn field(&mut self, unit: Unit, width: usize, packed: bool, parts: &mut Parts) -> Option<()> {
-        self.rest = self.rest.trim_ascii_start();
+        if !self.rest.first()?.is_ascii_digit() {
+            self.rest = self.rest.trim_ascii_start();
+        }
         let most = |usual| if packed { width } else { width.max(usual) };
         match unit {
             Unit::Year => {
@@ -122,8 +127,19 @@ impl<'a> Scanner<'a> {
         Some(())
     }
 
+    #[inline(always)]
     pub fn zone(&mut self) -> Option<Zone<'a>> {
-        self.rest = self.rest.trim_ascii_start();
+        if let [b'+' | b'-', ..] = self.rest {
+            return self.offset().map(Zone::Offset);
+        }
+        // A copy is lent, so that this scanner can stay in registers.
+        let mut copy = Self { rest: self.rest.trim_ascii_start() };
+        let zone = copy.named_zone();
+        self.rest = copy.rest;
+        zone
+    }
+
+    fn named_zone(&mut self) -> Option<Zone<'a>> {
         let start = self.rest;
         let name = self.take(usize::MAX, u8::is_ascii_alphabetic);
         if self.rest.starts_with(b"/") {
@@ -134,18 +150,24 @@ impl<'a> Scanner<'a> {
         if !name.is_empty() && !["Z", "UT", "UTC", "GMT"].iter().any(|utc| name.eq_ignore_ascii_case(utc.as_bytes())) {
             return str::from_utf8(name).ok().map(Zone::Name);
         }
-        let sign = match self.take(1, |byte| matches!(byte, b'+' | b'-')) {
-            b"+" => 1,
-            b"-" => -1,
-            _ => return (!name.is_empty()).then_some(Zone::Offset(Offset::UTC)),
-        };
+        match self.rest {
+            [b'+' | b'-', ..] => self.offset().map(Zone::Offset),
+            _ => (!name.is_empty()).then_some(Zone::Offset(Offset::UTC)),
+        }
+    }
+
+    /// A sign, hours, and perhaps minutes.
+    #[inline(always)]
+    fn offset(&mut self) -> Option<Offset> {
+        let sign = if self.take(1, |_| true) == b"-" { -1 } else { 1 };
         let hours = self.number(1, 2).filter(|hours| *hours <= 18)?;
         let has_minutes = self.eat(b":") || self.rest.first().is_some_and(u8::is_ascii_digit);
         let minutes = if has_minutes { self.number(2, 2).filter(|minutes| *minutes < 60)? } else { 0 };
-        Offset::from_seconds(sign * (hours * 3600 + minutes * 60)).ok().map(Zone::Offset)
+        Offset::from_seconds(sign * (hours * 3600 + minutes * 60)).ok()
     }
 
     /// Whether the word for a half of the day means the afternoon.
+    #[inline(always)]
     pub fn half_day(&mut self) -> Option<bool> {
         let (length, afternoon) = names::half_day(self.rest)?;
         self.rest = &self.rest[length..];
@@ -153,6 +175,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// A name, and the dot that abbreviates it unless dots are the pattern's own.
+    #[inline(always)]
     fn word(&mut self, pattern: &DatePattern) -> Option<&'a [u8]> {
         let word = self.take(usize::MAX, |byte| byte.is_ascii_alphabetic() || !byte.is_ascii());
         let follows_name =
@@ -163,10 +186,16 @@ impl<'a> Scanner<'a> {
         (!word.is_empty()).then_some(word)
     }
 
+    #[inline(always)]
     pub fn number(&mut self, least: usize, most: usize) -> Option<i32> {
         let (mut number, mut digits) = (0, 0);
-        while let [digit @ b'0'..=b'9', rest @ ..] = self.rest
-            && digits < most.min(9)
+        if let [tens @ b'0'..=b'9', ones @ b'0'..=b'9', rest @ ..] = self.rest
+            && most >= 2
+        {
+            (number, digits, self.rest) = (i32::from((tens - b'0') * 10 + (ones - b'0')), 2, rest);
+        }
+        while digits < most.min(9)
+            && let [digit @ b'0'..=b'9', rest @ ..] = self.rest
         {
             (number, digits, self.rest) = (number * 10 + i32::from(digit - b'0'), digits + 1, rest);
         }
@@ -174,16 +203,19 @@ impl<'a> Scanner<'a> {
     }
 
     /// The digits after a decimal point, as billionths.
+    #[inline(always)]
     pub fn fraction(&mut self, most: usize) -> Option<i32> {
         let digits = self.take(most, u8::is_ascii_digit);
         let billionths = Self { rest: digits }.number(1, 9)?;
         Some(billionths * 10_i32.pow(9 - digits.len().min(9) as u32))
     }
 
+    #[inline(always)]
     pub fn eat(&mut self, any_of: &[u8]) -> bool {
         !self.take(1, |byte| any_of.iter().any(|wanted| wanted == byte)).is_empty()
     }
 
+    #[inline(always)]
     pub fn take(&mut self, most: usize, wanted: impl Fn(&u8) -> bool) -> &'a [u8] {
         let length = self.rest.iter().take(most).take_while(|byte| wanted(byte)).count();
         let taken;
@@ -194,23 +226,30 @@ impl<'a> Scanner<'a> {
 
 impl Parts<'_> {
     /// A time with no year, or no date, is the latest that is not well ahead of `now`.
+    #[inline(always)]
     pub fn resolve(&self, home: &TimeZone, now: Timestamp) -> Option<Timestamp> {
+        match self.year {
+            Some(year) => self.instant(self.date(year)?, self.time()?, home).filter(is_writable),
+            None => self.resolve_without_year(home, now),
+        }
+    }
+
+    fn resolve_without_year(self, home: &TimeZone, now: Timestamp) -> Option<Timestamp> {
         let time = self.time()?;
         let on = |date: Date| self.instant(date, time, home);
-        if let Some(year) = self.year {
-            return on(self.date(year)?).filter(is_writable);
-        }
         let today = Offset::UTC.to_datetime(now).date();
         if self.month.or(self.day).or(self.day_of_year).is_none() {
             let days = (-1..=2).filter_map(|back| today.checked_sub(back.days()).ok());
             return days.filter_map(on).find(|instant| instant.duration_since(now) <= DATE_LEEWAY);
         }
-        // Next year is near only in December, and the 29th of February can be eight years back.
-        let dates =
-            (if today.month() == 12 { -1 } else { 0 }..9).filter_map(|back| self.date(i32::from(today.year()) - back));
+        // Only January of next year can be near, and the 29th of February can be eight years back.
+        let latest =
+            i32::from(today.year()) + i32::from(today.month() == 12 && self.month.is_none_or(|month| month == 1));
+        let dates = (0..10).filter_map(|back| self.date(latest - back));
         dates.filter_map(on).find(|instant| instant.duration_since(now) <= YEAR_LEEWAY)
     }
 
+    #[inline(always)]
     fn time(&self) -> Option<Time> {
         let hour = match self.afternoon {
             Some(afternoon) if self.hour <= 12 => self.hour % 12 + 12 * i32::from(afternoon),
@@ -220,6 +259,7 @@ impl Parts<'_> {
         Time::new(hour.try_into().ok()?, self.minute.try_into().ok()?, second.try_into().ok()?, self.nanosecond).ok()
     }
 
+    #[inline(always)]
     fn date(&self, year: i32) -> Option<Date> {
         let year = year.try_into().ok()?;
         match (self.month, self.day_of_year) {
@@ -231,6 +271,7 @@ impl Parts<'_> {
     }
 
     /// A time that the clock shows twice, or never, is read as Java reads it: by the offset of standard time.
+    #[inline(always)]
     fn instant(&self, date: Date, time: Time, home: &TimeZone) -> Option<Timestamp> {
         let clock = date.to_datetime(time);
         match self.zone {

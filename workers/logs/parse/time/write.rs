@@ -11,14 +11,15 @@ use super::pattern::{Token, Unit};
 /// Appends a time in UTC, with its fraction of a second in 0, 3, 6 or 9 digits.
 pub(crate) fn write_rfc3339(out: &mut Vec<u8>, time: Timestamp) {
     let clock = Offset::UTC.to_datetime(time);
-    let mut text = *b"0000-00-00T00:00:00";
+    let start = out.len();
+    out.extend_from_slice(b"0000-00-00T00:00:00");
+    let text = &mut out[start..start + 19];
     let (century, year) = ((clock.year() / 100) as i8, (clock.year() % 100) as i8);
     let pairs = [century, year, clock.month(), clock.day(), clock.hour(), clock.minute(), clock.second()];
     for (place, pair) in [0, 2, 5, 8, 11, 14, 17].into_iter().zip(pairs) {
-        text[place] += pair.unsigned_abs() / 10;
-        text[place + 1] += pair.unsigned_abs() % 10;
+        text[place] = b'0' + pair.unsigned_abs() / 10;
+        text[place + 1] = b'0' + pair.unsigned_abs() % 10;
     }
-    out.extend_from_slice(&text);
     if clock.subsec_nanosecond() != 0 {
         out.push(b'.');
         pad(out, clock.subsec_nanosecond(), 9);
