@@ -195,6 +195,7 @@ def largest(bench: Bench, tasks: int = 100, partitions: int = 1000) -> None:
     sessions = nodes[0].metric("hotseat_store_sessions{")
     print(f"{total} idle partitions on 3 nodes: even after {seconds:.0f} s, {sessions:.0f} sessions a node")
     print(f"  peak memory of a node: {peak:.0f} MiB (target: 534)")
+    print(f"  peak memory of ZooKeeper: {bench.server.process.peak_mebibytes():.0f} MiB", flush=True)
     for node in nodes:
         node.process.kill()
 

@@ -17,7 +17,7 @@ use crate::{
     extension::Registry,
     runtime::{Cluster, Launch, Node, Threads, reconcile, status::StatusPoller},
     server::{console, http, templates::BuiltInTemplates},
-    store::{Backend, Store, patiently},
+    store::{Backend, Store, without_timeout},
 };
 
 /// What each step of a stop may take, beyond the workers' own grace.
@@ -46,7 +46,9 @@ impl RunningNode {
         }
         let node = started.node.clone();
         started.node.spawn(async move { node.fail(Error::usage(node.store().unusable().await)) });
-        started.node.spawn(started.node.store().clone().recheck_write_faults());
+        if started.node.settings().is_embedded() {
+            started.node.spawn(started.node.store().clone().recheck_write_faults());
+        }
         Ok(started)
     }
 
@@ -58,7 +60,7 @@ impl RunningNode {
 
     /// Waits for the store, however long it takes, and starts the workers.
     pub(crate) async fn join(&mut self) -> Result<(), Error> {
-        patiently(self.start_workers()).await
+        without_timeout(self.start_workers()).await
     }
 
     async fn start_workers(&mut self) -> Result<(), Error> {
@@ -73,6 +75,7 @@ impl RunningNode {
             election::register(node.store().clone(), node.owner().to_owned(), peer, node.launch().settle_after);
         self.coordination.handle().spawn(registration);
         node.spawn(node.clone().note_departures());
+        node.spawn(node.clone().forget_absent_nodes());
         // A node on the embedded store has no peer that could take over.
         if let Some(detect_after) =
             node.settings().node.failover.detect_after.filter(|_| !node.settings().is_embedded())

@@ -34,17 +34,18 @@ impl Candidates {
         self.nodes.iter().filter(|(_, peer)| placement.admits(&peer.process.node))
     }
 
-    /// If `owner` is draining, the owner tags of the nodes that may take the task from it.
-    pub(crate) fn takers(&self, owner: &str, placement: &Placement) -> Vec<Arc<str>> {
-        if !self.find(owner).is_some_and(|own| own.draining) {
-            return Vec::new();
-        }
-        self.admitted(placement).filter(|(_, peer)| !peer.draining).map(|(tag, _)| tag.clone()).collect()
+    /// If `owner` is draining, the owner tags of the nodes that may take the task from it. A node of an older release
+    /// may not: the first release takes seats even in tasks that it cannot run.
+    pub(crate) fn drain_targets(&self, owner: &str, placement: &Placement) -> Vec<Arc<str>> {
+        let Some(own) = self.find(owner).filter(|own| own.draining) else { return Vec::new() };
+        let drain_targets =
+            self.admitted(placement).filter(|(_, peer)| !peer.draining && peer.protocol >= own.protocol);
+        drain_targets.map(|(tag, _)| tag.clone()).collect()
     }
 
     /// For each task, the owner tag of the node that ought to lead it, if any is settled and may. No node gets two
     /// more tasks than another that one of its tasks could run on.
-    pub(crate) fn homes(&self, tasks: &[(&str, &Placement)]) -> Vec<Option<Arc<str>>> {
+    pub(crate) fn preferred_nodes(&self, tasks: &[(&str, &Placement)]) -> Vec<Option<Arc<str>>> {
         let open: Vec<_> = self.nodes.iter().filter(|(_, peer)| peer.settled && !peer.draining).collect();
         let hashes: Vec<_> = tasks.iter().map(|(name, _)| xxh3_64(name.as_bytes())).collect();
         let score = |task: usize, node: usize| {
@@ -52,35 +53,40 @@ impl Candidates {
             tasks[task].1.admits(name).then(|| xxh3_64_with_seed(name.as_bytes(), hashes[task]))
         };
         let best = |task| (0..open.len()).filter_map(|node| Some((score(task, node)?, node))).max();
-        let mut homes: Vec<_> = (0..tasks.len()).map(|task| best(task).map(|(_, node)| node)).collect();
+        let mut preferred_nodes: Vec<_> = (0..tasks.len()).map(|task| best(task).map(|(_, node)| node)).collect();
         if !self.has_first_release {
             // The partitions of a task come one after another. They are spread first, so that its work is shared.
             let (mut task_of, mut first) = (Vec::new(), 0);
             for parts in tasks.chunk_by(|a, b| a.0.split(':').next() == b.0.split(':').next()) {
                 let range = first..first + parts.len();
                 if parts.len() > 1 {
-                    even_out(&mut homes[range.clone()], open.len(), |part, node| score(first + part, node), |_| 0..0);
+                    even_out(
+                        &mut preferred_nodes[range.clone()],
+                        open.len(),
+                        |part, node| score(first + part, node),
+                        |_| 0..0,
+                    );
                 }
                 task_of.extend(std::iter::repeat_n(range, parts.len()));
                 first += parts.len();
             }
-            even_out(&mut homes, open.len(), score, |part| task_of[part].clone());
+            even_out(&mut preferred_nodes, open.len(), score, |part| task_of[part].clone());
         }
-        homes.into_iter().map(|home| home.map(|node| open[node].0.clone())).collect()
+        preferred_nodes.into_iter().map(|preferred| preferred.map(|node| open[node].0.clone())).collect()
     }
 }
 
 /// Moves tasks from the fullest nodes to the emptiest. `score` is `None` where a task may not run. A task moves
 /// only to a node that has fewer of its `siblings`, which include itself, unless it has none.
 fn even_out(
-    homes: &mut [Option<usize>],
+    preferred_nodes: &mut [Option<usize>],
     nodes: usize,
     score: impl Fn(usize, usize) -> Option<u64>,
     siblings: impl Fn(usize) -> Range<usize>,
 ) {
     let mut held = vec![Vec::new(); nodes];
-    for (task, home) in homes.iter().enumerate() {
-        home.inspect(|node| held[*node].push(task));
+    for (task, preferred) in preferred_nodes.iter().enumerate() {
+        preferred.inspect(|node| held[*node].push(task));
     }
     let mut loads: Vec<_> = held.iter().map(Vec::len).collect();
     // For each pair of nodes, the tasks that could go from one to the other. The last loses the least score by it.
@@ -99,14 +105,16 @@ fn even_out(
                 tasks.sort_by_cached_key(|task| Reverse(loss(*task)));
                 tasks
             });
-            let on = |node, task| homes[siblings(task)].iter().filter(|home| **home == Some(node)).count();
+            let on = |node, task| {
+                preferred_nodes[siblings(task)].iter().filter(|preferred| **preferred == Some(node)).count()
+            };
             let may_move = |task: &usize| {
-                homes[*task] == Some(from) && (siblings(*task).is_empty() || on(to, *task) < on(from, *task))
+                preferred_nodes[*task] == Some(from) && (siblings(*task).is_empty() || on(to, *task) < on(from, *task))
             };
             std::iter::from_fn(|| tasks.pop()).find(may_move).map(|task| (task, from, to))
         });
         let Some((task, from, to)) = step else { return };
-        (homes[task], loads[from], loads[to]) = (Some(to), loads[from] - 1, loads[to] + 1);
+        (preferred_nodes[task], loads[from], loads[to]) = (Some(to), loads[from] - 1, loads[to] + 1);
         held[to].push(task);
         movable[to].clear();
         movable.iter_mut().for_each(|targets| drop(targets.remove(&from)));
@@ -128,10 +136,10 @@ mod tests {
         Candidates { nodes: names.iter().copied().map(peer).collect(), has_first_release: false }
     }
 
-    fn homes(candidates: &Candidates, placements: &[Placement]) -> Vec<Arc<str>> {
+    fn preferred_nodes(candidates: &Candidates, placements: &[Placement]) -> Vec<Arc<str>> {
         let names: Vec<_> = (0..placements.len()).map(|task| format!("task-{task}")).collect();
         let tasks: Vec<_> = names.iter().map(String::as_str).zip(placements).collect();
-        candidates.homes(&tasks).into_iter().flatten().collect()
+        candidates.preferred_nodes(&tasks).into_iter().flatten().collect()
     }
 
     fn on(nodes: &[&str]) -> Placement {
@@ -141,11 +149,13 @@ mod tests {
     #[test]
     fn a_fourth_node_takes_a_quarter_of_the_tasks_and_little_else_moves() {
         let tasks = vec![on(&[]); 4_000];
-        let (before, after) =
-            (homes(&settled(&["a", "b", "c"]), &tasks), homes(&settled(&["a", "b", "c", "d"]), &tasks));
+        let (before, after) = (
+            preferred_nodes(&settled(&["a", "b", "c"]), &tasks),
+            preferred_nodes(&settled(&["a", "b", "c", "d"]), &tasks),
+        );
         let moved = before.iter().zip(&after).filter(|(before, after)| before != after).count();
         assert!((1_000..1_060).contains(&moved), "{moved} moved");
-        assert_eq!(after.iter().filter(|home| &***home == "d").count(), 1_000);
+        assert_eq!(after.iter().filter(|preferred| &***preferred == "d").count(), 1_000);
     }
 
     #[test]
@@ -153,16 +163,16 @@ mod tests {
         let mut candidates = settled(&["a", "new", "draining", "elsewhere"]);
         candidates.nodes[1].1.settled = false;
         candidates.nodes[2].1.draining = true;
-        assert_eq!(homes(&candidates, &vec![on(&["a", "new", "draining"]); 100]), vec![Arc::from("a"); 100]);
+        assert_eq!(preferred_nodes(&candidates, &vec![on(&["a", "new", "draining"]); 100]), vec![Arc::from("a"); 100]);
     }
 
     /// Spells the hash out, because nodes of different releases must agree on it.
     #[test]
     fn beside_the_first_release_the_hash_alone_decides() {
         let candidates = Candidates { has_first_release: true, ..settled(&["a", "b", "c"]) };
-        for (task, home) in homes(&candidates, &vec![on(&[]); 32]).iter().enumerate() {
+        for (task, preferred) in preferred_nodes(&candidates, &vec![on(&[]); 32]).iter().enumerate() {
             let score = |node: &&str| xxh3_64_with_seed(node.as_bytes(), xxh3_64(format!("task-{task}").as_bytes()));
-            assert_eq!(Some(&**home), ["a", "b", "c"].into_iter().max_by_key(score));
+            assert_eq!(Some(&**preferred), ["a", "b", "c"].into_iter().max_by_key(score));
         }
     }
 
@@ -170,10 +180,12 @@ mod tests {
     fn the_partitions_of_each_task_are_even_as_well_as_the_totals() {
         let names: Vec<_> = (0..40).flat_map(|task| (0..task % 7).map(move |part| format!("t{task}:{part}"))).collect();
         let anywhere = on(&[]);
-        let homes = settled(&["a", "b", "c"]).homes(&names.iter().map(|name| (&**name, &anywhere)).collect::<Vec<_>>());
+        let preferred_nodes = settled(&["a", "b", "c"])
+            .preferred_nodes(&names.iter().map(|name| (&**name, &anywhere)).collect::<Vec<_>>());
         for prefix in (0..40).map(|task| format!("t{task}:")).chain([String::new()]) {
-            let own = || names.iter().zip(&homes).filter(|(name, _)| name.starts_with(&prefix));
-            let loads = ["a", "b", "c"].map(|node| own().filter(|(_, home)| home.as_deref() == Some(node)).count());
+            let own = || names.iter().zip(&preferred_nodes).filter(|(name, _)| name.starts_with(&prefix));
+            let loads =
+                ["a", "b", "c"].map(|node| own().filter(|(_, preferred)| preferred.as_deref() == Some(node)).count());
             assert!(loads.iter().max().unwrap() - loads.iter().min().unwrap() <= 1, "{prefix}: {loads:?}");
         }
     }
@@ -186,12 +198,12 @@ mod tests {
             allowed in prop::collection::vec(prop::sample::subsequence(vec!["a", "b", "c", "d"], 0..=3), 0..60),
         ) {
             let (nodes, tasks) = (["a", "b", "c", "d"], allowed.iter().map(|nodes| on(nodes)).collect::<Vec<_>>());
-            let homes = homes(&settled(&nodes), &tasks);
-            let load = |node: &str| homes.iter().filter(|home| &***home == node).count();
-            prop_assert_eq!(homes.len(), tasks.len());
-            for (task, home) in tasks.iter().zip(&homes) {
-                prop_assert!(task.admits(home));
-                prop_assert!(nodes.iter().all(|node| !task.admits(node) || load(home) <= load(node) + 1));
+            let preferred_nodes = preferred_nodes(&settled(&nodes), &tasks);
+            let load = |node: &str| preferred_nodes.iter().filter(|preferred| &***preferred == node).count();
+            prop_assert_eq!(preferred_nodes.len(), tasks.len());
+            for (task, preferred) in tasks.iter().zip(&preferred_nodes) {
+                prop_assert!(task.admits(preferred));
+                prop_assert!(nodes.iter().all(|node| !task.admits(node) || load(preferred) <= load(node) + 1));
             }
         }
     }

@@ -49,8 +49,8 @@ impl Fence {
     ) -> Result<Self, StoreError> {
         let gaps = session.lease().gaps();
         record.term = Some(OpenTerm { seat: seat.to_owned(), node: node.to_owned(), since: Timestamp::now() });
-        (record.epoch, record.successor) = (None, None);
-        record.report = record.report.map(Report::lasting);
+        (record.epoch, record.successor, record.absent_since) = (None, None, None);
+        record.report = record.report.map(Report::after_term);
 
         let mut ops = vec![Op::check(task.seat_path(seat))];
         // Only a set reports its transaction's id, so a new znode is created and then set.

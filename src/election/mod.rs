@@ -19,13 +19,13 @@ pub(crate) use self::{
     balance::Candidates,
     fence::Fence,
     heartbeat::Heartbeat,
-    partitions::Layout,
+    partitions::PartitionRecords,
     peers::{NODES, Peer, live_node_of_same_name, register, set_draining},
-    record::{CheckpointRecord, Obstacle, Parking, PastTerm, Tick},
+    record::{BalanceBlocker, CheckpointRecord, Halt, PastTerm, Tick},
     refusal::NodeRefusal,
     request::{Request, Requests, request_step, watch_seat},
-    seats::{Queue, Seats, owner_of},
-    sweep::{clear, clear_orphans, clear_with_parts, remove_owner, tasks_under},
+    seats::{SeatQueue, Seats, owner_of},
+    sweep::{clear, clear_orphans, clear_with_parts, delete_part, node_parts, remove_owner, tasks_under},
     task_id::{Part, TASKS, TaskId},
 };
 pub use self::{

@@ -15,13 +15,13 @@ use super::{
 use crate::store::{Entry, Op, Session, StoreError};
 
 /// The records of a task and of its partitions, as they were read.
-pub(crate) struct Layout {
+pub(crate) struct PartitionRecords {
     task: TaskId,
     /// The whole task's is always there.
     records: BTreeMap<TaskId, CheckpointRecord>,
 }
 
-impl Layout {
+impl PartitionRecords {
     /// `created` tells the task from an earlier one of the same name.
     pub(crate) async fn read(session: &Session, task: TaskId, created: u64) -> Result<Self, StoreError> {
         // The whole task's record comes first. Each change writes it, so its version covers the listing too.

@@ -59,7 +59,7 @@ pub(crate) async fn live_node_of_same_name(store: &Store, mut nodes: Mirror, own
 /// Keeps this node's znode in place, for ever.
 pub(crate) async fn register(store: Store, owner: String, peer: Peer, settle_after: Duration) {
     let mut registration =
-        Registration { store, path: format!("{NODES}/{owner}"), peer, settle_after, settles_at: Instant::now() };
+        PeerRegistration { store, path: format!("{NODES}/{owner}"), peer, settle_after, settles_at: Instant::now() };
     let mut backoff = Backoff::default();
     loop {
         match registration.step().await {
@@ -77,7 +77,7 @@ pub(crate) async fn set_draining(store: &Store, owner: &str, entry: &Entry, drai
     store.transact(&[Op::set(format!("{NODES}/{owner}"), to_json(&peer)).at_version(entry.version)]).await.map(drop)
 }
 
-struct Registration {
+struct PeerRegistration {
     store: Store,
     path: String,
     peer: Peer,
@@ -85,7 +85,7 @@ struct Registration {
     settles_at: Instant,
 }
 
-impl Registration {
+impl PeerRegistration {
     async fn step(&mut self) -> Result<(), StoreError> {
         let op = match self.store.watch(&self.path).await? {
             None => {

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Queue, TaskId, owner_of, to_json};
+use super::{SeatQueue, TaskId, owner_of, to_json};
 use crate::{
     election::Report,
     store::{Entry, Op, Session, StoreError},
@@ -40,8 +40,8 @@ pub(crate) struct CheckpointRecord {
     pub(crate) report: Option<Report>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) error: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) parked: Option<Parking>,
+    #[serde(rename = "parked", skip_serializing_if = "Option::is_none")]
+    pub(crate) halted: Option<Halt>,
     /// The owner tag of the process that the last term was handed to. Others in its way move to the back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) successor: Option<String>,
@@ -51,6 +51,9 @@ pub(crate) struct CheckpointRecord {
     /// The processes where the task has lately failed, by owner tag, and until when balancing avoids each.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) avoid: BTreeMap<String, Timestamp>,
+    /// In the record of a task's part on one node: when another node first found that node gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) absent_since: Option<Timestamp>,
     /// Newest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) history: Vec<PastTerm>,
@@ -89,20 +92,20 @@ pub(crate) struct Tick {
 /// Why no term opens until the definitions change: a permanent failure, or the end of the work.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Parking {
+pub(crate) struct Halt {
     pub(crate) fingerprint: String,
     /// For a task that is done, a hash of the table that it finished with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) done: Option<u64>,
     /// Nodes of the first release keep their seats when they refuse a task, and list their owner tags here. Such a
-    /// parking holds for them alone.
+    /// halt holds for them alone.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) only_for: Vec<String>,
 }
 
 /// Why balancing does not move a task to some node.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Obstacle {
+pub(crate) enum BalanceBlocker {
     Refused,
     HandedOver { until: Timestamp },
     FailedThere { until: Timestamp },
@@ -118,8 +121,8 @@ impl CheckpointRecord {
     pub(crate) async fn inspect(session: &Session, task: &TaskId) -> Result<Self, StoreError> {
         let entry = session.get(&task.record_path()).await?;
         Ok(Self::from_entry(task, entry.as_ref()).unwrap_or_else(|error| {
-            let parked = Parking::default();
-            Self { error: Some(error), parked: Some(parked), ..Self::default() }
+            let halted = Halt::default();
+            Self { error: Some(error), halted: Some(halted), ..Self::default() }
         }))
     }
 
@@ -127,7 +130,10 @@ impl CheckpointRecord {
         let Some(entry) = entry else { return Ok(Self::default()) };
         let unreadable = |error| format!("cannot read {}: {error}; mend or delete it", task.record_path());
         let record: Self = entry.json().map_err(unreadable)?;
+        // A term always leaves a version above 0. So this znode was copied, and its ids are another ensemble's.
+        let is_copy = entry.version == 0 && (record.epoch.is_some() || record.term.is_some());
         Ok(Self {
+            incarnation: record.incarnation.filter(|_| !is_copy),
             epoch: record.epoch.or(Some(entry.revision)),
             version: Some(entry.version),
             written_at: entry.written_at,
@@ -143,14 +149,14 @@ impl CheckpointRecord {
     }
 
     pub(crate) fn is_refused_by(&self, owner: &str) -> bool {
-        self.parked.iter().flat_map(|parked| &parked.only_for).any(|refuser| refuser == owner)
+        self.halted.iter().flat_map(|halted| &halted.only_for).any(|refuser| refuser == owner)
     }
 
-    pub(crate) fn obstacle(&self, owner: &str) -> Option<Obstacle> {
+    pub(crate) fn balance_blocker(&self, owner: &str) -> Option<BalanceBlocker> {
         let future = |until: Option<Timestamp>| until.filter(|until| Timestamp::now() < *until);
-        (self.is_refused_by(owner).then_some(Obstacle::Refused))
-            .or(future(self.pinned_until).map(|until| Obstacle::HandedOver { until }))
-            .or(future(self.avoid.get(owner).copied()).map(|until| Obstacle::FailedThere { until }))
+        (self.is_refused_by(owner).then_some(BalanceBlocker::Refused))
+            .or(future(self.pinned_until).map(|until| BalanceBlocker::HandedOver { until }))
+            .or(future(self.avoid.get(owner).copied()).map(|until| BalanceBlocker::FailedThere { until }))
     }
 
     /// Names the next to lead. An operator's choice is pinned, and a rebalance sweeps every obstacle away.
@@ -161,7 +167,7 @@ impl CheckpointRecord {
     }
 
     /// Keeps balancing away from `owner`, unless the task has failed on every node and so none is to blame.
-    pub(crate) fn note_failure_on(&mut self, owner: &str, until: Timestamp, queue: &Queue) {
+    pub(crate) fn note_failure_on(&mut self, owner: &str, until: Timestamp, queue: &SeatQueue) {
         self.avoid.retain(|other, until| queue.has(other) && Timestamp::now() < *until);
         self.avoid.insert(owner.to_owned(), until);
         if queue.seats().iter().all(|seat| self.avoid.contains_key(owner_of(seat))) {

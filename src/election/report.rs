@@ -46,7 +46,7 @@ impl std::fmt::Display for Progress {
 
 impl Report {
     /// What is still true when the worker that reported it has gone.
-    pub(crate) fn lasting(self) -> Self {
+    pub(crate) fn after_term(self) -> Self {
         Self { dead_letters: self.dead_letters, progress: self.progress, ..Self::default() }
     }
 

@@ -59,31 +59,52 @@ pub(crate) async fn watch_seat(
     let Some((entry, change)) = session.watch(&path).await?.filter(|(entry, _)| session.owns(entry)) else {
         return Ok(None);
     };
-    let watcher = Watcher { session: session.clone(), path, entry, change };
-    Ok(Some(stream::unfold(watcher, Watcher::next_request).fuse().boxed()))
+    let watcher = Box::new(SeatWatcher { session: session.clone(), path, waiting: Waiting::of(&entry), change });
+    Ok(Some(stream::unfold(watcher, SeatWatcher::next_request).fuse().boxed()))
 }
 
-struct Watcher {
+struct SeatWatcher {
     session: Arc<Session>,
     path: String,
-    entry: Entry,
+    waiting: Option<Box<Waiting>>,
     change: Change,
 }
 
-impl Watcher {
-    async fn next_request(mut self) -> Option<(Request, Self)> {
+/// A request in a seat, and the seat without it.
+struct Waiting {
+    request: Request,
+    process: ProcessInfo,
+    version: i32,
+}
+
+impl Waiting {
+    fn of(seat: &Entry) -> Option<Box<Self>> {
+        let SeatValue { process, request } = seat.json().ok()?;
+        Some(Box::new(Self { request: request?, process, version: seat.version }))
+    }
+}
+
+impl SeatWatcher {
+    async fn next_request(mut self: Box<Self>) -> Option<(Request, Box<Self>)> {
         loop {
-            let value = std::mem::take(&mut self.entry.data);
-            if let Ok(SeatValue { process, request: Some(request) }) = serde_json::from_slice(&value) {
-                // Taking it out first means that it is acted on at most once, even if this watch is set anew.
-                let taken = Op::set(&self.path, to_json(&process)).at_version(self.entry.version);
-                match Box::pin(self.session.transact(&[taken])).await {
-                    Ok(_) | Err(StoreError::OutcomeUnknown(_)) => return Some((request, self)),
-                    Err(error) => error.log("cannot take a request from", &self.path),
-                }
+            if let Some(request) = Box::pin(self.take_request()).await {
+                return Some((request, self));
             }
-            self.change.await;
-            (self.entry, self.change) = Box::pin(rewatch(&self.session, &self.path)).await?;
+            (&mut self.change).await;
+            let (entry, change) = Box::pin(rewatch(&self.session, &self.path)).await?;
+            (self.waiting, self.change) = (Waiting::of(&entry), change);
+        }
+    }
+
+    /// Taking it out first means that it is acted on at most once, even if this watch is set anew.
+    async fn take_request(&mut self) -> Option<Request> {
+        let Waiting { request, process, version } = *self.waiting.take()?;
+        match self.session.transact(&[Op::set(&self.path, to_json(&process)).at_version(version)]).await {
+            Ok(_) | Err(StoreError::OutcomeUnknown(_)) => Some(request),
+            Err(error) => {
+                error.log("cannot take a request from", &self.path);
+                None
+            }
         }
     }
 }

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use super::{ProcessInfo, TaskId, refusal, task_id::parent, to_json};
 use crate::store::{Mode, Op, Outcome, Refusal, Session, StoreError};
 
+const SEATS_PER_RESERVED_PATH: usize = 3;
+
 /// Who contends for a task.
 #[derive(Debug, Default)]
-pub(crate) struct Queue {
+pub(crate) struct SeatQueue {
     /// Lowest first. Each is named `<owner>-<sequence>`.
     seats: Vec<String>,
     /// The owner tags of the nodes that refuse the task, and so hold no seat.
@@ -24,7 +26,7 @@ fn split(seat: &str) -> Option<(&str, u64)> {
     Some((owner, sequence.parse().ok().filter(|_| sequence.len() == 10)?))
 }
 
-impl Queue {
+impl SeatQueue {
     pub(crate) async fn read(session: &Session, task: &TaskId) -> Result<Self, StoreError> {
         Ok(Self::new(session.children(&task.seats_path()).await?))
     }
@@ -74,6 +76,12 @@ impl Seats {
         Self { task, owner, session: None, held: Vec::new(), certain: true }
     }
 
+    /// The room that `count` seats need in a session, as a number of paths and their length.
+    pub(crate) fn room(task: &TaskId, owner: &str, count: usize) -> (usize, usize) {
+        // One path is watched. More are reserved for many seats, because closing a session lists them all at once.
+        (count.div_ceil(SEATS_PER_RESERVED_PATH), task.seat_path(owner).len() + "-0000000000".len())
+    }
+
     pub(crate) fn held(&self) -> usize {
         self.held.len()
     }
@@ -89,7 +97,7 @@ impl Seats {
         session: &Arc<Session>,
         count: usize,
         process: &ProcessInfo,
-    ) -> Result<Queue, StoreError> {
+    ) -> Result<SeatQueue, StoreError> {
         self.enter(session);
         if self.is_vacant() {
             self.create(session, count, process).await?;
@@ -105,7 +113,7 @@ impl Seats {
     }
 
     /// Gives up every seat at once, so that no local standby inherits the task.
-    pub(crate) async fn vacate(&mut self, session: &Arc<Session>) -> Result<(), StoreError> {
+    pub(crate) async fn release_all(&mut self, session: &Arc<Session>) -> Result<(), StoreError> {
         self.enter(session);
         while !self.is_vacant() {
             if !self.certain {
@@ -131,11 +139,11 @@ impl Seats {
     }
 
     /// Lists the queue. Adopts a seat whose creation went unanswered, and removes one that an earlier session left.
-    async fn refresh(&mut self, session: &Session) -> Result<Queue, StoreError> {
+    async fn refresh(&mut self, session: &Session) -> Result<SeatQueue, StoreError> {
         if !self.certain {
             session.sync().await?;
         }
-        let Queue { seats: listed, refusers } = Queue::read(session, &self.task).await?;
+        let SeatQueue { seats: listed, refusers } = SeatQueue::read(session, &self.task).await?;
         let (mut queue, mut held) = (Vec::new(), Vec::new());
         for seat in listed {
             if owner_of(&seat) == &*self.owner {
@@ -146,8 +154,9 @@ impl Seats {
             }
             queue.push(seat);
         }
+        held.shrink_to_fit();
         (self.held, self.certain) = (held, true);
-        Ok(Queue { seats: queue, refusers })
+        Ok(SeatQueue { seats: queue, refusers })
     }
 
     async fn adopt(&self, session: &Session, seat: &str) -> Result<bool, StoreError> {
@@ -208,7 +217,7 @@ mod tests {
     #[test]
     fn seats_are_ordered_by_sequence_and_other_znodes_are_ignored() {
         let names = ["a-0000000011", "notes", "z-0000000002", "a-0000000003", "b-7", "m-0000000010"];
-        let queue = Queue::new(names.map(String::from).to_vec());
+        let queue = SeatQueue::new(names.map(String::from).to_vec());
         assert_eq!(queue.seats(), ["z-0000000002", "a-0000000003", "m-0000000010", "a-0000000011"]);
         assert_eq!(
             ["z", "a", "m"].map(|owner| queue.ahead_of(owner)),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream};
 
 use super::{
-    NODES, Queue, TaskId, heartbeat, owner_of, refusal,
+    NODES, Part, SeatQueue, TaskId, heartbeat, owner_of, refusal,
     task_id::{CHECKPOINTS, PART_CHECKPOINTS, PART_SEATS, SEATS},
 };
 use crate::store::{Op, PIPELINE, Session, StoreError};
@@ -22,7 +22,7 @@ pub(crate) async fn remove_owner(session: &Session, owner: &str) -> Result<usize
 /// Deletes a process's seats and its entry among the nodes, for as long as the check `only_if` passes.
 pub(super) async fn remove_seats(session: &Session, owner: &str, only_if: Option<&Op>) -> Result<usize, StoreError> {
     let find = |task: TaskId| async move {
-        let queue = Queue::read(session, &task).await?;
+        let queue = SeatQueue::read(session, &task).await?;
         let seats = queue.seats().iter().filter(|seat| owner_of(seat) == owner).map(|seat| task.seat_path(seat));
         let refusal = queue.refusers().iter().filter(|refuser| *refuser == owner).map(|_| refusal::path(&task, owner));
         Ok::<_, StoreError>(seats.chain(refusal).map(Op::delete).collect::<Vec<_>>())
@@ -92,6 +92,25 @@ pub(crate) async fn clear_orphans(session: &Session, defined: &BTreeSet<TaskId>)
         clear_with_parts(session, orphan).await?;
     }
     Ok(())
+}
+
+/// Every part of a task on every node that has znodes, whether its node is live or not.
+pub(crate) async fn node_parts(session: &Session) -> Result<BTreeSet<TaskId>, StoreError> {
+    let mut parts = BTreeSet::new();
+    for root in [PART_SEATS, PART_CHECKPOINTS] {
+        for task in tasks_under(session, root).await? {
+            let all = parts_under(session, root, &task).await?.into_iter();
+            parts.extend(all.filter(|part| matches!(part.part(), Some(Part::OnNode(_)))));
+        }
+    }
+    Ok(parts)
+}
+
+/// Deletes a part's seat directory, and its record if that has a `version`. A seat or a newer record refuses both.
+pub(crate) async fn delete_part(session: &Session, part: &TaskId, version: Option<i32>) -> Result<(), StoreError> {
+    let seats = session.get(&part.seats_path()).await?.map(|_| Op::delete(part.seats_path()));
+    let record = version.map(|version| Op::delete(part.record_path()).at_version(version));
+    session.transact(&seats.into_iter().chain(record).collect::<Vec<_>>()).await.map(drop)
 }
 
 /// Every `group/name` below `root`.

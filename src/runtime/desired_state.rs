@@ -13,20 +13,22 @@ pub(super) struct DesiredState {
     pub(super) participation: Participation,
     pub(super) spec: Arc<Spec>,
     /// The owner tag of another node that ought to lead.
-    pub(super) home: Option<Arc<str>>,
+    pub(super) preferred: Option<Arc<str>>,
     /// While this node drains, the nodes that may take the task. It leaves only once one of them stands by.
-    pub(super) takers: Vec<Arc<str>>,
+    pub(super) drain_targets: Vec<Arc<str>>,
+    /// Rises each time that the node may have lost its seats without noticing.
+    pub(super) seat_checks: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Participation {
     Contend { seats: usize },
-    StandDown(Cause),
+    ReleaseSeats(NoSeatReason),
 }
 
 /// Why a node holds no seat for a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Cause {
+pub(super) enum NoSeatReason {
     Paused,
     RunsElsewhere,
     Draining,
@@ -38,15 +40,20 @@ pub(super) enum Cause {
 
 impl DesiredState {
     /// Whether the two ask the same of a node that is not in a term.
-    pub(super) fn seats_alike(&self, other: &Self) -> bool {
-        self.participation == other.participation && self.spec == other.spec && self.takers == other.takers
+    pub(super) fn wants_same_seats(&self, other: &Self) -> bool {
+        self.participation == other.participation
+            && self.spec == other.spec
+            && self.drain_targets == other.drain_targets
     }
 }
 
 impl Participation {
     /// Whether the contender has nothing more to wait for.
     pub(super) fn is_final(self) -> bool {
-        matches!(self, Self::StandDown(Cause::Removed | Cause::Repartitioned | Cause::NodeStopping))
+        matches!(
+            self,
+            Self::ReleaseSeats(NoSeatReason::Removed | NoSeatReason::Repartitioned | NoSeatReason::NodeStopping)
+        )
     }
 }
 
@@ -58,7 +65,7 @@ pub(super) struct Spec {
     /// Differs exactly when a running worker has to start again.
     pub(super) fingerprint: String,
     /// Differs when a failed task deserves another try, as it also does when `runOn` changes.
-    pub(super) parking: String,
+    pub(super) halt_fingerprint: String,
     /// Set once this node has found the task valid.
     pub(super) accepted: OnceCell<()>,
 }
@@ -80,8 +87,8 @@ impl Spec {
         placement.partitions.inspect(|count| hasher.update(&count.to_le_bytes()));
         let fingerprint = format!("{:016x}", hasher.digest());
         hasher.update(placement.run_on.join(",").as_bytes());
-        let parking = format!("{:016x}", hasher.digest());
-        Self { task, used, partitions: placement.partitions, fingerprint, parking, accepted: OnceCell::new() }
+        let halt_fingerprint = format!("{:016x}", hasher.digest());
+        Self { task, used, partitions: placement.partitions, fingerprint, halt_fingerprint, accepted: OnceCell::new() }
     }
 }
 

@@ -1,15 +1,15 @@
 use std::{fmt, sync::Arc};
 
-use super::desired_state::Cause;
+use super::desired_state::NoSeatReason;
 use crate::{election::Request, runtime::Failure};
 
-/// Every value of [`Ending::label`].
+/// Every value of [`TermEndReason::label`].
 pub(crate) const ENDING_LABELS: [&str; 9] =
     ["failed", "lease_lapsed", "seat_lost", "stuck", "edited", "requested", "balanced", "stood_down", "finished"];
 
 /// Why a term ended.
 #[derive(Debug)]
-pub(super) enum Ending {
+pub(super) enum TermEndReason {
     Failed(Failure),
     Lapsed,
     SeatLost,
@@ -18,15 +18,16 @@ pub(super) enum Ending {
     Finished,
     Requested(Request),
     Balanced { to: Arc<str> },
-    StoodDown(Cause),
+    Drained { to: Arc<str> },
+    Released(NoSeatReason),
 }
 
-impl Ending {
+impl TermEndReason {
     /// Whether the worker is given time to finish.
     pub(super) fn is_orderly(&self) -> bool {
         !matches!(
             self,
-            Self::Failed(_) | Self::Lapsed | Self::SeatLost | Self::Blocked | Self::StoodDown(Cause::GroupStuck)
+            Self::Failed(_) | Self::Lapsed | Self::SeatLost | Self::Blocked | Self::Released(NoSeatReason::GroupStuck)
         )
     }
 
@@ -35,17 +36,17 @@ impl Ending {
             Self::Failed(_) => "failed",
             Self::Lapsed => "lease_lapsed",
             Self::SeatLost => "seat_lost",
-            Self::Blocked | Self::StoodDown(Cause::GroupStuck) => "stuck",
+            Self::Blocked | Self::Released(NoSeatReason::GroupStuck) => "stuck",
             Self::Edited => "edited",
             Self::Finished => "finished",
             Self::Requested(_) => "requested",
             Self::Balanced { .. } => "balanced",
-            Self::StoodDown(_) => "stood_down",
+            Self::Drained { .. } | Self::Released(_) => "stood_down",
         }
     }
 }
 
-impl fmt::Display for Ending {
+impl fmt::Display for TermEndReason {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
             Self::Failed(failure) => return write!(formatter, "failed: {failure}"),
@@ -57,13 +58,13 @@ impl fmt::Display for Ending {
             Self::Requested(Request::Restart) => "it was restarted",
             Self::Requested(Request::Handover { rebalance: false, .. }) => "it was handed over",
             Self::Requested(Request::Handover { .. }) | Self::Balanced { .. } => "it was moved to balance the nodes",
-            Self::StoodDown(Cause::Paused) => "it was paused",
-            Self::StoodDown(Cause::RunsElsewhere) => "runOn no longer names its node",
-            Self::StoodDown(Cause::Draining) => "its node is draining",
-            Self::StoodDown(Cause::GroupStuck) => "every thread of its group was blocked",
-            Self::StoodDown(Cause::Removed) => "it was removed",
-            Self::StoodDown(Cause::Repartitioned) => "its number of partitions changed",
-            Self::StoodDown(Cause::NodeStopping) => "its node stopped",
+            Self::Released(NoSeatReason::Paused) => "it was paused",
+            Self::Released(NoSeatReason::RunsElsewhere) => "runOn no longer names its node",
+            Self::Drained { .. } | Self::Released(NoSeatReason::Draining) => "its node is draining",
+            Self::Released(NoSeatReason::GroupStuck) => "every thread of its group was blocked",
+            Self::Released(NoSeatReason::Removed) => "it was removed",
+            Self::Released(NoSeatReason::Repartitioned) => "its number of partitions changed",
+            Self::Released(NoSeatReason::NodeStopping) => "its node stopped",
         })
     }
 }

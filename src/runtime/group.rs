@@ -53,7 +53,8 @@ pub(crate) struct Group {
     stuck_after_ticks: u64,
     terms: Mutex<HashMap<TaskId, (TermHandle, Arc<PollWatch>)>>,
     /// The tasks in which this node may have lost its seats. `None` means all of them.
-    unseated: watch::Sender<Option<HashSet<TaskId>>>,
+    unseated: Mutex<Option<HashSet<TaskId>>>,
+    has_unseated: Notify,
     /// Workers that are being polled. While there is none, the monitor need not look at each.
     polling: Arc<AtomicUsize>,
 }
@@ -80,7 +81,8 @@ impl Group {
             thread_count: worker.threads_per_group,
             stuck_after_ticks: worker.stuck_after.div_duration_f64(TICK).ceil() as u64,
             terms: Mutex::default(),
-            unseated: watch::Sender::default(),
+            unseated: Mutex::new(Some(HashSet::new())),
+            has_unseated: Notify::new(),
             polling: Arc::default(),
         }
     }
@@ -105,20 +107,22 @@ impl Group {
     /// learns that its own was deleted by hand.
     pub(crate) fn recheck_seats(&self, tasks: HashSet<TaskId>) {
         if !tasks.is_empty() {
-            self.unseated.send_replace(Some(tasks));
+            if let Some(unseated) = &mut *self.unseated.lock() {
+                unseated.extend(tasks);
+            }
+            self.has_unseated.notify_one();
         }
     }
 
     pub(crate) fn recheck_all_seats(&self) {
-        self.unseated.send_replace(None);
+        *self.unseated.lock() = None;
+        self.has_unseated.notify_one();
     }
 
-    /// Resolves when the seats of `task` should be looked at again.
-    pub(super) async fn seats_in_doubt(&self, task: &TaskId) {
-        let mut unseated = self.unseated.subscribe();
-        while unseated.changed().await.is_ok() && unseated.borrow().as_ref().is_some_and(|tasks| !tasks.contains(task))
-        {
-        }
+    /// Waits for tasks whose seats should be looked at again. `None` means all of them.
+    pub(super) async fn take_unseated(&self) -> Option<HashSet<TaskId>> {
+        self.has_unseated.notified().await;
+        self.unseated.lock().replace(HashSet::new())
     }
 
     /// Sets the gauges that the active workers have made through their terms.

@@ -1,5 +1,6 @@
 //! Turns definitions into running workers: one reconciler for each group, and one contender for each task.
 
+mod absent_nodes;
 mod cluster;
 mod contender;
 mod departures;

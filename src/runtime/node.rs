@@ -14,7 +14,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use super::{Cluster, WorkerType, departures::Departures, plan::Plan};
+use super::{Cluster, WorkerType, departures::Departures, plan::TaskPlan};
 use crate::{
     catalog::{Bundle, Catalog, DefinitionTypes},
     config::{Error, Secret, Settings, SharedState, host_name},
@@ -63,7 +63,7 @@ struct Shared {
     peers: Mirror,
     departures: Mutex<Departures>,
     /// By group.
-    plans: Mutex<HashMap<String, Arc<Plan>>>,
+    plans: Mutex<HashMap<String, Arc<TaskPlan>>>,
     /// Every worker type of the program, whether this node runs it or not.
     worker_types: Vec<WorkerType>,
     groups: Vec<Arc<Group>>,
@@ -254,7 +254,7 @@ impl Node {
         self.0.departures.lock()
     }
 
-    pub(super) fn plans(&self) -> MutexGuard<'_, HashMap<String, Arc<Plan>>> {
+    pub(super) fn plans(&self) -> MutexGuard<'_, HashMap<String, Arc<TaskPlan>>> {
         self.0.plans.lock()
     }
 

@@ -9,13 +9,13 @@ use crate::{
     store::{Entries, Mirror},
 };
 
-pub(super) struct Plan {
+pub(super) struct TaskPlan {
     /// How many changes the two mirrors had seen when this was made.
     made_at: (u64, u64),
     pub(super) definitions: Entries,
     pub(super) candidates: Candidates,
     /// The owner tag of the node that ought to lead each task or partition.
-    pub(super) homes: HashMap<TaskId, Arc<str>>,
+    pub(super) preferred_nodes: HashMap<TaskId, Arc<str>>,
 }
 
 /// What is elected for a task: the task itself, or each of its parts.
@@ -31,7 +31,7 @@ pub(super) fn elected(task: &TaskId, placement: &Placement, candidates: &Candida
 
 impl Node {
     /// The plan for `group`, which is worked out again only after a change. It has no tasks if the group is unknown.
-    pub(super) fn plan(&self, group: &str) -> Arc<Plan> {
+    pub(super) fn plan(&self, group: &str) -> Arc<TaskPlan> {
         let mirror = self.catalog().mirror(&format!("tasks/{group}"));
         let made_at = (mirror.map_or(0, Mirror::changes), self.peers().changes());
         if let Some(plan) = self.plans().get(group).filter(|plan| plan.made_at == made_at) {
@@ -51,10 +51,14 @@ impl Node {
                 elected(task, placement, &candidates).into_iter().map(move |id| (id, placement))
             })
             .collect();
-        let homes =
-            candidates.homes(&balanced.iter().map(|(id, placement)| (id.name(), *placement)).collect::<Vec<_>>());
-        let homes = balanced.into_iter().zip(homes).filter_map(|((id, _), home)| Some((id, home?))).collect();
-        let plan = Arc::new(Plan { made_at, definitions, candidates, homes });
+        let preferred_nodes = candidates
+            .preferred_nodes(&balanced.iter().map(|(id, placement)| (id.name(), *placement)).collect::<Vec<_>>());
+        let preferred_nodes = balanced
+            .into_iter()
+            .zip(preferred_nodes)
+            .filter_map(|((id, _), preferred)| Some((id, preferred?)))
+            .collect();
+        let plan = Arc::new(TaskPlan { made_at, definitions, candidates, preferred_nodes });
         self.plans().insert(group.to_owned(), plan.clone());
         plan
     }

@@ -1,6 +1,10 @@
 //! Keeps one contender for each task or part in a group, and tells it what the definitions and the cluster call for.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures_util::{
     FutureExt,
@@ -12,13 +16,13 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{
     Group,
     contender::Contender,
-    desired_state::{Cause, DesiredState, Participation, Spec},
-    plan::{Plan, elected},
+    desired_state::{DesiredState, NoSeatReason, Participation, Spec},
+    plan::{TaskPlan, elected},
 };
 use crate::{
     catalog::DefinitionId,
     config::Placement,
-    election::{Part, TaskId},
+    election::{Part, Seats, TaskId},
     runtime::{Cluster, Node},
     store::{Entry, Mirror},
 };
@@ -39,16 +43,21 @@ pub(crate) async fn reconcile(node: Node, group: Arc<Group>) {
     let mut stuck = group.stuck.subscribe();
     let mut reconciler = Reconciler {
         node: node.clone(),
+        owner: node.owner().into(),
         group,
         tasks: HashMap::new(),
         contenders: HashMap::new(),
         leaving: HashMap::new(),
     };
+    reconciler.pass();
     loop {
-        reconciler.pass();
         tokio::select! {
-            _ = select_all(mirrors.iter_mut().map(|mirror| mirror.changed().boxed())) => sleep(GATHER).await,
-            _ = stuck.changed() => {}
+            _ = select_all(mirrors.iter_mut().map(|mirror| mirror.changed().boxed())) => {
+                sleep(GATHER).await;
+                reconciler.pass();
+            }
+            _ = stuck.changed() => reconciler.pass(),
+            tasks = reconciler.group.take_unseated() => reconciler.recheck_seats(tasks),
             () = node.stopping() => return reconciler.stop().await,
         }
     }
@@ -56,9 +65,10 @@ pub(crate) async fn reconcile(node: Node, group: Arc<Group>) {
 
 struct Reconciler {
     node: Node,
+    owner: Arc<str>,
     group: Arc<Group>,
     /// By name.
-    tasks: HashMap<String, Parsed>,
+    tasks: HashMap<String, ParsedTask>,
     contenders: HashMap<TaskId, Tracked>,
     /// Contenders that have been dismissed. A new one of the same name must wait for its predecessor.
     leaving: HashMap<TaskId, JoinHandle<()>>,
@@ -70,7 +80,7 @@ struct Tracked {
 }
 
 /// What is needed of a task's definition, worked out once for each revision.
-struct Parsed {
+struct ParsedTask {
     placement: Placement,
     config: u64,
     uses: Vec<DefinitionId>,
@@ -90,28 +100,48 @@ impl Reconciler {
             };
             for id in own_parts {
                 let desired = self.desired_state(&id, &parsed, &plan);
-                let tracked = match contenders.remove(&id) {
-                    Some(tracked) => tracked.update(desired),
-                    None => self.launch(&id, desired),
+                // The old id is kept, because the contender shares it.
+                let (id, tracked) = match contenders.remove_entry(&id) {
+                    Some((id, tracked)) => (id, tracked.update(desired)),
+                    None => (id.clone(), self.launch(&id, desired)),
                 };
                 self.contenders.insert(id, tracked);
             }
             self.tasks.insert(name.clone(), parsed);
         }
         for (id, tracked) in contenders {
-            let cause = if self.tasks.contains_key(id.whole_name()) { Cause::Repartitioned } else { Cause::Removed };
-            self.leaving.insert(id, tracked.dismiss(cause));
+            let cause = if self.tasks.contains_key(id.whole_name()) {
+                NoSeatReason::Repartitioned
+            } else {
+                NoSeatReason::Removed
+            };
+            self.leaving.insert(id, tracked.stop(cause));
         }
     }
 
     fn launch(&mut self, id: &TaskId, desired: DesiredState) -> Tracked {
         let (desired, receiver) = watch::channel(desired);
-        let contender = Contender::new(self.node.clone(), self.group.clone(), id.clone(), receiver);
-        Tracked { desired, contender: self.node.store().threads().spawn(contender.run(self.leaving.remove(id))) }
+        let seats = Seats::new(id.clone(), self.owner.clone());
+        let mut contender = Contender::new(self.node.clone(), self.group.clone(), id.clone(), seats, receiver);
+        let predecessor = self.leaving.remove(id);
+        // `run` borrows the contender. An `async fn` that took it would hold two copies of it.
+        Tracked {
+            desired,
+            contender: self.node.store().threads().spawn(async move { contender.run(predecessor).await }),
+        }
+    }
+
+    /// `None` means every task.
+    fn recheck_seats(&self, tasks: Option<HashSet<TaskId>>) {
+        let recheck = |tracked: &Tracked| tracked.desired.send_modify(|desired| desired.seat_checks += 1);
+        match tasks {
+            Some(tasks) => tasks.iter().filter_map(|task| self.contenders.get(task)).for_each(recheck),
+            None => self.contenders.values().for_each(recheck),
+        }
     }
 
     /// Keeps whatever of `earlier` is still true.
-    fn parse(&self, earlier: Option<Parsed>, entry: &Arc<Entry>) -> Parsed {
+    fn parse(&self, earlier: Option<ParsedTask>, entry: &Arc<Entry>) -> ParsedTask {
         let used = |uses: &[DefinitionId]| {
             uses.iter().map(|id| (id.clone(), self.node.catalog().copy_of(id))).collect::<Vec<_>>()
         };
@@ -130,49 +160,63 @@ impl Reconciler {
                 }
             }
         };
-        Parsed { spec: Arc::new(Spec::new(entry.clone(), config, &placement, used(&uses))), placement, config, uses }
+        ParsedTask {
+            spec: Arc::new(Spec::new(entry.clone(), config, &placement, used(&uses))),
+            placement,
+            config,
+            uses,
+        }
     }
 
-    fn desired_state(&self, id: &TaskId, Parsed { placement, spec, .. }: &Parsed, plan: &Plan) -> DesiredState {
+    fn desired_state(
+        &self,
+        id: &TaskId,
+        ParsedTask { placement, spec, .. }: &ParsedTask,
+        plan: &TaskPlan,
+    ) -> DesiredState {
         let (settings, owner) = (&self.node.settings().node, self.node.owner());
         let own = plan.candidates.find(owner);
         let participation = if placement.paused {
-            Participation::StandDown(Cause::Paused)
+            Participation::ReleaseSeats(NoSeatReason::Paused)
         } else if !placement.admits(&settings.name) {
-            Participation::StandDown(Cause::RunsElsewhere)
+            Participation::ReleaseSeats(NoSeatReason::RunsElsewhere)
         } else if self.group.is_stuck() {
-            Participation::StandDown(Cause::GroupStuck)
+            Participation::ReleaseSeats(NoSeatReason::GroupStuck)
         } else if placement.every_node && own.is_some_and(|own| own.draining) {
-            Participation::StandDown(Cause::Draining)
+            Participation::ReleaseSeats(NoSeatReason::Draining)
         } else {
             Participation::Contend { seats: placement.workers.unwrap_or(settings.worker.minimum_num_per_task) }
         };
         // A node that is not settled keeps what it has. Otherwise, of several that start together, the first to settle
         // would be handed everything.
         let balances = settings.balance.enabled && own.is_some_and(|own| own.settled);
-        let home = plan.homes.get(id).filter(|home| balances && ***home != *owner);
+        let preferred = plan.preferred_nodes.get(id).filter(|preferred| balances && ***preferred != *owner);
         // During an upgrade, a task that has reached the new release stays on it.
-        let home = home
-            .filter(|home| plan.candidates.find(home).is_some_and(|peer| peer.protocol >= Cluster::PROTOCOL))
+        let preferred = preferred
+            .filter(|preferred| plan.candidates.find(preferred).is_some_and(|peer| peer.protocol >= Cluster::PROTOCOL))
             .cloned();
-        DesiredState { participation, spec: spec.clone(), home, takers: plan.candidates.takers(owner, placement) }
+        let drain_targets = plan.candidates.drain_targets(owner, placement);
+        DesiredState { participation, spec: spec.clone(), preferred, drain_targets, seat_checks: 0 }
     }
 
     async fn stop(self) {
         let dismissed: Vec<_> =
-            self.contenders.into_values().map(|tracked| tracked.dismiss(Cause::NodeStopping)).collect();
+            self.contenders.into_values().map(|tracked| tracked.stop(NoSeatReason::NodeStopping)).collect();
         join_all(dismissed.into_iter().chain(self.leaving.into_values())).await;
     }
 }
 
 impl Tracked {
     fn update(self, desired: DesiredState) -> Self {
-        self.desired.send_if_modified(|current| std::mem::replace(current, desired) != *current);
+        self.desired.send_if_modified(|current| {
+            let desired = DesiredState { seat_checks: current.seat_checks, ..desired };
+            std::mem::replace(current, desired) != *current
+        });
         self
     }
 
-    fn dismiss(self, cause: Cause) -> JoinHandle<()> {
-        self.desired.send_modify(|desired| desired.participation = Participation::StandDown(cause));
+    fn stop(self, cause: NoSeatReason) -> JoinHandle<()> {
+        self.desired.send_modify(|desired| desired.participation = Participation::ReleaseSeats(cause));
         self.contender
     }
 }

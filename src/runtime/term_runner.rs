@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::StreamExt;
+use futures_util::{StreamExt, future::OptionFuture};
 use serde_json::value::RawValue;
 use tokio::{
     sync::watch,
@@ -16,13 +16,13 @@ use tokio::{
 
 use super::{
     Group,
-    desired_state::{Cause, DesiredState, Participation, Spec},
-    ending::Ending,
+    desired_state::{DesiredState, NoSeatReason, Participation, Spec},
+    ending::TermEndReason,
     group::{PollWatch, Running},
 };
 use crate::{
     config::panic_message,
-    election::{CheckpointRecord, Queue, Requests, TaskId},
+    election::{CheckpointRecord, Requests, SeatQueue, TaskId, owner_of},
     runtime::{Failure, TermHandle},
     store::{Backoff, Session, StoreError},
 };
@@ -31,7 +31,7 @@ use crate::{
 pub(super) const HEALTHY_AFTER: Duration = Duration::from_secs(30);
 
 /// A term runs at least this long before it is moved for balance, so that a failover is never followed by another.
-const DWELL: Duration = Duration::from_secs(2);
+const MIN_TERM_BEFORE_MOVE: Duration = Duration::from_secs(2);
 
 /// Nothing announces a newcomer to a task's queue, so a task that ought to move looks for it.
 const LOOK_AGAIN: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(20));
@@ -54,10 +54,12 @@ pub(super) struct TermRunner<'a> {
 
 impl TermRunner<'_> {
     /// Runs the worker. Also returns it if it could not be dropped, because it is blocking its thread.
-    pub(super) async fn serve(mut self, checkpoint: Option<Box<RawValue>>) -> (Ending, Option<Running>) {
+    pub(super) async fn serve(&mut self, checkpoint: Option<Box<RawValue>>) -> (TermEndReason, Option<Running>) {
         let (running, poll_watch) = match self.group.start(&self.term, self.term.0.spec.task.clone(), checkpoint) {
             Ok(started) => started,
-            Err(error) => return (Ending::Failed(Failure::retry(format!("cannot start threads: {error}"))), None),
+            Err(error) => {
+                return (TermEndReason::Failed(Failure::retry(format!("cannot start threads: {error}"))), None);
+            }
         };
         let state = self.term.0.clone();
         let reporter = tokio::spawn(publish_reports(self.term.clone(), self.shows_error));
@@ -65,13 +67,13 @@ impl TermRunner<'_> {
         let mut ending = self.until_ending(&mut worker, &poll_watch).await;
         state.stop.cancel();
         if ending.is_orderly() && worker.is_some() {
-            ending = Box::pin(self.wind_down(&mut worker, ending)).await;
+            ending = Box::pin(self.stop_gracefully(&mut worker, ending)).await;
         }
         state.over.store(true, Ordering::Release);
         reporter.abort();
         if let Some(running) = &mut worker {
             running.abort();
-            if timeout(DROP_WITHIN, running).await.is_ok() {
+            if Box::pin(timeout(DROP_WITHIN, running)).await.is_ok() {
                 worker = None;
             }
         }
@@ -79,13 +81,13 @@ impl TermRunner<'_> {
         (ending, worker)
     }
 
-    async fn until_ending(&mut self, worker: &mut Option<Running>, poll_watch: &PollWatch) -> Ending {
+    async fn until_ending(&mut self, worker: &mut Option<Running>, poll_watch: &PollWatch) -> TermEndReason {
         tokio::select! {
             biased;
             ending = lost(&self.term) => ending,
-            request = self.requests.next() => request.map_or(Ending::SeatLost, Ending::Requested),
-            () = poll_watch.blocked.notified() => Ending::Blocked,
-            () = self.term.0.finished.notified() => Ending::Finished,
+            request = self.requests.next() => request.map_or(TermEndReason::SeatLost, TermEndReason::Requested),
+            () = poll_watch.blocked.notified() => TermEndReason::Blocked,
+            () = self.term.0.finished.notified() => TermEndReason::Finished,
             ending = superseded(self.desired.clone(), &self.term.0.spec) => ending,
             ending = moved(self.desired.clone(), self.session, &self.term) => ending,
             ending = async {
@@ -98,12 +100,12 @@ impl TermRunner<'_> {
     }
 
     /// Lets the worker finish and commit, unless it takes too long or the seat is lost meanwhile.
-    async fn wind_down(&mut self, worker: &mut Option<Running>, ending: Ending) -> Ending {
+    async fn stop_gracefully(&mut self, worker: &mut Option<Running>, ending: TermEndReason) -> TermEndReason {
         let (task, grace) = (&self.term.0.task, self.term.node().settings().node.worker.stop_grace);
         tokio::select! {
             biased;
             lost = lost(&self.term) => return lost,
-            _ = self.requests.by_ref().count() => return Ending::SeatLost,
+            _ = self.requests.by_ref().count() => return TermEndReason::SeatLost,
             finished = finish(worker) => if let Some(trouble) = finished {
                 tracing::warn!(%task, "while stopping, the worker {trouble}");
             },
@@ -114,13 +116,13 @@ impl TermRunner<'_> {
 }
 
 /// Waits for the worker to return. `None` if it returned `Ok`.
-async fn finish(worker: &mut Option<Running>) -> Option<Ending> {
+async fn finish(worker: &mut Option<Running>) -> Option<TermEndReason> {
     let returned = worker.as_mut()?.await;
     *worker = None;
     match returned {
-        Ok(Some(result)) => result.err().map(Ending::Failed),
-        Ok(None) => Some(Ending::Lapsed),
-        Err(error) => Some(Ending::Failed(panic_failure(error))),
+        Ok(Some(result)) => result.err().map(TermEndReason::Failed),
+        Ok(None) => Some(TermEndReason::Lapsed),
+        Err(error) => Some(TermEndReason::Failed(panic_failure(error))),
     }
 }
 
@@ -128,23 +130,25 @@ fn panic_failure(error: JoinError) -> Failure {
     Failure::retry(format!("panicked: {}", error.try_into_panic().as_deref().map_or("no message", panic_message)))
 }
 
-async fn lost(term: &TermHandle) -> Ending {
+async fn lost(term: &TermHandle) -> TermEndReason {
     tokio::select! {
         biased;
-        () = term.0.fence.broken() => Ending::SeatLost,
-        () = term.0.fence.lapsed() => Ending::Lapsed,
+        () = term.0.fence.broken() => TermEndReason::SeatLost,
+        () = term.0.fence.lapsed() => TermEndReason::Lapsed,
     }
 }
 
 /// Waits for a desired state that the running term does not fit.
-async fn superseded(mut desired: watch::Receiver<DesiredState>, spec: &Spec) -> Ending {
+async fn superseded(mut desired: watch::Receiver<DesiredState>, spec: &Spec) -> TermEndReason {
     loop {
         match &*desired.borrow_and_update() {
-            DesiredState { participation: Participation::StandDown(cause), .. } => return Ending::StoodDown(*cause),
-            DesiredState { spec: newer, .. } if newer.partitions != spec.partitions => {
-                return Ending::StoodDown(Cause::Repartitioned);
+            DesiredState { participation: Participation::ReleaseSeats(cause), .. } => {
+                return TermEndReason::Released(*cause);
             }
-            DesiredState { spec: newer, .. } if newer.fingerprint != spec.fingerprint => return Ending::Edited,
+            DesiredState { spec: newer, .. } if newer.partitions != spec.partitions => {
+                return TermEndReason::Released(NoSeatReason::Repartitioned);
+            }
+            DesiredState { spec: newer, .. } if newer.fingerprint != spec.fingerprint => return TermEndReason::Edited,
             _ => {}
         }
         if desired.changed().await.is_err() {
@@ -154,36 +158,43 @@ async fn superseded(mut desired: watch::Receiver<DesiredState>, spec: &Spec) -> 
 }
 
 /// Waits until another node ought to lead, for balance or because this one drains, and has a seat to do it from.
-async fn moved(mut desired: watch::Receiver<DesiredState>, session: &Session, term: &TermHandle) -> Ending {
-    let (movable_at, mut backoff) = (Instant::now() + DWELL, LOOK_AGAIN);
+async fn moved(mut desired: watch::Receiver<DesiredState>, session: &Session, term: &TermHandle) -> TermEndReason {
+    let (movable_at, mut backoff) = (Instant::now() + MIN_TERM_BEFORE_MOVE, LOOK_AGAIN);
     loop {
-        let DesiredState { home, takers, .. } = desired.borrow_and_update().clone();
+        let DesiredState { preferred, drain_targets, .. } = desired.borrow_and_update().clone();
         let (task, mut pause) = (&term.0.task, backoff.next_delay());
-        if !takers.is_empty() {
-            if Box::pin(can_leave(session, task, &takers)).await.unwrap_or(false) {
-                return Ending::StoodDown(Cause::Draining);
+        if !drain_targets.is_empty() {
+            if let Ok(Some(to)) = Box::pin(ready_drain_target(session, task, &drain_targets)).await {
+                return TermEndReason::Drained { to };
             }
             pause = pause.min(DRAIN_LOOKS_EVERY);
-        } else if home.is_some() && Instant::now() < movable_at {
+        } else if preferred.is_some() && Instant::now() < movable_at {
             (pause, backoff) = (movable_at - Instant::now(), LOOK_AGAIN);
-        } else if let Some(to) = &home
-            && Box::pin(term.0.fence.inspect(|record| record.obstacle(to))).await.is_none()
-            && Box::pin(Queue::read(session, task)).await.is_ok_and(|queue| queue.has(to))
+        } else if let Some(to) = &preferred
+            && Box::pin(term.0.fence.inspect(|record| record.balance_blocker(to))).await.is_none()
+            && Box::pin(SeatQueue::read(session, task)).await.is_ok_and(|queue| queue.has(to))
         {
-            return Ending::Balanced { to: to.clone() };
+            return TermEndReason::Balanced { to: to.clone() };
         }
+        let look_again =
+            OptionFuture::from((preferred.is_some() || !drain_targets.is_empty()).then(|| Box::pin(sleep(pause))));
         tokio::select! {
             Ok(()) = desired.changed() => backoff.reset(),
-            () = sleep(pause), if home.is_some() || !takers.is_empty() => {}
+            Some(()) = look_again => {}
             else => return pending().await,
         }
     }
 }
 
-/// Whether one of `takers` stands by for the task. A node that has refused it does not.
-pub(super) async fn can_leave(session: &Session, task: &TaskId, takers: &[Arc<str>]) -> Result<bool, StoreError> {
-    let (queue, record) = tokio::try_join!(Queue::read(session, task), CheckpointRecord::inspect(session, task))?;
-    Ok(takers.iter().any(|taker| queue.has(taker) && !record.is_refused_by(taker)))
+/// The first of `drain_targets` in the task's queue, other than one that has refused the task.
+pub(super) async fn ready_drain_target(
+    session: &Session,
+    task: &TaskId,
+    drain_targets: &[Arc<str>],
+) -> Result<Option<Arc<str>>, StoreError> {
+    let (queue, record) = tokio::try_join!(SeatQueue::read(session, task), CheckpointRecord::inspect(session, task))?;
+    let mut owners = queue.seats().iter().map(|seat| owner_of(seat)).filter(|owner| !record.is_refused_by(owner));
+    Ok(owners.find_map(|owner| drain_targets.iter().find(|target| ***target == *owner)).cloned())
 }
 
 /// Stores reports that no commit has carried, and clears an earlier term's error once this one has lasted.

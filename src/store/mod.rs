@@ -20,10 +20,10 @@ use tokio::runtime::Handle;
 
 use self::pool::Pool;
 pub(crate) use self::{
-    backend::{Backend, Change},
+    backend::{Backend, Change, Link},
     embedded::Embedded,
-    pool::SessionSlot,
-    retry::patiently,
+    pool::{PATH_BYTES_PER_SESSION, SessionSlot},
+    retry::without_timeout,
     session::{ROOT, Session, format_of},
     zookeeper::ZooKeeper,
 };
@@ -221,7 +221,7 @@ impl Store {
         tokio::select! {
             biased;
             session = slot.session() => Ok(session),
-            () = self.patience_ends() => Err(StoreError::Unreachable(self.address())),
+            () = self.request_deadline() => Err(StoreError::Unreachable(self.address())),
         }
     }
 }

@@ -25,7 +25,7 @@ use super::{
 use crate::store::Backoff;
 
 /// Above 128 KiB of watched paths the ZooKeeper client never reconnects.
-const PATH_BYTES_PER_SESSION: usize = 112 << 10;
+pub(crate) const PATH_BYTES_PER_SESSION: usize = 112 << 10;
 
 const CLOSE_WITHIN: Duration = Duration::from_secs(3);
 
@@ -135,7 +135,13 @@ impl Pool {
             match Session::open(&*self.backend).await {
                 Ok(session) => return Arc::new(session),
                 Err(error @ StoreError::Unusable(_)) => drop(self.unusable.send_replace(Some(error))),
-                Err(error) => tracing::warn!("{error}; trying again"),
+                Err(error) => match self.session_counts() {
+                    (_, 0) => tracing::warn!("{error}; trying again"),
+                    (wanted, open) => tracing::warn!(
+                        "{error}; trying again. This node has {open} of the {wanted} sessions that it needs, so \
+                         ZooKeeper's maxClientCnxns may be too low"
+                    ),
+                },
             }
             backoff.wait().await;
         }

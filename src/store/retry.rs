@@ -17,7 +17,7 @@ tokio::task_local! {
 }
 
 /// Runs `work` with no limit on how long its requests wait for the store. A node's start-up runs this way.
-pub(crate) async fn patiently<T>(work: impl Future<Output = T>) -> T {
+pub(crate) async fn without_timeout<T>(work: impl Future<Output = T>) -> T {
     PATIENT.scope((), work).await
 }
 
@@ -31,12 +31,12 @@ impl Store {
     where
         F: Future<Output = Result<T, StoreError>>,
     {
-        let (mut pauses, mut patience_ends) = (PAUSES, pin!(self.patience_ends()));
+        let (mut pauses, mut request_deadline) = (PAUSES, pin!(self.request_deadline()));
         loop {
             match request().await {
                 Err(error) if error.is_outage() => tokio::select! {
                     biased;
-                    () = &mut patience_ends => return Err(error),
+                    () = &mut request_deadline => return Err(error),
                     () = pauses.wait() => {}
                 },
                 result => return result,
@@ -45,7 +45,7 @@ impl Store {
     }
 
     /// Resolves when a request that begins now should stop waiting.
-    pub(super) fn patience_ends(&self) -> impl Future<Output = ()> {
+    pub(super) fn request_deadline(&self) -> impl Future<Output = ()> {
         let deadline = tokio::time::Instant::now() + PATIENCE;
         // Boxed, since most requests never wait and thousands can be in flight.
         Box::pin(async move {

@@ -62,27 +62,27 @@ impl Session {
     }
 
     pub(crate) async fn get(&self, path: &str) -> Result<Option<Entry>, StoreError> {
-        self.in_turn(self.link.get(path)).await
+        self.with_permit(self.link.get(path)).await
     }
 
     /// Empty if the znode does not exist.
     pub(crate) async fn children(&self, path: &str) -> Result<Vec<String>, StoreError> {
-        Ok(self.in_turn(self.link.children(path)).await?.unwrap_or_default())
+        Ok(self.with_permit(self.link.children(path)).await?.unwrap_or_default())
     }
 
     pub(crate) async fn watch(&self, path: &str) -> Result<Option<(Entry, Change)>, StoreError> {
-        self.in_turn(self.link.watch(path)).await
+        self.with_permit(self.link.watch(path)).await
     }
 
     pub(super) async fn watch_children(&self, path: &str) -> Result<Option<(Vec<String>, Change)>, StoreError> {
-        self.in_turn(self.link.watch_children(path)).await
+        self.with_permit(self.link.watch_children(path)).await
     }
 
     pub(crate) async fn transact(&self, ops: &[Op]) -> Result<Vec<Outcome>, StoreError> {
         match ops.iter().map(Op::size).sum() {
             0 => Ok(Vec::new()),
             size if size > LARGEST_TRANSACTION => Err(StoreError::TooLarge(size)),
-            _ => self.in_turn(self.link.transact(ops)).await,
+            _ => self.with_permit(self.link.transact(ops)).await,
         }
     }
 
@@ -92,7 +92,7 @@ impl Session {
     }
 
     pub(crate) async fn sync(&self) -> Result<(), StoreError> {
-        self.in_turn(self.link.sync()).await
+        self.with_permit(self.link.sync()).await
     }
 
     /// Creates `path` and its missing ancestors, with empty values.
@@ -135,7 +135,7 @@ impl Session {
         Renewals::new(self.requested, self.link.timeout())
     }
 
-    async fn in_turn<T>(&self, request: impl Future<Output = T>) -> T {
+    async fn with_permit<T>(&self, request: impl Future<Output = T>) -> T {
         let _turn = self.in_flight.acquire().await;
         request.await
     }

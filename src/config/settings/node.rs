@@ -42,6 +42,7 @@ pub(crate) struct WorkerSettings {
     pub(crate) threads_per_group: usize,
     pub(crate) stop_grace: Period,
     pub(crate) stuck_after: Period,
+    pub(crate) forget_node_after: Period,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -135,6 +136,7 @@ impl Default for WorkerSettings {
             threads_per_group: std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 8)),
             stop_grace: Period::from_secs(10),
             stuck_after: Period::from_secs(30),
+            forget_node_after: Period::from_secs(30 * 24 * 60 * 60),
         }
     }
 }
@@ -179,6 +181,7 @@ impl NodeSettings {
             .map_err(|problem| problem.within("worker.minimumNumPerTask"))?;
         require((1..=256).contains(&worker.threads_per_group), "worker.threadsPerGroup", "must be from 1 to 256")?;
         require(*worker.stuck_after >= Duration::from_secs(1), "worker.stuckAfter", "must be at least 1s")?;
+        require(worker.forget_node_after.as_secs() >= 1, "worker.forgetNodeAfter", "must be at least 1s")?;
         let is_web_url = |url: &Url| matches!(url.scheme(), "http" | "https");
         require(self.advertise.as_ref().is_none_or(is_web_url), "advertise", "must begin with http:// or https://")?;
         let has_no_credentials = |url: &Url| url.username().is_empty() && url.password().is_none();

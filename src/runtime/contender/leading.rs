@@ -9,11 +9,13 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Contender, Next, changed, retries::Retries};
 use crate::{
-    election::{CheckpointRecord, CommitError, Fence, Layout, Parking, Part, Queue, Request, Requests, watch_seat},
+    election::{
+        CheckpointRecord, CommitError, Fence, Halt, Part, PartitionRecords, Request, Requests, SeatQueue, watch_seat,
+    },
     runtime::{
         TermHandle,
-        desired_state::{Cause, DesiredState, Spec, table_hash},
-        ending::Ending,
+        desired_state::{DesiredState, NoSeatReason, Spec, table_hash},
+        ending::TermEndReason,
         term_runner::{DRAIN_LOOKS_EVERY, HEALTHY_AFTER, TermRunner},
         worker::{Severity, TermState},
     },
@@ -55,13 +57,14 @@ impl Contender {
             Ok::<_, StoreError>(TermHandle(Arc::new(state)))
         })
         .await?;
-        (self.retries.unpark, self.starting) = (false, None);
+        (self.retries.ignores_halt, self.starting) = (false, None);
         tracing::info!(task = %self.task, epoch = term.epoch(), "term began");
         counter!("hotseat_terms_total", "group" => self.group.name).increment(1);
 
         let began = Instant::now();
         let (group, desired) = (&*self.group, &self.desired);
-        let runner = TermRunner { term: term.clone(), group, session, desired, requests: &mut requests, shows_error };
+        let mut runner =
+            TermRunner { term: term.clone(), group, session, desired, requests: &mut requests, shows_error };
         let ending;
         (ending, self.blocked) = runner.serve(checkpoint).await;
         if began.elapsed() >= HEALTHY_AFTER {
@@ -79,7 +82,7 @@ impl Contender {
     ) -> Result<Result<Opening, Next>, StoreError> {
         let (requests, record) =
             tokio::try_join!(watch_seat(session, &self.task, seat), CheckpointRecord::read(session, &self.task))?;
-        let Some(mut requests) = requests.filter(|_| self.desired.borrow().seats_alike(desired)) else {
+        let Some(mut requests) = requests.filter(|_| self.desired.borrow().wants_same_seats(desired)) else {
             return Ok(Err(Next::Stay));
         };
         if self.is_meant_for_another(session, &record).await? {
@@ -91,7 +94,8 @@ impl Contender {
             && self.task.part().is_none()
             && record.checkpoint.is_none();
         if may_have_parts {
-            record.partitions = Layout::read(session, self.task.clone(), desired.spec.task.created).await?.partitions();
+            record.partitions =
+                PartitionRecords::read(session, self.task.clone(), desired.spec.task.created).await?.partitions();
         }
         if record.partitions != desired.spec.partitions {
             // A term that looks open on this very seat would hold up the change for ever.
@@ -107,14 +111,14 @@ impl Contender {
                 self.retries.pause_briefly();
             }
         }
-        let is_parked =
-            !self.retries.unpark && record.parked.as_ref().is_some_and(|parked| binds(parked, &desired.spec));
+        let is_halted =
+            !self.retries.ignores_halt && record.halted.as_ref().is_some_and(|halted| binds(halted, &desired.spec));
         let is_due = Instant::now() >= self.retries.next_term_at && record.partitions == desired.spec.partitions;
-        if !is_parked && is_due && session.lease().holds() {
-            self.tidy(&mut record, &desired.spec);
+        if !is_halted && is_due && session.lease().holds() {
+            self.clear_stale_fields(&mut record, &desired.spec);
             return Ok(Ok(Opening { requests, record: record.into() }));
         }
-        let Some(Request::Handover { to, rebalance }) = self.wait(session, &mut requests, desired, is_parked).await
+        let Some(Request::Handover { to, rebalance }) = self.wait(session, &mut requests, desired, is_halted).await
         else {
             return Ok(Err(Next::Stay));
         };
@@ -128,7 +132,7 @@ impl Contender {
     async fn is_meant_for_another(&self, session: &Session, record: &CheckpointRecord) -> Result<bool, StoreError> {
         match &record.successor {
             Some(successor) if successor != self.node.owner() => {
-                Ok(Queue::read(session, &self.task).await?.has(successor))
+                Ok(SeatQueue::read(session, &self.task).await?.has(successor))
             }
             _ => Ok(false),
         }
@@ -160,7 +164,7 @@ impl Contender {
                 CheckpointRecord::read(session, &task).await?.for_incarnation(spec.task.created).partitions == wanted
             );
         }
-        let layout = Layout::read(session, task.clone(), spec.task.created).await?;
+        let layout = PartitionRecords::read(session, task.clone(), spec.task.created).await?;
         if layout.partitions() == wanted || !layout.is_idle(session).await? {
             return Ok(layout.partitions() == wanted);
         }
@@ -187,7 +191,7 @@ impl Contender {
         session: &Session,
         requests: &mut Requests,
         desired: &DesiredState,
-        is_parked: bool,
+        is_halted: bool,
     ) -> Option<Request> {
         self.starting = None;
         let ready = async {
@@ -195,30 +199,31 @@ impl Contender {
             session.lease().held().await;
         };
         let request = tokio::select! {
-            () = ready, if !is_parked => None,
+            () = ready, if !is_halted => None,
             request = requests.next() => request,
-            () = sleep(DRAIN_LOOKS_EVERY), if !desired.takers.is_empty() => None,
+            () = sleep(DRAIN_LOOKS_EVERY), if !desired.drain_targets.is_empty() => None,
             () = changed(&mut self.desired, desired) => None,
         };
         let is_restart = request == Some(Request::Restart);
-        if is_restart || self.desired.borrow().spec.parking != desired.spec.parking {
+        if is_restart || self.desired.borrow().spec.halt_fingerprint != desired.spec.halt_fingerprint {
             self.retries = Retries::default();
-            self.retries.unpark = is_restart;
+            self.retries.ignores_halt = is_restart;
         }
         request
     }
 
     /// Clears from the record what a new term on this node makes untrue.
-    fn tidy(&mut self, record: &mut CheckpointRecord, spec: &Spec) {
+    fn clear_stale_fields(&mut self, record: &mut CheckpointRecord, spec: &Spec) {
         match self.unrecorded.take().filter(|term| record.epoch == Some(term.epoch)) {
             Some(term) => record.end_term(&term.reason, term.at),
             None => self.node.end_lost_term(record),
         }
-        if let Some(parked) = record.parked.take() {
+        if let Some(halted) = record.halted.take() {
             record.error = None;
-            let still_refuse =
-                !parked.only_for.is_empty() && parked.fingerprint == spec.parking && !self.retries.unpark;
-            record.parked = still_refuse.then_some(parked);
+            let still_refuse = !halted.only_for.is_empty()
+                && halted.fingerprint == spec.halt_fingerprint
+                && !self.retries.ignores_halt;
+            record.halted = still_refuse.then_some(halted);
         }
         // A handover pins a task only to the node that it was handed to. The first release also pins after failures.
         let was_here = record.history.first().is_some_and(|term| term.node == self.node.name());
@@ -227,39 +232,45 @@ impl Contender {
     }
 
     /// Records why a term ended, and decides whether this node keeps its place.
-    async fn conclude(&mut self, session: &Session, term: &TermHandle, ending: Ending) -> Next {
+    async fn conclude(&mut self, session: &Session, term: &TermHandle, ending: TermEndReason) -> Next {
         self.announce(term, &ending);
         let (at, spec) = (Timestamp::now(), &term.0.spec);
-        let (mut error, mut parked, mut yields) = (None, None, false);
+        let (mut error, mut halted, mut yields) = (None, None, false);
         match &ending {
-            Ending::Failed(failure) => {
+            TermEndReason::Failed(failure) => {
                 error = Some(failure.to_string());
                 match failure.severity {
                     Severity::Passing => yields = self.retries.note_failure(),
                     Severity::Outage => self.retries.pause_briefly(),
                     Severity::Permanent => {
-                        parked = Some(Parking { fingerprint: spec.parking.clone(), ..Parking::default() })
+                        halted = Some(Halt { fingerprint: spec.halt_fingerprint.clone(), ..Halt::default() })
                     }
                     Severity::Invalid => self.refused = error.take().map(|reason| (spec.clone(), reason)),
                 }
             }
-            Ending::Blocked | Ending::StoodDown(Cause::GroupStuck) => {
+            TermEndReason::Blocked | TermEndReason::Released(NoSeatReason::GroupStuck) => {
                 (error, yields) = (Some(ending.to_string()), true)
             }
-            Ending::Requested(Request::Restart) | Ending::Edited => self.retries = Retries::default(),
+            TermEndReason::Requested(Request::Restart) | TermEndReason::Edited => self.retries = Retries::default(),
             _ => {}
         }
-        let queue = if yields { Queue::read(session, &self.task).await.unwrap_or_default() } else { Queue::default() };
+        let queue =
+            if yields { SeatQueue::read(session, &self.task).await.unwrap_or_default() } else { SeatQueue::default() };
         let avoid_until = queue.has_other_than(self.node.owner()).then(|| self.retries.avoid_until());
         let close = |record: &mut CheckpointRecord| {
             record.end_term(&ending.to_string(), at);
             term.0.copy_report_to(&mut record.report);
-            record.error = error.or(record.error.take().filter(|_| !matches!(ending, Ending::Edited)));
-            record.parked = parked.or(record.parked.take());
+            record.error = error.or(record.error.take().filter(|_| !matches!(ending, TermEndReason::Edited)));
+            record.halted = halted.or(record.halted.take());
             match (&ending, avoid_until) {
-                (Ending::Requested(Request::Handover { to, rebalance }), _) => record.hand_over(to.clone(), *rebalance),
-                (Ending::Requested(Request::Restart), _) => record.parked = None,
-                (Ending::Balanced { to }, _) => record.successor = Some(to.to_string()),
+                (TermEndReason::Requested(Request::Handover { to, rebalance }), _) => {
+                    record.hand_over(to.clone(), *rebalance)
+                }
+                (TermEndReason::Requested(Request::Restart), _) => record.halted = None,
+                (TermEndReason::Balanced { to }, _) => record.successor = Some(to.to_string()),
+                (TermEndReason::Drained { to }, _) => {
+                    (record.successor, record.pinned_until) = (Some(to.to_string()), None)
+                }
                 (_, Some(until)) => record.note_failure_on(self.node.owner(), until, &queue),
                 _ => {}
             }
@@ -274,11 +285,16 @@ impl Contender {
             self.retries.pause_briefly();
         }
         self.node.status_poller().read_soon(&self.task);
-        let is_handed_on = matches!(ending, Ending::Requested(Request::Handover { .. }) | Ending::Balanced { .. });
+        let is_handed_on = matches!(
+            ending,
+            TermEndReason::Requested(Request::Handover { .. })
+                | TermEndReason::Balanced { .. }
+                | TermEndReason::Drained { .. }
+        );
         if is_handed_on || avoid_until.is_some() { Next::MoveToBack } else { Next::Stay }
     }
 
-    fn announce(&self, term: &TermHandle, ending: &Ending) {
+    fn announce(&self, term: &TermHandle, ending: &TermEndReason) {
         counter!("hotseat_terms_ended_total", "group" => self.group.name, "reason" => ending.label()).increment(1);
         if ending.is_orderly() {
             tracing::info!(task = %self.task, epoch = term.epoch(), "term ended: {ending}");
@@ -288,10 +304,10 @@ impl Contender {
     }
 }
 
-/// Whether a parking keeps this node from opening a term on `spec`.
-fn binds(parked: &Parking, spec: &Spec) -> bool {
-    match parked.done {
-        Some(table) => parked.fingerprint == spec.fingerprint && table == table_hash(&spec.task),
-        None => parked.fingerprint == spec.parking && parked.only_for.is_empty(),
+/// Whether a halt keeps this node from opening a term on `spec`.
+fn binds(halted: &Halt, spec: &Spec) -> bool {
+    match halted.done {
+        Some(table) => halted.fingerprint == spec.fingerprint && table == table_hash(&spec.task),
+        None => halted.fingerprint == spec.halt_fingerprint && halted.only_for.is_empty(),
     }
 }

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::OptionFuture;
 use metrics::counter;
 use tokio::{
     sync::{OwnedSemaphorePermit, watch},
@@ -18,18 +19,16 @@ use tokio::{
 use self::retries::Retries;
 use super::{
     Group,
-    desired_state::{Cause, DesiredState, Participation, Spec},
+    desired_state::{DesiredState, NoSeatReason, Participation, Spec},
     group::Running,
-    term_runner::{DRAIN_LOOKS_EVERY, can_leave},
+    term_runner::{DRAIN_LOOKS_EVERY, ready_drain_target},
 };
 use crate::{
     config::shorten,
     election::{self, NodeRefusal, Seats, TaskId},
     runtime::Node,
-    store::{Backoff, Session, SessionSlot, StoreError},
+    store::{Backoff, Change, Session, SessionSlot, StoreError},
 };
-
-const SEATS_PER_RESERVED_PATH: usize = 3;
 
 /// A check may depend on more than the definitions, such as on a directory that exists, so a failed one is repeated.
 const CHECK_AGAIN_AFTER: Duration = Duration::from_secs(30);
@@ -59,6 +58,15 @@ pub(super) struct Contender {
     blocked: Option<Running>,
 }
 
+/// Where a node's first seat is in the queue.
+enum Place {
+    First {
+        seat: String,
+    },
+    /// The change resolves when the seat just ahead goes.
+    Behind(Change),
+}
+
 /// What to do after looking at the lowest seat, or after a term on it.
 enum Next {
     Stay,
@@ -66,9 +74,15 @@ enum Next {
 }
 
 impl Contender {
-    pub(super) fn new(node: Node, group: Arc<Group>, task: TaskId, desired: watch::Receiver<DesiredState>) -> Self {
+    pub(super) fn new(
+        node: Node,
+        group: Arc<Group>,
+        task: TaskId,
+        seats: Seats,
+        desired: watch::Receiver<DesiredState>,
+    ) -> Self {
         Self {
-            seats: Seats::new(task.clone(), node.owner().into()),
+            seats,
             node,
             group,
             task,
@@ -84,17 +98,17 @@ impl Contender {
         }
     }
 
-    pub(super) async fn run(mut self, predecessor: Option<JoinHandle<()>>) {
+    pub(super) async fn run(&mut self, predecessor: Option<JoinHandle<()>>) {
         if let Some(predecessor) = predecessor {
             let _ = predecessor.await;
         }
-        self.starting = self.group.starts.clone().acquire_owned().await.ok();
+        self.starting = Box::pin(self.group.starts.clone().acquire_owned()).await.ok();
         let mut backoff = Backoff::default();
         loop {
             let desired = self.desired.borrow_and_update().clone();
             let stepped = match desired.participation {
                 Participation::Contend { seats } if self.blocked.is_none() => self.contend(&desired, seats).await,
-                _ => Box::pin(self.stand_down(&desired)).await,
+                _ => Box::pin(self.release_seats(&desired)).await,
             };
             self.starting = None;
             match stepped {
@@ -102,24 +116,23 @@ impl Contender {
                 Ok(()) => backoff.reset(),
                 Err(error) => {
                     error.log("the election is held up for", &self.task.to_string());
-                    backoff.wait().await;
+                    Box::pin(backoff.wait()).await;
                 }
             }
         }
     }
 
+    /// A node can stand by for a hundred thousand tasks, so whatever a standby does not wait in is boxed.
     async fn contend(&mut self, desired: &DesiredState, count: usize) -> Result<(), StoreError> {
         let Some(session) = Box::pin(self.prepare(desired, count)).await? else { return Ok(()) };
-        let queue = Box::pin(self.seats.take(&session, count, self.node.process())).await;
-        self.recount();
-        let queue = queue?;
-        let next = match (queue.ahead_of(self.node.owner()), queue.seats().first()) {
-            (Some(ahead), _) => self.stand_by(&session, desired, ahead).await?,
-            (None, Some(seat)) => Box::pin(self.lead(&session, desired, seat)).await?,
-            (None, None) => Next::Stay,
+        let place = Box::pin(self.take_seats(&session, count)).await?;
+        let next = match place {
+            Some(Place::First { seat }) => Box::pin(self.lead(&session, desired, &seat)).await?,
+            Some(Place::Behind(gone)) => self.stand_by(desired, gone).await,
+            None => Next::Stay,
         };
         if matches!(next, Next::MoveToBack) {
-            Box::pin(self.seats.vacate(&session)).await?;
+            Box::pin(self.seats.release_all(&session)).await?;
         } else if session.has_ended() {
             self.seats.forget();
         }
@@ -127,11 +140,20 @@ impl Contender {
         Ok(())
     }
 
+    /// Returns `None` if the seat ahead has gone meanwhile.
+    async fn take_seats(&mut self, session: &Arc<Session>, count: usize) -> Result<Option<Place>, StoreError> {
+        let queue = self.seats.take(session, count, self.node.process()).await;
+        self.recount();
+        let queue = queue?;
+        Ok(match queue.ahead_of(self.node.owner()) {
+            Some(ahead) => session.watch(&self.task.seat_path(ahead)).await?.map(|(_, gone)| Place::Behind(gone)),
+            None => queue.seats().first().map(|seat| Place::First { seat: seat.clone() }),
+        })
+    }
+
     /// Returns the session to take seats in. If the node should hold none, it waits for a change and returns `None`.
     async fn prepare(&mut self, desired: &DesiredState, count: usize) -> Result<Option<Arc<Session>>, StoreError> {
-        // One path is watched. More are reserved for many seats, because closing a session lists them all at once.
-        let paths = count.div_ceil(SEATS_PER_RESERVED_PATH);
-        let seat_length = self.task.seat_path(self.node.owner()).len() + "-0000000000".len();
+        let (paths, seat_length) = Seats::room(&self.task, self.node.owner(), count);
         let (slot, reserved) = self.slot.get_or_insert_with(|| (self.node.store().reserve(paths, seat_length), paths));
         let checked = check(&self.node, &self.group, &self.task, &desired.spec);
         let (session, checked) = tokio::select! {
@@ -148,16 +170,15 @@ impl Contender {
             return self.refuse(&session, desired, reason).await.map(|()| None);
         }
         self.withdraw_refusal(&session).await?;
-        if desired.takers.is_empty() || !can_leave(&session, &self.task, &desired.takers).await? {
+        if desired.drain_targets.is_empty()
+            || ready_drain_target(&session, &self.task, &desired.drain_targets).await?.is_none()
+        {
             return Ok(Some(session));
         }
         self.leave(&session).await?;
         self.starting = None;
         // The others may yet refuse the task. The status poller has this node look again while it has no seat.
-        tokio::select! {
-            () = self.group.seats_in_doubt(&self.task) => {}
-            () = changed(&mut self.desired, desired) => {}
-        }
+        changed_or_recheck_requested(&mut self.desired, desired).await;
         Ok(None)
     }
 
@@ -172,7 +193,7 @@ impl Contender {
         }
         let refusal = NodeRefusal { node: self.node.name().to_owned(), reason: shorten(&reason, LONGEST_REASON) };
         let withdrawn = refusal.publish(session, &self.task, self.node.owner()).await?;
-        self.seats.vacate(session).await?;
+        self.seats.release_all(session).await?;
         self.recount();
         self.starting = None;
         self.node.status_poller().read_soon(&self.task);
@@ -194,13 +215,13 @@ impl Contender {
 
     /// Removes all that this node has in the task's queue.
     async fn leave(&mut self, session: &Arc<Session>) -> Result<(), StoreError> {
-        self.seats.vacate(session).await?;
+        self.seats.release_all(session).await?;
         self.recount();
         self.withdraw_refusal(session).await
     }
 
-    async fn stand_down(&mut self, desired: &DesiredState) -> Result<(), StoreError> {
-        let stopping = desired.participation == Participation::StandDown(Cause::NodeStopping);
+    async fn release_seats(&mut self, desired: &DesiredState) -> Result<(), StoreError> {
+        let stopping = desired.participation == Participation::ReleaseSeats(NoSeatReason::NodeStopping);
         let is_gone = self.seats.is_vacant() && !self.has_published_refusal;
         // A node that cannot reach the store must still be able to stop. Its seats go with its sessions.
         if let Some((slot, _)) = self.slot.as_ref().filter(|(slot, _)| !is_gone && (slot.is_connected() || !stopping)) {
@@ -212,7 +233,7 @@ impl Contender {
         }
         (self.slot, self.starting) = (None, None);
         self.recount();
-        if desired.participation == Participation::StandDown(Cause::Removed) {
+        if desired.participation == Participation::ReleaseSeats(NoSeatReason::Removed) {
             election::clear(&*self.node.store().session().await?, &self.task).await?;
         }
         match &mut self.blocked {
@@ -227,17 +248,16 @@ impl Contender {
         Ok(())
     }
 
-    async fn stand_by(&mut self, session: &Session, desired: &DesiredState, ahead: &str) -> Result<Next, StoreError> {
-        if let Some((_, gone)) = Box::pin(session.watch(&self.task.seat_path(ahead))).await? {
-            self.starting = None;
-            tokio::select! {
-                () = gone => counter!("hotseat_standby_wakeups_total", "group" => self.group.name).increment(1),
-                () = self.group.seats_in_doubt(&self.task) => {}
-                () = sleep(DRAIN_LOOKS_EVERY), if !desired.takers.is_empty() => {}
-                () = changed(&mut self.desired, desired) => {}
-            }
+    async fn stand_by(&mut self, desired: &DesiredState, gone: Change) -> Next {
+        self.starting = None;
+        let look_again =
+            OptionFuture::from((!desired.drain_targets.is_empty()).then(|| Box::pin(sleep(DRAIN_LOOKS_EVERY))));
+        tokio::select! {
+            () = gone => counter!("hotseat_standby_wakeups_total", "group" => self.group.name).increment(1),
+            Some(()) = look_again => {}
+            () = changed_or_recheck_requested(&mut self.desired, desired) => {}
         }
-        Ok(Next::Stay)
+        Next::Stay
     }
 
     fn recount(&mut self) {
@@ -258,7 +278,18 @@ async fn check(node: &Node, group: &Arc<Group>, task: &TaskId, spec: &Spec) -> R
 
 /// Waits for a desired state that asks something other than `seen` does of a node that is not in a term.
 async fn changed(desired: &mut watch::Receiver<DesiredState>, seen: &DesiredState) {
-    if desired.wait_for(|desired| !desired.seats_alike(seen)).await.is_err() {
+    if desired.wait_for(|desired| !desired.wants_same_seats(seen)).await.is_err() {
+        std::future::pending::<()>().await;
+    }
+}
+
+/// The same, or until the node's seats should be looked at again.
+async fn changed_or_recheck_requested(desired: &mut watch::Receiver<DesiredState>, seen: &DesiredState) {
+    if desired
+        .wait_for(|desired| !desired.wants_same_seats(seen) || desired.seat_checks != seen.seat_checks)
+        .await
+        .is_err()
+    {
         std::future::pending::<()>().await;
     }
 }

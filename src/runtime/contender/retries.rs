@@ -18,26 +18,25 @@ const AVOID: Backoff = Backoff::new(Duration::from_secs(20), Duration::from_mins
 
 pub(super) struct Retries {
     failures: u32,
-    restart: Backoff,
-    avoid: Backoff,
+    yields: u32,
     avoided_until: Timestamp,
     pub(super) next_term_at: Instant,
-    /// Set by a restart, which also runs a parked task.
-    pub(super) unpark: bool,
+    /// Set by a restart, which also runs a halted task.
+    pub(super) ignores_halt: bool,
 }
 
 impl Default for Retries {
     fn default() -> Self {
         let (avoided_until, next_term_at) = (Timestamp::UNIX_EPOCH, Instant::now());
-        Self { failures: 0, restart: RESTART, avoid: AVOID, avoided_until, next_term_at, unpark: false }
+        Self { failures: 0, yields: 0, avoided_until, next_term_at, ignores_halt: false }
     }
 }
 
 impl Retries {
     /// Returns whether another node should get a turn.
     pub(super) fn note_failure(&mut self) -> bool {
+        self.next_term_at = Instant::now() + delay(RESTART, self.failures);
         self.failures += 1;
-        self.next_term_at = Instant::now() + self.restart.next_delay();
         self.failures >= YIELD_AFTER
     }
 
@@ -49,8 +48,14 @@ impl Retries {
     /// Until when balancing should avoid this node, now that it yields.
     pub(super) fn avoid_until(&mut self) -> Timestamp {
         if self.avoided_until <= Timestamp::now() {
-            self.avoided_until = Timestamp::now() + self.avoid.next_delay();
+            self.avoided_until = Timestamp::now() + delay(AVOID, self.yields);
+            self.yields += 1;
         }
         self.avoided_until
     }
+}
+
+/// The delay that follows `earlier` others. Both backoffs reach their longest within ten.
+fn delay(mut backoff: Backoff, earlier: u32) -> Duration {
+    backoff.nth(earlier.min(10) as usize).unwrap_or_default()
 }

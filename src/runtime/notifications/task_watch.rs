@@ -38,8 +38,9 @@ impl TaskWatch {
     ) -> Result<(), StoreError> {
         let (mut unseen, earlier) = (notified.clone(), std::mem::take(&mut self.since));
         let statuses = node.status_poller().tasks();
-        for status in &statuses {
-            let (task, failure) = (status.id().to_string(), failure_kind(status));
+        let has_notified = !notified.is_empty();
+        for (id, status) in statuses.iter().filter(|(_, status)| has_notified || failure_kind(status).is_some()) {
+            let (task, failure) = (id.to_string(), failure_kind(status));
             let was_notified = unseen.remove(&task);
             if failure.is_none() && !was_notified {
                 continue;
@@ -51,9 +52,9 @@ impl TaskWatch {
             if failure.is_some() == was_notified || !is_final && since.1.elapsed() < self.patience {
                 continue;
             }
-            let link = format!("/{}", status.definition());
+            let link = format!("/{}", id.definition());
             match failure {
-                Some(failure) if notified.len() < MOST_NOTIFIED && is_still_failing(node, status).await? => {
+                Some(failure) if notified.len() < MOST_NOTIFIED && is_still_failing(node, id).await? => {
                     let firing = Notification::firing(KIND, &task, &format!("task {task} {failure}"));
                     notified.extend(message.add(firing.details(&status.last_error).link(link)).then_some(task));
                 }
@@ -71,7 +72,7 @@ impl TaskWatch {
         for task in unseen {
             let Some((group, name)) = task.split_once('/') else { continue };
             let id = TaskId::new(group, name);
-            let has_other_parts = statuses.iter().any(|status| status.definition() == id.definition());
+            let has_other_parts = statuses.iter().any(|(other, _)| other.definition() == id.definition());
             if (has_other_parts || node.store().get(&id.definition_path()).await?.is_none())
                 && message.add(Notification::resolved(KIND, &task, &format!("task {task} was removed")))
             {
@@ -83,8 +84,8 @@ impl TaskWatch {
 }
 
 /// The poller's picture can be older than the patience.
-async fn is_still_failing(node: &Node, status: &TaskStatus) -> Result<bool, StoreError> {
-    let statuses = node.statuses(&*node.store().session().await?, vec![status.id()]).await?;
+async fn is_still_failing(node: &Node, task: &TaskId) -> Result<bool, StoreError> {
+    let statuses = node.statuses(&*node.store().session().await?, vec![task.clone()]).await?;
     Ok(statuses.iter().any(|status| failure_kind(status).is_some()))
 }
 

@@ -9,7 +9,7 @@ use serde_json::{Value, value::RawValue};
 use crate::{
     catalog::CatalogError,
     config::Problem,
-    election::{CheckpointRecord, Queue, Request, TaskId, request_step},
+    election::{CheckpointRecord, Request, SeatQueue, TaskId, request_step},
     runtime::Node,
     store::{Backoff, StoreError},
 };
@@ -39,7 +39,7 @@ impl Node {
         let write = || async {
             let session = self.store().session().await?;
             let (queue, record) =
-                tokio::try_join!(Queue::read(&session, task), CheckpointRecord::read(&session, task))?;
+                tokio::try_join!(SeatQueue::read(&session, task), CheckpointRecord::read(&session, task))?;
             let mut record = record.for_incarnation(definition.created);
             if record.partitions != partitions {
                 return Err(CatalogError::Conflict(format!(
@@ -51,7 +51,7 @@ impl Node {
                 self.end_lost_term(&mut record);
             }
             record.end_term("its checkpoint was changed", Timestamp::now());
-            (record.checkpoint, record.parked, record.error, record.report) = (checkpoint.clone(), None, None, None);
+            (record.checkpoint, record.halted, record.error, record.report) = (checkpoint.clone(), None, None, None);
             let restart = match queue.seats().first() {
                 Some(seat) => Some(request_step(&session, task, seat, Request::Restart).await?),
                 None => None,

@@ -115,14 +115,17 @@ impl Node {
     pub(crate) async fn rebalance(&self) -> Result<Controlled, CatalogError> {
         let mut controlled = Controlled::default();
         for status in self.tasks().await?.into_iter().filter(|status| status.misplaced.is_some()) {
-            let Some(home) = self.plan(&status.group).homes.get(&status.id()).map(ToString::to_string) else {
+            let Some(preferred) = self.plan(&status.group).preferred_nodes.get(&status.id()).map(ToString::to_string)
+            else {
                 continue;
             };
-            let is_ready =
-                status.workers.iter().any(|worker| owner_of(&worker.seat) == home) && !status.refusers.contains(&home);
+            let protocol = |owner: &str| self.cluster().node(owner).map(|node| node.protocol);
+            let is_ready = status.workers.iter().any(|worker| owner_of(&worker.seat) == preferred)
+                && !status.refusers.contains(&preferred)
+                && protocol(&preferred) >= protocol(owner_of(first_seat(&status)?));
             let sent = match is_ready {
                 true => self
-                    .request(&status, Request::Handover { to: Some(home), rebalance: true })
+                    .request(&status, Request::Handover { to: Some(preferred), rebalance: true })
                     .await
                     .map_err(|error| error.to_string()),
                 false => Err(status.misplaced.clone().unwrap_or_default()),
@@ -159,7 +162,7 @@ impl Node {
             // So that whoever waits for the task next does not find it done before it has run again.
             let (session, task) = (self.store().session().await?, status.id());
             let mut record = CheckpointRecord::read(&session, &task).await?;
-            record.parked = None;
+            record.halted = None;
             record.write(&session, &task, None).await?;
         }
         let has_nobody_to_ask =

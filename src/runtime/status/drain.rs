@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::TaskState;
+use super::{TaskState, WorkerStatus};
 use crate::{
     catalog::CatalogError,
     config::{Placement, did_you_mean},
@@ -17,7 +17,7 @@ use crate::{
 pub(crate) struct Drain {
     /// Tasks that it gives up, and that do not run elsewhere yet.
     pub(crate) leaving: usize,
-    /// Tasks that it keeps, because no other node can run them.
+    /// Tasks that it keeps, because no other node can run them or the others run an older release.
     pub(crate) staying: Vec<String>,
 }
 
@@ -50,15 +50,15 @@ impl Node {
             let candidates =
                 groups.entry(status.group.clone()).or_insert_with(|| Candidates::new(&nodes, &status.group));
             let placement = Placement { run_on: status.run_on.clone(), ..Placement::default() };
-            let mut takers = owners.iter().flat_map(|owner| candidates.takers(owner, &placement));
-            let has_taker = takers.any(|taker| !status.refusers.iter().any(|refuser| **refuser == *taker));
-            let is_seated =
-                status.workers.iter().any(|worker| owners.iter().any(|owner| owner == owner_of(&worker.seat)));
+            let mut drain_targets = owners.iter().flat_map(|owner| candidates.drain_targets(owner, &placement));
+            let has_target = drain_targets.any(|target| !status.refusers.iter().any(|refuser| **refuser == *target));
+            let is_own = |worker: &WorkerStatus| owners.iter().any(|owner| owner == owner_of(&worker.seat));
+            let is_seated = status.workers.iter().any(is_own);
             let is_between_nodes =
                 status.state == TaskState::Waiting && (status.workers.is_empty() || status.last_error.is_none());
-            if is_seated && !has_taker && !status.is_on_every_node() {
-                progress.staying.push(status.id().to_string());
-            } else if is_seated || (is_between_nodes && has_taker) {
+            if is_seated && !has_target && !status.is_on_every_node() {
+                progress.staying.extend(is_own(&status.workers[0]).then(|| status.id().to_string()));
+            } else if is_seated || (is_between_nodes && has_target) {
                 progress.leaving += 1;
             }
         }

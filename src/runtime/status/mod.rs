@@ -6,6 +6,7 @@ mod drain;
 mod poller;
 mod read;
 mod task;
+mod trends;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
@@ -16,10 +17,11 @@ pub(crate) use self::{
     drain::Drain,
     poller::StatusPoller,
     task::TaskDetail,
+    trends::{SAMPLES, Sample},
 };
 use crate::{
     catalog::DefinitionId,
-    election::{Layout, NODES, Peer, TASKS, TaskId, tasks_under},
+    election::{NODES, PartitionRecords, Peer, TASKS, TaskId, tasks_under},
     runtime::Node,
     store::{PIPELINE, Session, StoreError},
 };
@@ -60,7 +62,7 @@ impl Node {
         let (_, definition) =
             tokio::try_join!(biased; session.sync(), async { session.get(&task.definition_path()).await })?;
         let Some(definition) = definition else { return Ok(Vec::new()) };
-        let checkpoints = Layout::read(&session, task, definition.created).await?.checkpoints().into_iter();
+        let checkpoints = PartitionRecords::read(&session, task, definition.created).await?.checkpoints().into_iter();
         Ok(checkpoints
             .map(|stored| stored.and_then(|json| serde_json::from_str(json.get()).ok()).unwrap_or_default())
             .collect())

@@ -4,18 +4,23 @@
 //! It reads fewer of the rest once a whole round has passed with no change to the nodes or the definitions.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
     time::{Instant, sleep, timeout},
 };
+use xxhash_rust::xxh3::xxh3_128;
 
-use super::{TASKS, TaskState, TaskStatus};
+use super::{
+    TASKS, TaskState, TaskStatus,
+    trends::{Sample, Trends},
+};
 use crate::{
     election::{TaskId, clear_orphans, tasks_under},
     runtime::Node,
@@ -34,15 +39,25 @@ const LEAST_PAUSE: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(crate) struct StatusPoller {
     tasks: Mutex<BTreeMap<TaskId, Arc<TaskStatus>>>,
+    /// The distinct values of `tasks`, by a hash of their JSON.
+    distinct: Mutex<HashMap<u128, Arc<TaskStatus>>>,
     /// Tasks to read ahead of their turn.
     urgent: Mutex<BTreeSet<TaskId>>,
     wanted: Notify,
+    trends: Mutex<Trends>,
 }
 
 impl StatusPoller {
-    /// Every task as it was last read, by group and name.
-    pub(crate) fn tasks(&self) -> Vec<Arc<TaskStatus>> {
-        self.tasks.lock().values().cloned().collect()
+    /// Every task as it was last read, by group and name. Tasks that are alike share one status, so a status has no
+    /// name, epoch, start time, hosts or seats.
+    pub(crate) fn tasks(&self) -> Vec<(TaskId, Arc<TaskStatus>)> {
+        self.tasks.lock().iter().map(|(id, status)| (id.clone(), status.clone())).collect()
+    }
+
+    /// A task's rate and lag over the last minutes, oldest first.
+    pub(crate) fn trend(&self, task: &TaskId) -> Vec<Sample> {
+        let present = Sample::of(self.tasks.lock().get(task).map(|status| &status.report));
+        self.trends.lock().samples(task, present)
     }
 
     /// Has the round under way, or the next, finish without resting.
@@ -117,10 +132,7 @@ impl StatusPoller {
             known.extract_if(parts, |id, _| id.whole() == *task).for_each(drop);
         }
         let mut is_unchanged = true;
-        for mut status in statuses {
-            // Nothing that uses this picture needs them, and they would be most of its memory.
-            status.workers.iter_mut().for_each(|worker| (worker.host, worker.seat) = Default::default());
-            status.workers.shrink_to_fit();
+        for status in statuses {
             let id = status.id();
             is_unchanged &= before
                 .get(&id)
@@ -128,13 +140,26 @@ impl StatusPoller {
             if matches!(status.state, TaskState::Waiting | TaskState::Failed) {
                 self.read_soon(&id);
             }
-            known.insert(tasks.get(&id).cloned().unwrap_or(id), Arc::new(status));
+            let id = tasks.get(&id).cloned().unwrap_or(id);
+            let old = Sample::of(before.get(&id).map(|old| &old.report));
+            self.trends.lock().note(&id, old, Sample::of(Some(&status.report)));
+            known.insert(id, self.share(status));
         }
         Ok(is_unchanged)
     }
 
+    fn share(&self, mut status: TaskStatus) -> Arc<TaskStatus> {
+        (status.name, status.refusers) = Default::default();
+        status.workers.iter_mut().for_each(|worker| (worker.host, worker.seat) = Default::default());
+        status.active.iter_mut().for_each(|term| (term.epoch, term.since) = (0, Timestamp::UNIX_EPOCH));
+        let hash = xxh3_128(&serde_json::to_vec(&status).expect("a status has only string keys"));
+        self.distinct.lock().entry(hash).or_insert_with(|| Arc::new(status)).clone()
+    }
+
     /// Whether the rest was cut short.
     async fn rest(&self) -> bool {
+        self.trends.lock().prune();
+        self.distinct.lock().retain(|_, status| Arc::strong_count(status) > 1);
         timeout(REST, self.wanted.notified()).await.is_ok()
     }
 }

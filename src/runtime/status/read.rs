@@ -7,7 +7,7 @@ use super::{ActiveTerm, Role, TaskDetail, TaskState, TaskStatus, WorkerStatus};
 use crate::{
     catalog::Version,
     config::Placement,
-    election::{CheckpointRecord, NodeRefusal, Obstacle, Part, ProcessInfo, Queue, TaskId, owner_of},
+    election::{BalanceBlocker, CheckpointRecord, NodeRefusal, Part, ProcessInfo, SeatQueue, TaskId, owner_of},
     runtime::{Node, desired_state::table_hash, plan::elected},
     store::{Entry, PIPELINE, Session, StoreError},
 };
@@ -15,19 +15,19 @@ use crate::{
 /// What the store has on one elected task or part.
 struct Znodes {
     record: CheckpointRecord,
-    queue: Queue,
+    queue: SeatQueue,
 }
 
 impl Znodes {
     async fn read(session: &Session, task: &TaskId) -> Result<Self, StoreError> {
         // The record is read first: a term that it shows open is then either in the queue or over.
         let (record, queue) =
-            tokio::try_join!(biased; CheckpointRecord::inspect(session, task), Queue::read(session, task))?;
+            tokio::try_join!(biased; CheckpointRecord::inspect(session, task), SeatQueue::read(session, task))?;
         Ok(Self { record, queue })
     }
 }
 
-struct Reader<'a> {
+struct StatusReader<'a> {
     node: &'a Node,
     session: &'a Session,
     definition: Entry,
@@ -43,8 +43,12 @@ impl TaskDetail {
             read => read?,
         };
         let Some(definition) = definition else { return Ok(None) };
-        let reader =
-            Reader { placement: node.catalog().placement(task.group(), &definition.data), node, session, definition };
+        let reader = StatusReader {
+            placement: node.catalog().placement(task.group(), &definition.data),
+            node,
+            session,
+            definition,
+        };
         let exists = match task.part() {
             None if reader.placement.is_split() => return Box::pin(reader.split(task, znodes)).await.map(Some),
             None => true,
@@ -62,7 +66,7 @@ impl TaskDetail {
     }
 }
 
-impl Reader<'_> {
+impl StatusReader<'_> {
     async fn split(&self, task: &TaskId, znodes: Znodes) -> Result<TaskDetail, StoreError> {
         let parts = elected(task, &self.placement, &self.node.plan(task.group()).candidates);
         if parts == [task.clone()] {
@@ -101,7 +105,7 @@ impl Reader<'_> {
         for owner in queue.refusers() {
             refusals.extend(NodeRefusal::read(self.session, task, owner).await?);
         }
-        let seated_refusers = record.parked.iter().flat_map(|parked| &parked.only_for).filter(|owner| queue.has(owner));
+        let seated_refusers = record.halted.iter().flat_map(|halted| &halted.only_for).filter(|owner| queue.has(owner));
         status.refusers = queue.refusers().iter().chain(seated_refusers).cloned().collect();
         status.state = self.state(task, &status, &record);
         status.misplaced = self.misplacement(task, &status, &record, &queue);
@@ -113,7 +117,7 @@ impl Reader<'_> {
         let is_retrying = status.state == TaskState::Waiting && record.error.is_some();
         let notes = if status.state == TaskState::Failed || is_retrying { report.notes.clone() } else { Vec::new() };
         let is_current = status.active.is_some() && write_fault.is_none();
-        status.report = if is_current { report } else { crate::election::Report { notes, ..report.lasting() } };
+        status.report = if is_current { report } else { crate::election::Report { notes, ..report.after_term() } };
         let sole_cause =
             (status.state == TaskState::Failed && status.workers.is_empty()).then(|| refusals.pop()).flatten();
         refusals.retain(|refusal| sole_cause.as_ref().is_none_or(|cause| cause.reason != refusal.reason));
@@ -140,14 +144,14 @@ impl Reader<'_> {
         let is_drained = |name| self.node.cluster().nodes().iter().any(|node| node.name == name && node.draining);
         let is_refused_by_all = !status.refusers.is_empty()
             && status.workers.iter().all(|worker| status.refusers.iter().any(|owner| owner == owner_of(&worker.seat)));
-        match &record.parked {
+        match &record.halted {
             _ if self.placement.paused || matches!(task.part(), Some(Part::OnNode(name)) if is_drained(name)) => {
                 TaskState::Paused
             }
-            Some(parked) if parked.done.is_some_and(|table| table == table_hash(&self.definition)) => TaskState::Done,
+            Some(halted) if halted.done.is_some_and(|table| table == table_hash(&self.definition)) => TaskState::Done,
             _ if status.active.is_some() => TaskState::Running,
             _ if is_refused_by_all => TaskState::Failed,
-            Some(parked) if parked.done.is_none() && parked.only_for.is_empty() => TaskState::Failed,
+            Some(halted) if halted.done.is_none() && halted.only_for.is_empty() => TaskState::Failed,
             _ => TaskState::Waiting,
         }
     }
@@ -157,30 +161,30 @@ impl Reader<'_> {
         task: &TaskId,
         status: &TaskStatus,
         record: &CheckpointRecord,
-        queue: &Queue,
+        queue: &SeatQueue,
     ) -> Option<String> {
         let leader = owner_of(&status.active.as_ref().and(status.workers.first())?.seat);
         let plan = self.node.plan(task.group());
-        let home = plan.homes.get(task).filter(|home| ***home != *leader)?;
+        let preferred = plan.preferred_nodes.get(task).filter(|preferred| ***preferred != *leader)?;
         let leader = plan.candidates.find(leader)?;
-        let why = match record.obstacle(home).or(queue
+        let why = match record.balance_blocker(preferred).or(queue
             .refusers()
             .iter()
-            .any(|owner| **owner == **home)
-            .then_some(Obstacle::Refused))
+            .any(|owner| **owner == **preferred)
+            .then_some(BalanceBlocker::Refused))
         {
-            Some(Obstacle::Refused) => "that node refuses it".to_owned(),
-            Some(Obstacle::HandedOver { until }) => format!("it was handed over, and stays until {until:.0}"),
-            Some(Obstacle::FailedThere { until }) => format!("it failed there, and stays away until {until:.0}"),
+            Some(BalanceBlocker::Refused) => "that node refuses it".to_owned(),
+            Some(BalanceBlocker::HandedOver { until }) => format!("it was handed over, and stays until {until:.0}"),
+            Some(BalanceBlocker::FailedThere { until }) => format!("it failed there, and stays away until {until:.0}"),
             None if leader.keeps_tasks => format!("balancing is off on node {}", leader.process.node),
-            None if plan.candidates.find(home)?.protocol < leader.protocol => {
+            None if plan.candidates.find(preferred)?.protocol < leader.protocol => {
                 "that node runs an older release".to_owned()
             }
-            None if !queue.has(home) => "that node has no standby for it".to_owned(),
+            None if !queue.has(preferred) => "that node has no standby for it".to_owned(),
             None if !leader.settled => format!("node {} has only just started", leader.process.node),
             None => "it has not moved yet".to_owned(),
         };
-        Some(format!("it belongs on node {}, but {why}", plan.candidates.find(home)?.process.node))
+        Some(format!("it belongs on node {}, but {why}", plan.candidates.find(preferred)?.process.node))
     }
 
     /// Every seat of a process has the same value as its entry among the nodes, which this node has a copy of.

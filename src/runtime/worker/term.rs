@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     catalog::{DefinitionId, Kind},
     config::{Problem, Schedule},
-    election::{CheckpointRecord, CommitError, Fence, Parking, Part, Report, TaskId, Tick},
+    election::{CheckpointRecord, CommitError, Fence, Halt, Part, Report, TaskId, Tick},
     runtime::{
         Node, Partition,
         desired_state::{Spec, table_hash},
@@ -98,9 +98,9 @@ impl<C: Serialize> Term<C> {
     pub async fn finish(self, checkpoint: C) -> Result<(), CommitError> {
         let spec = &self.handle.0.spec;
         let done =
-            Parking { fingerprint: spec.fingerprint.clone(), done: Some(table_hash(&spec.task)), ..Parking::default() };
+            Halt { fingerprint: spec.fingerprint.clone(), done: Some(table_hash(&spec.task)), ..Halt::default() };
         let state = self.handle.0.clone();
-        self.write(&checkpoint, |record| record.parked = Some(done), Vec::new()).await?;
+        self.write(&checkpoint, |record| record.halted = Some(done), Vec::new()).await?;
         state.finished.notify_one();
         Ok(())
     }

@@ -37,6 +37,7 @@ pub(super) async fn doctor(Doctor { settings }: Doctor, cli: Cli) -> Result<(), 
     findings.extend(api(&settings).await);
     if let Some(ensemble) = &settings.node.zookeeper {
         findings.extend(zookeeper(ensemble).await);
+        findings.extend(super::connections::check(&settings, ensemble, &cli.registry).await);
     } else {
         findings.extend(embedded_store(&settings.data_dir().join(EMBEDDED_FILE)));
     }

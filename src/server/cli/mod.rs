@@ -1,5 +1,6 @@
 //! The framework's own commands.
 
+mod connections;
 mod definitions;
 mod doctor;
 mod node_flags;

@@ -102,7 +102,9 @@ async fn drain(client: &Client, name: &str, timeout: Period) -> Result<(), Error
     loop {
         let Drain { leaving, staying } = client.post(&["nodes", name, "drain"]).send().await?;
         if leaving == 0 {
-            staying.iter().for_each(|task| eprintln!("warning: {task} stays, because no other node can run it"));
+            staying
+                .iter()
+                .for_each(|task| eprintln!("warning: {task} stays, because no other node of this release can run it"));
             return print(format_args!("drained {name}\n"));
         }
         if Instant::now() >= deadline {

@@ -28,7 +28,6 @@ pub(crate) fn register(registry: &mut Registry) {
 }
 
 pub(crate) fn routes(node: &Node, pages: &Pages) -> Router<Node> {
-    trends::start(node);
     node.provide(login_link::LoginCodes::default());
     node.provide(pages.clone());
     let signed_in = (pages.routes.clone().layer(middleware::from_fn(guard::require_full_access_to_change)))

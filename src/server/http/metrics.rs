@@ -132,7 +132,7 @@ fn cluster(node: &Node) {
     );
     let tasks = node.status_poller().tasks();
     let mut groups: BTreeMap<&str, Vec<_>> = node.groups().iter().map(|group| (group.name, Vec::new())).collect();
-    tasks.iter().for_each(|task| groups.entry(&task.group).or_default().push(task));
+    tasks.iter().for_each(|(_, task)| groups.entry(&task.group).or_default().push(task));
     for (group, tasks) in groups {
         for state in TaskState::ALL {
             let count = tasks.iter().filter(|task| task.state == state).count();

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
+use zookeeper_client as zk;
 
 use super::lab::Lab;
 use crate::support::{Node, NodeBuilder, Tree, eventually, shared_zookeeper, until};
@@ -214,4 +215,30 @@ async fn draining_moves_what_can_move_and_undraining_brings_it_back() {
 
     b.cli(&["node", "undrain", "a"]).await.ok();
     until("a stands by", async || a.metric("hotseat_workers", &[]).await == 2.0 * (TASKS + 1) as f64).await;
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper: run tests/run"]
+async fn neither_a_drain_nor_a_rebalance_hands_a_task_to_a_node_of_the_first_release() {
+    let (lab, zookeeper) = (Lab::new(), shared_zookeeper());
+    let (a, tree) = (start_with_tasks(&lab, &zookeeper).await, Tree::connect(&zookeeper).await);
+    // Such a node stands by for every task, and learns whether it can run one only when it leads.
+    let old = json!({"node": "old", "version": "0.1.0", "groups": ["probe"], "settled": true}).to_string();
+    tree.put("/hotseat/nodes/0123456789ab", &old).await;
+    let sequential = zk::CreateMode::EphemeralSequential.with_acls(zk::Acls::anyone_all());
+    for task in 0..TASKS {
+        tree.0.create(&format!("/hotseat/seats/probe/t{task}/0123456789ab-"), b"{}", &sequential).await.unwrap();
+    }
+    until("a sees it", async || a.cli(&["status"]).await.ok().contains("that node runs an older release")).await;
+    assert_eq!(a.cli(&["node", "rebalance"]).await.stdout.matches("moving").count(), 0);
+    let drained = a.cli(&["node", "drain", "a"]).await;
+    assert_eq!((drained.status, drained.stderr.matches(" stays").count()), (0, TASKS), "{drained:?}");
+    assert_eq!(a.metric("hotseat_terms_ended_total", &[]).await, 0.0);
+
+    // The old node is next in each queue, and gives way to the successor that the record names.
+    let b = node(&lab, "b", &zookeeper, "1h").start().await;
+    let nodes = eventually("b is listed", async || b.get("/api/nodes").await, |nodes| nodes[1]["node"] == "b").await;
+    let owner = &nodes[1]["owner"];
+    let record = async || tree.get("/hotseat/checkpoints/probe/t0").await.unwrap();
+    eventually("b is named", record, |record| record.contains(&format!(r#""successor":{owner}"#))).await;
 }

@@ -1,12 +1,14 @@
 //! Tasks that are split into partitions, or run on every node.
 
+use std::process::Command;
+
 use hotseat::{Error, Failure, Problem, Term, Worker, testing::Harness};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::lab::{Lab, is_led_by};
-use crate::support::{Tree, eventually, shared_zookeeper, until};
+use crate::support::{Tree, ZooKeeper, eventually, example, run, shared_zookeeper, until};
 
 /// Has each partition commit the numbers below `upTo` that are its own and that nobody has committed yet.
 struct Numbers<const MAPS: bool>;
@@ -158,4 +160,59 @@ async fn a_task_on_every_node_has_a_checkpoint_for_each_and_stops_on_one_that_dr
     assert!(counts.iter().copied().eq(1..=counts.len() as u64), "{counts:?}");
     let (status, _) = a.call(reqwest::Method::PUT, "/api/tasks/probe/t", Some(json!({}))).await;
     assert_eq!(status, 422);
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper: run tests/run"]
+async fn the_checkpoint_of_a_node_is_deleted_only_after_a_long_absence() {
+    let (lab, zookeeper) = (Lab::new(), shared_zookeeper());
+    let node = |name| lab.node_on(name, &zookeeper, "40s").start();
+    let (mut a, mut back, mut gone) = tokio::join!(node("a"), node("back"), node("gone"));
+    a.put("tasks/probe/t", lab.task(json!({"everyNode": true}))).await;
+    for node in [&mut back, &mut gone, &mut a] {
+        lab.next_commit_on(&node.name).await;
+        node.stop().await;
+    }
+    let tree = Tree::connect(&zookeeper).await;
+    let is_noted = async || {
+        tree.get("/hotseat/part-checkpoints/probe/t/@back").await.is_some_and(|record| record.contains("absentSince"))
+    };
+    a.restart().await;
+    until("the absence is noted", is_noted).await;
+    // No term opens while the task is paused, so the return must be noticed without one.
+    a.cli(&["task", "pause", "probe/t"]).await.ok();
+    back.restart().await;
+    until("the return is noted", async || !is_noted().await).await;
+
+    let _c = lab.node_on("c", &zookeeper, "40s").settings("worker.forgetNodeAfter = '1s'").start().await;
+    for root in ["part-checkpoints", "part-seats"] {
+        let parts = async || tree.children(&format!("/hotseat/{root}/probe/t")).await;
+        eventually("one part is deleted", parts, |parts| !parts.contains(&"@gone".to_owned())).await;
+    }
+    let last = lab.events(|event| event.node == "back" && event.event == "stopped").pop().unwrap();
+    assert_eq!(a.cli(&["task", "checkpoint", "probe/t@back"]).await.ok(), format!("{}\n", last.count));
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper: run tests/run"]
+async fn doctor_names_the_limit_on_connections_before_the_tasks_reach_it() {
+    let lab = Lab::new();
+    let server = ZooKeeper::start(&lab.scratch, "maxClientCnxns=8").await;
+    let (tree, data) = (Tree::connect(&server.address).await, lab.scratch.join("a"));
+    let doctor = async || {
+        let mut command = Command::new(example("probe"));
+        command.args(["doctor", "-z", &server.address, "--listen", "127.0.0.1:0", "--data-dir"]).arg(&data);
+        run(command, "").await.stdout
+    };
+    tree.put("/hotseat/tasks/probe/t0", r#"{"partitions": 1024}"#).await;
+    let report = doctor().await;
+    assert!(report.contains("ok    the tasks need 2 connections from this host"), "{report}");
+    for task in 1..16 {
+        tree.put(&format!("/hotseat/tasks/probe/t{task}"), r#"{"partitions": 1024}"#).await;
+    }
+    let report = doctor().await;
+    assert!(
+        report.contains("FAIL  the tasks need 10 connections") && report.contains("maxClientCnxns is 8"),
+        "{report}"
+    );
 }

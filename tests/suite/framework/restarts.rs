@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::lab::Lab;
-use crate::support::{Node, shared_zookeeper, until};
+use crate::support::{Node, Tree, shared_zookeeper, until};
 
 async fn text(node: &Node, note: &str) -> serde_json::Value {
     node.get(&format!("/api/notes/{note}")).await["definition"]["text"].clone()
@@ -102,4 +102,22 @@ async fn a_task_without_a_term_has_no_lag_and_a_lost_term_ends_when_its_node_was
     a.restart().await;
     let term = &has_lag().await["terms"][0];
     assert!(term["epoch"] == epoch && term["until"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap() < found_lost);
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper: run tests/run"]
+async fn a_task_keeps_its_checkpoint_when_its_znodes_are_copied_one_by_one() {
+    let (lab, old, new) = (Lab::new(), shared_zookeeper(), shared_zookeeper());
+    let mut a = lab.node_on("a", &old, "40s").start().await;
+    a.put("tasks/probe/t", lab.task(json!({}))).await;
+    lab.next_commit_on("a").await;
+    a.stop().await;
+    let (host, chroot) = new.split_once('/').unwrap();
+    let (from, to) = (Tree::connect(&old).await, Tree::connect(host).await);
+    for path in ["/hotseat/checkpoints/probe/t", "/hotseat/tasks/probe/t"] {
+        to.put(&format!("/{chroot}{path}"), &from.get(path).await.unwrap()).await;
+    }
+    let _b = lab.node_on("b", &new, "40s").start().await;
+    lab.next_commit_on("b").await;
+    lab.assert_nothing_lost_or_doubled();
 }

@@ -25,7 +25,7 @@ pub(super) async fn list(State(node): State<Node>) -> Result<Page, ApiError> {
     node.status_poller().hurry();
     let (nodes, tasks) = (node.nodes().await?, node.status_poller().tasks());
     let mut active = HashMap::<&str, u64>::new();
-    for term in tasks.iter().filter_map(|task| task.active.as_ref()) {
+    for term in tasks.iter().filter_map(|(_, task)| task.active.as_ref()) {
         *active.entry(&term.node).or_default() += 1;
     }
     let body = html! {

@@ -90,8 +90,9 @@ pub(super) async fn show(State(node): State<Node>, Query(mut filter): Query<Filt
     filter.page = filter.page.clamp(1, selected.len().div_ceil(ROWS).max(1));
     let visible: Vec<_> = selected.iter().skip((filter.page - 1) * ROWS).take(ROWS).cloned().collect();
     let trouble = refresh(&node, &mut picture, &visible).await.err();
-    let mut rows: Vec<_> = visible.iter().filter_map(|id| picture.get(id)?.as_deref()).collect();
-    rows.sort_by_key(|task| (concern(task), &task.group, &task.name));
+    let named = |id: &TaskId| Some(TaskStatus { name: id.name().to_owned(), ..picture.get(id)?.as_deref()?.clone() });
+    let mut rows: Vec<_> = visible.iter().filter_map(named).collect();
+    rows.sort_by_cached_key(|task| (concern(task), task.group.clone(), task.name.clone()));
 
     let pages = Pages::of(&node);
     let notices = pages.notices.iter().map(|draw| tokio::time::timeout(Duration::from_secs(1), draw(&node)));
@@ -119,7 +120,7 @@ pub(super) async fn show(State(node): State<Node>, Query(mut filter): Query<Filt
 }
 
 fn picture(node: &Node) -> Picture {
-    let mut picture: Picture = node.status_poller().tasks().into_iter().map(|task| (task.id(), Some(task))).collect();
+    let mut picture: Picture = node.status_poller().tasks().into_iter().map(|(id, task)| (id, Some(task))).collect();
     let catalog = node.catalog();
     for definition_type in catalog.definition_types().iter() {
         let Some((group, mirror)) = definition_type.group().zip(catalog.mirror(&definition_type.directory)) else {
@@ -186,14 +187,14 @@ fn search(node: &Node, filter: &Filter, picture: &Picture) -> Markup {
     }
 }
 
-fn table(node: &Node, rows: &[&TaskStatus]) -> Markup {
+fn table(node: &Node, rows: &[TaskStatus]) -> Markup {
     let heading = |task: &TaskStatus| (concern(task) == Concern::None).then(|| task.group.clone());
     html! {
         .card.flush {
             table.stacks {
                 thead { tr { th { "Task" } th { "State" } th { "Workers" } th.number { "Rate" } th.number { "Lag" } } }
                 @for section in rows.chunk_by(|a, b| heading(a) == heading(b)) {
-                    @let group = heading(section[0]);
+                    @let group = heading(&section[0]);
                     tbody id={ "group-" (group.as_deref().unwrap_or("@attention")) } {
                         tr.band.bad[group.is_none()] { th colspan="5" scope="rowgroup" { (group.as_deref().unwrap_or("Needs attention")) } }
                         @for task in section { (row(node, task, group.is_none())) }
