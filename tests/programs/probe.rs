@@ -9,8 +9,8 @@ use std::{
 };
 
 use hotseat::{
-    App, DefinitionId, Extension, Failure, Kind, Problem, Progress, Registry, Report, Settings, Term, TermHandle,
-    ValidationContext, Worker,
+    App, DefinitionId, Extension, Failure, Kind, Notification, Problem, Progress, Registry, Report, Settings, Term,
+    TermHandle, ValidationContext, Worker,
     store::{Mode, Op},
 };
 use rustix::time::{ClockId, clock_gettime};
@@ -29,6 +29,8 @@ struct Config {
     journal: Option<PathBuf>,
     /// A znode that gets a child with each commit, in the same transaction.
     ledger: Option<String>,
+    /// The notifiers that are told of every tenth commit, in the same transaction.
+    notify: Vec<String>,
     /// A note that it uses.
     note: Option<String>,
     /// The nodes that find it invalid, as those of an older release might, unless their data directory has `upgraded`.
@@ -73,7 +75,7 @@ impl<const OTHER: bool> Worker for Probe<OTHER> {
         journal.note("began", *term.checkpoint());
         let acts_here = config.only_on.as_ref().is_none_or(|node| node == term.node().name());
         match if acts_here { config.act } else { Act::Count } {
-            Act::Count => return count(term, config.ledger, &journal).await,
+            Act::Count => return count(term, config.ledger, &config.notify, &journal).await,
             Act::Idle => {
                 let mut report = Report::default();
                 report.lag = Some(7);
@@ -130,12 +132,21 @@ impl<const OTHER: bool> Worker for Probe<OTHER> {
     }
 }
 
-async fn count(mut term: Term<u64>, ledger: Option<String>, journal: &Journal) -> Result<(), Failure> {
+async fn count(
+    mut term: Term<u64>,
+    ledger: Option<String>,
+    notify: &[String],
+    journal: &Journal,
+) -> Result<(), Failure> {
     while term.until_stopped(sleep(Duration::from_millis(50))).await.is_some() {
-        let count = term.checkpoint() + 1;
-        let entry = |ledger| Op::create_as(Mode::Sequential, format!("{ledger}/{}-{count}-", term.epoch()), "");
-        let entries = ledger.iter().map(entry).collect();
-        term.commit_with(count, entries).await?;
+        let (count, partition) = (term.checkpoint() + 1, term.partition());
+        let commit = format!("{}-{count}-{}-{}", term.epoch(), partition.index, partition.count);
+        let entry = |ledger| Op::create_as(Mode::Sequential, format!("{ledger}/{commit}-"), "");
+        let mut ops: Vec<_> = ledger.iter().map(entry).collect();
+        if count.is_multiple_of(10) {
+            ops.extend(Notification::event("counted", &commit, "a tenth commit").store_for(notify));
+        }
+        term.commit_with(count, ops).await?;
         journal.note("committed", count);
     }
     journal.note("stopped", *term.checkpoint());
@@ -179,7 +190,8 @@ impl Journal {
         let Some(mut file) = self.file.as_ref() else { return };
         let (term, now) = (&self.term, clock_gettime(ClockId::Monotonic));
         let line = json!({
-            "task": term.name(), "partition": term.partition().index, "node": term.node().name(), "epoch": term.epoch(), "label": self.label,
+            "task": term.name(), "partition": term.partition().index, "partitions": term.partition().count,
+            "node": term.node().name(), "epoch": term.epoch(), "label": self.label,
             "event": event, "count": count, "at": now.tv_sec as f64 + now.tv_nsec as f64 / 1e9,
         });
         file.write_all(format!("{line}\n").as_bytes()).expect("the journal can be written");
@@ -210,5 +222,11 @@ impl Extension for Probes {
 }
 
 fn main() -> ExitCode {
-    App::new().with(Probes).main()
+    let app = App::new().with(Probes);
+    // Only on request, so that other tests and the benchmarks see the framework alone.
+    #[cfg(all(feature = "logs", feature = "jobs"))]
+    if std::env::var_os("PROBE_WITH_FAMILIES").is_some() {
+        return app.with(hotseat::workers::logs()).with(hotseat::workers::jobs()).main();
+    }
+    app.main()
 }

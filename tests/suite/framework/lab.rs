@@ -1,5 +1,10 @@
 //! Nodes of the `probe` program, and the journal that its workers keep.
 
+use std::{
+    fs::File,
+    io::{Seek, SeekFrom, read_to_string},
+};
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -9,6 +14,7 @@ use crate::support::{Node, NodeBuilder, Scratch, eventually, example};
 pub struct Event {
     pub task: String,
     pub partition: u32,
+    pub partitions: u32,
     pub node: String,
     pub epoch: u64,
     pub label: String,
@@ -54,9 +60,17 @@ impl Lab {
     }
 
     pub fn journal(&self) -> Vec<Event> {
-        let text = std::fs::read_to_string(self.scratch.join("journal")).unwrap_or_default();
-        let whole_lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-        whole_lines.map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.journal_from(&mut 0)
+    }
+
+    /// The events after `offset`, which is moved past them.
+    pub fn journal_from(&self, offset: &mut u64) -> Vec<Event> {
+        let Ok(mut file) = File::open(self.scratch.join("journal")) else { return Vec::new() };
+        file.seek(SeekFrom::Start(*offset)).unwrap();
+        let text = read_to_string(file).unwrap();
+        let whole_lines = &text[..text.rfind('\n').map_or(0, |end| end + 1)];
+        *offset += whole_lines.len() as u64;
+        whole_lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
     pub fn events(&self, holds: impl Fn(&Event) -> bool) -> Vec<Event> {

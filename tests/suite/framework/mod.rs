@@ -6,6 +6,7 @@ mod commands;
 mod dynamic;
 mod election;
 mod embedding;
+#[cfg(all(feature = "logs", feature = "jobs"))]
 mod faults;
 mod finishing;
 mod harness;

@@ -60,19 +60,15 @@ impl Hook {
         self.calls.lock().refused.clone()
     }
 
+    /// The notifications of every message that it has accepted, repeats included.
+    pub fn accepted(&self) -> Vec<Value> {
+        let calls = self.calls.lock();
+        calls.accepted.iter().flat_map(|message| message["notifications"].as_array().unwrap().clone()).collect()
+    }
+
     /// Waits until it has accepted notifications that stand for at least `count` events, and returns them all.
     pub async fn notifications(&self, count: u64) -> Vec<Value> {
-        let all = async || {
-            let calls = self.calls.lock();
-            calls
-                .accepted
-                .iter()
-                .flat_map(|message| message["notifications"].as_array().unwrap().clone())
-                .collect::<Vec<_>>()
-        };
-        eventually("the webhook is called", all, |all| {
-            all.iter().filter_map(|it| it["count"].as_u64()).sum::<u64>() >= count
-        })
-        .await
+        let is_enough = |all: &Vec<Value>| all.iter().filter_map(|it| it["count"].as_u64()).sum::<u64>() >= count;
+        eventually("the webhook is called", async || self.accepted(), is_enough).await
     }
 }

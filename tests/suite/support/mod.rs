@@ -62,7 +62,8 @@ pub fn unique(prefix: &str) -> String {
     format!("{prefix}-{:08x}", fastrand::u32(..))
 }
 
-/// A temporary directory, which servers that run as another user can enter.
+/// A temporary directory, which servers that run as another user can enter. With `KEEP_FAILED` set, a test that fails
+/// leaves it behind.
 pub struct Scratch(tempfile::TempDir);
 
 impl Scratch {
@@ -86,5 +87,14 @@ impl Scratch {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, content).unwrap();
         path.to_str().unwrap().to_owned()
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if std::thread::panicking() && std::env::var_os("KEEP_FAILED").is_some() {
+            eprintln!("kept {}", self.path().display());
+            self.0.disable_cleanup(true);
+        }
     }
 }

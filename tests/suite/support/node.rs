@@ -83,12 +83,18 @@ pub struct NodeBuilder {
     verb: &'static str,
     port: u16,
     arguments: Vec<String>,
+    variables: Vec<(String, String)>,
     settings: String,
 }
 
 impl NodeBuilder {
     pub fn args(mut self, arguments: &[&str]) -> Self {
         self.arguments.extend(arguments.iter().map(ToString::to_string));
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.variables.push((name.to_owned(), value.to_owned()));
         self
     }
 
@@ -121,7 +127,8 @@ impl NodeBuilder {
             .arg(settings)
             .arg("--data-dir")
             .arg(self.directory.join(&self.name))
-            .args(&self.arguments);
+            .args(&self.arguments)
+            .envs(self.variables.clone());
         command
     }
 
@@ -162,6 +169,7 @@ impl Node {
             verb: "run",
             port: free_port(),
             arguments: Vec::new(),
+            variables: Vec::new(),
             settings: String::new(),
         }
     }
