@@ -110,7 +110,8 @@ async fn with_rabbitmq_and_opensearch_a_second_host_adds_only_its_collect_task()
         visitor.submit("/add-log", &new_log(&scratch, &changes)).await.is(200, &[&created]);
     }
     visitor.page_with("/search", ">4 events<").await.lacks("the index of");
-    visitor.page_with("/dead-letters/json", "2 letters").await.is(200, &["bad json", "not json on b"]);
+    // The page makes two queries, and a refresh of the index can fall between them.
+    visitor.page_with("/dead-letters/json", "2 of 2 dead letters").await.is(200, &["bad json", "not json on b"]);
     assert_eq!(a.get(&format!("/api/tasks/etl/{name}")).await["runOn"], json!([]));
 }
 

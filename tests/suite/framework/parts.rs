@@ -87,7 +87,10 @@ async fn partitions_are_spread_and_no_commit_is_lost_when_their_number_changes_u
     for partitions in [4, 6, 2] {
         let label = partitions.to_string();
         a.put("tasks/probe/t", lab.task(json!({"partitions": partitions, "label": label}))).await;
-        lab.event("the old partitions have stopped", |event| event.label == label && event.event == "committed").await;
+        lab.event("the last new partition commits", |event| {
+            event.label == label && event.event == "committed" && event.partition as usize == partitions - 1
+        })
+        .await;
         a.task_where("probe/t", "it is spread", |task| {
             ["a", "b"].map(|node| led_by(task, node)) == [Some(partitions / 2); 2]
         })
