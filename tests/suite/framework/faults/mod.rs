@@ -105,7 +105,7 @@ async fn delivered(cluster: &Cluster, hook: &Hook) -> Vec<Value> {
         (tree.children("/hotseat/notifications").await.len(), node.get(&path).await["checkpoint"].take())
     };
     let is_empty = |(queued, outbox): &(usize, Value)| {
-        *queued == 0 && ["sending", "gathering"].iter().all(|message| outbox[message]["notifications"] == json!([]))
+        *queued == 0 && ["sending", "pending"].iter().all(|message| outbox[message]["notifications"] == json!([]))
     };
     eventually("every notification is delivered", waiting, is_empty).await;
     let mut told = hook.accepted();
