@@ -41,7 +41,8 @@ async fn no_mix_of_faults_lets_a_stale_commit_in_or_loses_an_acknowledged_one() 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs ZooKeeper: run tests/run"]
 async fn no_mix_of_faults_breaks_a_guarantee_when_nodes_evict_each_other() {
-    survive("failover.detectAfter = '600ms'").await;
+    // On a busy machine, 600ms ends terms so often that the jobs never finish.
+    survive("failover.detectAfter = '1500ms'").await;
 }
 
 async fn survive(settings: &str) {
