@@ -18,7 +18,7 @@ LAYERS = {
         "frame",
         "parse",
         "log_type",
-        "event backend",
+        "event backend fuzz",
     ],
 }
 

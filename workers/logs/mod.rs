@@ -7,6 +7,8 @@ mod console;
 mod event;
 mod files;
 mod frame;
+#[cfg(test)]
+mod fuzz;
 mod log_type;
 mod network;
 mod parse;

@@ -106,6 +106,7 @@ async fn the_calls_that_shippers_make_first_are_answered() {
         (Method::GET, "/_license?human=false", r#""status":"active""#),
         (Method::GET, "/_xpack", r#""ilm":{"available":true"#),
         (Method::GET, "/_cluster/health", "green"),
+        (Method::GET, "/_cluster/state/version", r#""version":8"#),
         (Method::GET, "/_ilm/policy/filebeat", ""),
         (Method::HEAD, "/_index_template/filebeat-8.19.0", ""),
         (Method::PUT, "/_data_stream/filebeat-8.19.0", r#""acknowledged":true"#),
@@ -117,6 +118,19 @@ async fn the_calls_that_shippers_make_first_are_answered() {
         assert!(response.text().await.unwrap().contains(holds), "{path}");
     }
     assert_eq!(node.get("/api/streams").await, json!([]));
+}
+
+#[tokio::test]
+async fn the_mask_of_a_log_type_keeps_a_secret_out_of_the_stream_that_it_reads() {
+    let scratch = Scratch::new();
+    let definitions = r"logTypes.pay = { extends = 'text', mask = [{ pattern = 'key:\s+(\S)\S*', with = 'key: $1$1*' }] }
+        tasks.etl.pay = { logType = 'pay', from.stream = 'pay', to.index = true }";
+    let node = Node::builder(&scratch, "a").args(&["--apply", &scratch.write("pay.toml", definitions)]);
+    let node = node.settings(&format!("inputs.http.token = '{SENDER_TOKEN}'")).start().await;
+    until("the task is known", async || node.get("/api/streams").await[0]["name"] == "pay").await;
+    assert_eq!(reply(post(&node, "pay", "paid with key:\n  swordfish\n")).await.0, 200);
+    assert_eq!(found(&node, "pay", "paid", 1).await[0]["message"], "paid with key: ss*");
+    assert!(is_stored(&scratch, "key: ss*") && !is_stored(&scratch, "swordfish"));
 }
 
 #[tokio::test]

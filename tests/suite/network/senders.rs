@@ -37,7 +37,7 @@ async fn an_opentelemetry_record_can_be_found_by_each_of_its_parts() {
 
 #[tokio::test]
 #[ignore = "needs rsyslog: run tests/run"]
-async fn rsyslog_delivers_by_udp_tcp_and_tls_in_both_framings() {
+async fn rsyslog_delivers_by_udp_tcp_and_tls_in_both_framings_and_compressed() {
     let (scratch, port, tls_port) = (Scratch::new(), free_port(), free_port());
     let Certificates { ca, certificate, key } = Certificates::new(&scratch, "node");
     let tls = format!(
@@ -45,7 +45,10 @@ async fn rsyslog_delivers_by_udp_tcp_and_tls_in_both_framings() {
     );
     let node = receiver(&scratch, &["syslog"]).settings(&syslog_on(port)).settings(&tls).start().await;
 
-    let log = scratch.write("app.log", (0..100).map(|number| format!("paid {number}\n")).collect::<String>());
+    let log = scratch.write(
+        "app.log",
+        (0..100).map(|number| format!("paid {number} {}\n", "again ".repeat(30))).collect::<String>(),
+    );
     let counted = r#"TCP_Framing="octet-counted" template="RSYSLOG_SyslogProtocol23Format""#;
     let secure = r#"StreamDriver="gtls" StreamDriverMode="1" StreamDriverAuthMode="x509/certvalid""#;
     let outputs = [
@@ -53,6 +56,10 @@ async fn rsyslog_delivers_by_udp_tcp_and_tls_in_both_framings() {
         (port, "tcp", ""),
         (port, "tcp", counted),
         (tls_port, "tcp", &format!("{secure} {counted}")),
+        (port, "udp", r#"ZipLevel="9""#),
+        (port, "tcp", r#"compression.mode="single""#),
+        (port, "tcp", r#"compression.mode="stream:always""#),
+        (tls_port, "tcp", &format!(r#"{secure} {counted} compression.mode="stream:always""#)),
     ];
     let outputs = outputs.map(|(port, protocol, options)| {
         format!(r#"action(type="omfwd" target="127.0.0.1" port="{port}" protocol="{protocol}" {options})"#)
@@ -68,5 +75,5 @@ async fn rsyslog_delivers_by_udp_tcp_and_tls_in_both_framings() {
     let mut rsyslog = Command::new("/usr/sbin/rsyslogd");
     rsyslog.args(["-n", "-iNONE", "-f", &scratch.write("rsyslog.conf", configuration + "\n")]);
     let _rsyslog = Process::spawn(&mut rsyslog, &scratch.join("rsyslog.output"));
-    found(&node, "syslog", "paid AND program:shop* AND facility:local3 AND severity:err", 400).await;
+    found(&node, "syslog", "paid AND program:shop* AND facility:local3 AND severity:err", 800).await;
 }

@@ -32,6 +32,26 @@ async fn messages_keep_their_lines_and_sender_and_not_their_secrets() {
 }
 
 #[tokio::test]
+async fn gzip_is_masked_like_plain_text_and_damage_closes_only_its_connection() {
+    let (scratch, port) = (Scratch::new(), free_port());
+    let node =
+        receiver(&scratch, &["syslog"]).settings(&syslog_on(port)).settings(&format!("inputs.syslog.{HIDE_CARDS}"));
+    let node = node.start().await;
+    let gzip = |lines| {
+        let (text, mut sent) = (format!("{HEADER} paid by 4111111111111111\n").repeat(lines), Vec::new());
+        std::io::copy(&mut flate2::read::GzEncoder::new(text.as_bytes(), Default::default()), &mut sent).unwrap();
+        sent
+    };
+    let mut damaged = connect(port).await;
+    damaged.write_all(&[gzip(1), b"this is not gzip".to_vec()].concat()).await.unwrap();
+    assert!(!matches!(damaged.read(&mut [0]).await, Ok(1..)));
+    until("it is logged", async || node.process.output().contains("cannot decompress a syslog connection")).await;
+    connect(port).await.write_all(&[gzip(2000), gzip(1)].concat()).await.unwrap();
+    UdpSocket::bind("127.0.0.1:0").await.unwrap().send_to(&gzip(1), ("127.0.0.1", port)).await.unwrap();
+    found(&node, "syslog", "XXXX1111", 2003).await;
+}
+
+#[tokio::test]
 async fn an_orderly_stop_keeps_all_that_senders_had_written() {
     let (scratch, port) = (Scratch::new(), free_port());
     let mut node = receiver(&scratch, &["syslog"]).settings(&syslog_on(port)).start().await;

@@ -73,7 +73,7 @@ async fn recognition_goes_by_most_lines_and_knows_what_is_not_text() {
         (format!("\0\0\0{java}{}{java}{java}", "\0".repeat(900)).into(), "java"),
         (utf16(java), "java"),
         (encoding_rs::GBK.encode("启动\n停止\n").0.into(), "text"),
-        ("05/03/2026 10:00:00 up\n".into(), "text; its dates do not show whether the day or the month"),
+        ("2026/03/05 10:00:00 NZDT up\n".into(), "text"),
         ([&b"\x07\0\0\0pts/0"[..], &[0; 28], b"root", &[0; 300]].concat().repeat(9), "it is not text"),
     ];
     let found = recognized(&logs.each_ref().map(|(log, _)| log.clone())).await;
@@ -112,6 +112,111 @@ async fn a_time_with_no_zone_is_the_hosts_unless_the_log_type_names_one() {
         let mut command = command();
         command.env("TZ", "Asia/Shanghai").arg("parse").args(arguments);
         assert_eq!(events(&run(command, line).await)[0]["@timestamp"], expected, "{line}");
+    }
+}
+
+#[tokio::test]
+async fn a_time_keeps_its_year_and_its_zone_however_they_are_written() {
+    let lines = [
+        "Tue Mar  5 10:00:00 PM UTC 2024 up",
+        "Wed Mar  6 01:00:00 +03 2024 up",
+        "Wed Mar  6 03:30:00 AM +0530 2024 up",
+        "Tue  5 Mar 22:00:00 GMT 2024 up",
+        "Tue 05 Mar 2024 07:00:00 PM -03 up",
+        "Tue Mar 5 23:00:00 2024 +0100 up",
+        "Mar  5 22:00:00.000 UTC 2024: up",
+        "Mar  6 06:00:00 2024 up",
+        "Tue Mar  5 17:00:00 America/New_York 2024 up",
+        "2024-03-05 17:00:00 America/New_York up",
+        "2024-03-05 19:00:00 America/Argentina/Buenos_Aires up",
+        "2024-03-05T23:00:00[Europe/Paris] up",
+        "[2024-03-06 11:00:00 NZDT] up",
+        "2024-03-06 00:00:00 SAST up",
+        "2024-03-05 1:00 p.m. AKST up",
+        "2024-03-06 00:00:00 GMT+2 up",
+        "2024-03-05 23:00:00 GMT +0100 up",
+        "2024-03-05 22:00:00 (UTC) up",
+        "2024-03-06 06:00:00 CST up",
+    ];
+    let java =
+        ["2024-03-05 17:00:00,000 EST INFO [main] a.App - up", "03/05/24 10:00:00.000 PM UTC INFO [main] a.B - up"];
+    for (arguments, lines) in
+        [(&["--log-type", "text"][..], &lines[..]), (&[], &java[..1]), (&["--log-type", "java"], &java[1..])]
+    {
+        let mut command = command();
+        command.env("TZ", "Asia/Shanghai").arg("parse").args(arguments);
+        let log = lines.join("\n").replace("03/05/24", "03/05/24 10:00:00 PM UTC INFO a.B - up\n03/25/24");
+        let found = events(&run(command, log).await);
+        for (number, line) in lines.iter().enumerate() {
+            assert_eq!(
+                [&found[number]["@timestamp"], &found[number]["message"]],
+                ["2024-03-05T22:00:00Z", "up"],
+                "{line}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn text_knows_every_abbreviation_in_use_and_says_when_it_guesses() {
+    let mut meanings = BTreeMap::<_, BTreeMap<_, _>>::new();
+    for name in jiff::tz::db().available() {
+        for day in ["2024-01-15T00:00:00Z", "2024-07-15T00:00:00Z"] {
+            let time = day.parse::<jiff::Timestamp>().unwrap().in_tz(name.as_str()).unwrap();
+            let (word, line) = (time.strftime("%Z").to_string(), time.strftime("%F %T %Z up\n").to_string());
+            if word.starts_with(char::is_alphabetic) && name.as_str().contains('/') {
+                meanings.entry(word).or_default().insert(time.offset(), (line, day));
+            }
+        }
+    }
+    let cases =
+        Vec::from_iter(meanings.iter().flat_map(|(word, all)| all.values().map(move |case| (word, all.len(), case))));
+    let ran =
+        parse(&["--log-type", "text"], cases.iter().map(|(.., (line, _))| line.as_str()).collect::<String>()).await;
+    assert!(ran.stderr.contains("AST names several time zones, and is read as UTC-04"), "{}", ran.stderr);
+    for ((word, meanings, (_, day)), event) in cases.iter().zip(events(&ran).as_array().unwrap()) {
+        let is_right = if *meanings > 1 { event["ambiguous_zone"] == **word } else { event["@timestamp"] == *day };
+        assert!(is_right && event["message"] == "up", "{word}: {event}");
+    }
+}
+
+#[tokio::test]
+async fn one_file_has_one_order_of_dates_and_a_guess_is_said() {
+    for (line, dates, last, warning) in [
+        ("DATE 10:00:00 up", "13/03/2025 01/04/2025", "2025-04-01", ""),
+        ("DATE 10:00:00 INFO [main] c.e.App - up", "13/03/25 01/04/25", "2025-04-01", ""),
+        ("DATE 10:00:00 INFO [main] c.e.App - up", "17/06/09", "2017-06-09", "are read year first"),
+        (r#"{"time":"DATE 10:00:00"}"#, "13/03/2025 01/04/2025", "2025-04-01", ""),
+        ("DATE 10:00:00 up", "01/04/2025", "2025-01-04", "whether the day or the month comes first"),
+    ] {
+        let ran = parse(&[], dates.split(' ').map(|date| line.replace("DATE", date) + "\n").collect::<String>()).await;
+        assert_eq!(
+            events(&ran).as_array().unwrap().last().unwrap()["@timestamp"],
+            format!("{last}T10:00:00Z"),
+            "{dates}"
+        );
+        assert!(ran.stderr.contains(warning) && ran.stderr.contains("warning") != warning.is_empty(), "{}", ran.stderr);
+    }
+}
+
+#[tokio::test]
+async fn a_containers_zone_is_the_one_that_agrees_with_its_runtime() {
+    let scratch = Scratch::new();
+    let definitions = scratch.write("types.toml", "[logTypes.app]\nextends = 'java'\ncontainer = true");
+    let cases = [
+        ("10:00:00", "10:00"),
+        ("18:00:00", "10:00"),
+        ("04:30:00", "10:00"),
+        ("17:40:00", "09:40"),
+        ("09:40:00", "09:40"),
+        ("09:00:00Z", "09:00"),
+    ];
+    let line = |(written, _)| format!("2026-03-05T10:00:00.4Z stdout F 2026-03-05 {written} INFO [main] a.B - up\n");
+    let mut command = command();
+    command.env("TZ", "Asia/Shanghai").args(["parse", "--definitions", &definitions, "--log-type", "app"]);
+    let found = events(&run(command, cases.map(line).concat()).await);
+    for (number, (written, time)) in cases.into_iter().enumerate() {
+        assert_eq!(found[number]["@timestamp"], format!("2026-03-05T{time}:00Z"), "{written}");
     }
 }
 

@@ -72,6 +72,24 @@ async fn an_orderly_stop_delivers_all_that_standard_input_has_given() {
 }
 
 #[tokio::test]
+async fn the_order_of_a_files_dates_outlasts_a_restart_and_crosses_a_stream() {
+    let scratch = Scratch::new();
+    let log = scratch.write("till.log", "01/03/2025 10:00:00 a\n13/03/2025 10:00:00 b\n");
+    let definitions = "[tasks]
+        collect.t = { logType = 'text', from.files = ['*.log'], to.stream = 'raw' }
+        etl.t = { logType = 'text', from.stream = 'raw', to.file = 'out.ndjson' }";
+    run_until_idle(&scratch, definitions).await.ok();
+    append(log.as_ref(), "01/04/2025 10:00:00 c\n");
+    scratch.write("other.log", "01/04/2025 10:00:00 d\n");
+    let ran = run_until_idle(&scratch, definitions).await;
+    let expected =
+        ["a 2025-03-01", "b 2025-03-13", "c 2025-04-01", "d 2025-01-04"].map(|day| format!("{day}T10:00:00Z"));
+    assert_eq!(values(&output(&scratch), &["message", "@timestamp"]), expected);
+    let said = ran.stdout + &ran.stderr;
+    assert!(said.contains("other.log: its dates do not show") && !said.contains("till.log: its dates"), "{said}");
+}
+
+#[tokio::test]
 async fn standard_input_is_read_to_its_end() {
     let scratch = Scratch::new();
     for flags in [&["--log-type", "nginx-access"][..], &[]] {

@@ -1,20 +1,22 @@
 //! Reads the files of `hotseat parse`, in chunks of whole events.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use encoding_rs_io::DecodeReaderBytes;
 use indicatif::{ProgressBar, ProgressStyle};
+use jiff::Timestamp;
 
 use crate::Error;
-use crate::workers::logs::event::Envelope;
+use crate::workers::logs::event::{Envelope, Zone};
 use crate::workers::logs::files::{Compression, Format};
 use crate::workers::logs::frame::{DEFAULT_EVENT_BYTES, Frame, Framer};
-use crate::workers::logs::parse::Compiled;
-use crate::workers::logs::parse::{InputFormat, SAMPLE_BYTES};
+use crate::workers::logs::parse::{Compiled, InputFormat, SAMPLE_BYTES, TimeFindings, TimeSurvey};
 
 /// Small enough that a chunk and its JSON stay in the processor's cache.
 const CHUNK_BYTES: usize = 128 << 10;
@@ -25,6 +27,9 @@ pub(super) struct Chunk {
     /// Its place in the order of chunks.
     pub number: u64,
     pub file: PathBuf,
+    pub zone: Zone,
+    /// What has been guessed about the file's times, and not yet said.
+    pub warnings: Vec<String>,
     pub text: Vec<u8>,
     pub events: Vec<EventSpan>,
     /// What ended the file early.
@@ -48,6 +53,9 @@ pub(super) struct Reader {
     /// The first file, if it was opened to take a sample.
     sampled: Option<Source>,
     open: Option<(Source, Framer)>,
+    host: Zone,
+    /// Of the open file.
+    times: TimeFindings,
     buffer: Vec<u8>,
     chunks: u64,
 }
@@ -56,13 +64,19 @@ pub(super) fn is_stdin(file: &Path) -> bool {
     file == "-"
 }
 
+/// What messages call a file.
+pub(super) fn name(file: &Path) -> Cow<'_, str> {
+    if is_stdin(file) { "standard input".into() } else { file.to_string_lossy() }
+}
+
 impl Reader {
     /// Refuses a file that is not there before any is read.
     pub fn new(files: &[PathBuf], input: InputFormat) -> Result<Self, Error> {
         let files: VecDeque<_> = files.iter().cloned().collect();
         let sizes: Vec<_> = files.iter().map(|file| size(file)).collect::<Result<_, _>>()?;
         let progress = progress(sizes.into_iter().sum());
-        Ok(Self { input, progress, sampled: None, files, open: None, buffer: vec![0; CHUNK_BYTES], chunks: 0 })
+        let (host, times, buffer) = (Zone::of_host(), TimeFindings::default(), vec![0; CHUNK_BYTES]);
+        Ok(Self { input, progress, sampled: None, files, open: None, host, times, buffer, chunks: 0 })
     }
 
     /// The start of the first file, which will still be parsed. A pipe is waited for only until it has given a line.
@@ -91,13 +105,41 @@ impl Reader {
         chunk.text.clear();
         chunk.events.clear();
         self.chunks += 1;
+        let offset = self.open.as_ref().map_or(0, |(_, framer)| framer.position());
         let outcome = self.read(chunk, log_type);
+        let said: Vec<_> = self.times.warnings().collect();
+        if let Some(survey) = log_type.time_survey().filter(|_| self.times.need_text_at(offset)) {
+            self.survey_times(&survey, chunk, offset, *outcome.as_ref().unwrap_or(&0));
+        }
+        chunk.warnings = self.times.warnings().filter(|warning| !said.contains(warning)).collect();
+        chunk.zone = self.times.zone(&self.host);
         if !matches!(outcome, Ok(1..)) {
             self.files.pop_front();
-            self.open = None;
+            (self.open, self.times) = (None, TimeFindings::default());
         }
         chunk.failure = outcome.err();
         true
+    }
+
+    /// A plain file is looked through at once. A pipe or an archive shows its times as it is read.
+    fn survey_times(&mut self, survey: &TimeSurvey, chunk: &Chunk, offset: u64, bytes_read: usize) {
+        let metadata = chunk.file.metadata().ok().filter(|metadata| metadata.is_file() && !is_stdin(&chunk.file));
+        let written = metadata.as_ref().and_then(|metadata| metadata.modified().ok()?.try_into().ok());
+        let context = (&self.host, written.unwrap_or_else(Timestamp::now));
+        if let Some(metadata) = metadata.filter(|_| offset == 0)
+            && let Ok(file) = File::open(&chunk.file)
+        {
+            let read = |offset, block: &mut [u8]| file.read_exact_at(block, offset).is_ok();
+            survey.examine_file(0..metadata.len(), read, context, &mut self.times);
+            if !self.times.is_empty() {
+                return;
+            }
+        }
+        // The first read begins with a line, and may end with an event that is not yet complete.
+        if offset == 0 {
+            return survey.examine(self.buffer[..bytes_read].split(|byte| *byte == b'\n'), context, &mut self.times);
+        }
+        survey.examine(chunk.events.iter().map(|event| &chunk.text[event.bytes.clone()]), context, &mut self.times);
     }
 
     fn read(&mut self, chunk: &mut Chunk, log_type: &Compiled) -> io::Result<usize> {

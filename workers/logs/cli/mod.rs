@@ -13,7 +13,6 @@ use std::path::{Path, PathBuf};
 use clap::{ArgGroup, Parser};
 use tracing::metadata::LevelFilter;
 
-use super::event::Zone;
 use super::parse::{Compiled, InputFormat, Plugins, Purpose, Recognition, Sources, TEXT, check_file, recognize};
 use crate::cli::Cli;
 use crate::workers::logs::log_type::LogType;
@@ -126,12 +125,9 @@ fn parse(arguments: Arguments, cli: &Cli, plugins: &Plugins) -> Result<(), Error
 
 /// The log type that a file's first lines show. Says what it found.
 fn recognized(reader: &mut input::Reader, file: &Path) -> Result<Option<&'static LogType>, Error> {
-    let file = if input::is_stdin(file) { "standard input".into() } else { file.to_string_lossy() };
+    let file = input::name(file);
     let (message, outcome) = match reader.sample().map(|sample| recognize(&sample)) {
-        Ok(Recognition::LogType { name, note }) => {
-            let note = note.map(|note| format!("; {note}")).unwrap_or_default();
-            (format!("reading {file} as {name}{note}"), Ok(LogType::built_in(name)))
-        }
+        Ok(Recognition::LogType(name)) => (format!("reading {file} as {name}"), Ok(LogType::built_in(name))),
         Ok(Recognition::Undecided) => return Ok(LogType::built_in(TEXT)),
         Ok(Recognition::Binary) => (format!("cannot read {file}: it is not text"), Err(Error::failed(""))),
         Err(error) => (format!("cannot read {file}: {error}"), Err(Error::failed(""))),
@@ -157,7 +153,7 @@ fn compile(mut log_type: LogType, arguments: &Arguments, plugins: &Plugins) -> R
     let compiled = Compiled::from_sources(&log_type, plugins, &mut sources, Purpose::Print);
     let compiled = compiled.map_err(|problem| arguments.usage_error(problem))?;
     report::warn(compiled.warnings());
-    Ok(compiled.read_in(&Zone::of_host()))
+    Ok(compiled)
 }
 
 impl Arguments {

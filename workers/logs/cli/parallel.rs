@@ -9,11 +9,10 @@ use indicatif::ProgressBar;
 use jiff::Timestamp;
 
 use super::container;
-use super::input::{Chunk, EventSpan, Reader};
+use super::input::{self, Chunk, EventSpan, Reader};
 use super::report::{self, Counts};
 use crate::Error;
-use crate::workers::logs::event::{Origin, RawEvent, decode};
-use crate::workers::logs::files::path_fields;
+use crate::workers::logs::event::{Origin, RawEvent, Zone, decode, path_fields};
 use crate::workers::logs::parse::InputFormat;
 use crate::workers::logs::parse::{Compiled, Explanation, Parser};
 
@@ -83,7 +82,11 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl ParallelRun<'_> {
     fn work(&self) {
         let (mut parser, mut chunk, mut parsed) = (Parser::new(self.log_type), Chunk::default(), Parsed::default());
+        let mut zone = Zone::default();
         while lock(&self.reader).fill(&mut chunk, self.log_type) {
+            if zone != chunk.zone {
+                (parser, zone) = (Parser::new(&self.log_type.read_in(&chunk.zone)), chunk.zone.clone());
+            }
             let mut next = 0;
             loop {
                 next = self.parse(&mut parser, &chunk, next, &mut parsed);
@@ -151,7 +154,10 @@ impl ParallelRun<'_> {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => return Some(Ok(())),
             Err(error) => return Some(Err(Error::failed(format!("cannot write the events: {error}")))),
         }
-        let mut text = self.traces(chunk, parsed);
+        let warnings = chunk.warnings.iter().filter(|_| parsed.first == 0);
+        let mut text: String =
+            warnings.map(|warning| format!("warning: {}: {warning}\n", input::name(&chunk.file))).collect();
+        text += &self.traces(chunk, parsed);
         text.extend(
             parsed
                 .failures
@@ -177,6 +183,10 @@ impl ParallelRun<'_> {
 
     fn explain(&self, chunk: &Chunk, event: &EventSpan) -> Option<Explanation> {
         self.explanations_left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)).ok()?;
-        Some(self.log_type.explain_input(&self.text(chunk, event), self.input, &self.origin(chunk)))
+        Some(self.log_type.read_in(&chunk.zone).explain_input(
+            &self.text(chunk, event),
+            self.input,
+            &self.origin(chunk),
+        ))
     }
 }

@@ -106,7 +106,6 @@ async fn preview(node: &Node, log: &NewLog) -> Result<Markup, Problem> {
             "The start of " code { (sample.file.display()) } ", as " strong { (name) }
             @if log.log_type.is_none() { ", which was recognised" } ":"
         }
-        @if let Some(note) = sample.note.filter(|_| name == sample.log_type) { (notice(Tone::Warning, format!("Note: {note}."))) }
         (outcomes.await)
     })
 }

@@ -24,7 +24,6 @@ pub(super) struct Sample {
     pub file: PathBuf,
     pub bytes: Vec<u8>,
     pub log_type: &'static str,
-    pub note: Option<&'static str>,
 }
 
 /// A task that reads one of the files already.
@@ -111,7 +110,7 @@ fn sample(access: &Access, file: &Path) -> io::Result<Option<Sample>> {
     let mut bytes = Vec::new();
     access.open_to_read(file)?.take(SAMPLE_BYTES as u64).read_to_end(&mut bytes)?;
     Ok(match recognize(&bytes) {
-        Recognition::LogType { name, note } => Some(Sample { file: file.to_owned(), bytes, log_type: name, note }),
+        Recognition::LogType(name) => Some(Sample { file: file.to_owned(), bytes, log_type: name }),
         Recognition::Binary | Recognition::Undecided => None,
     })
 }

@@ -15,7 +15,9 @@ use crate::workers::logs::event::{Zone, decode};
 use crate::workers::logs::files::Format;
 use crate::workers::logs::frame::{DEFAULT_EVENT_BYTES, Frame};
 use crate::workers::logs::log_type::{LogType, Schema};
-use crate::workers::logs::parse::{Compiled, InputFormat, Parser, Plugins, Recognition, TEXT, propose, recognize};
+use crate::workers::logs::parse::{
+    Compiled, InputFormat, Parser, Plugins, Recognition, TEXT, TimeFindings, propose, recognize,
+};
 use crate::workers::logs::search::{self, Mapping, operations};
 use crate::workers::text::shorten;
 use crate::{ApiError, Node, Problem};
@@ -132,7 +134,7 @@ pub(super) async fn test(node: &Node, log_type: Result<LogType, Problem>, is_new
 
 fn proposals(sample: &str, is_new: bool) -> Markup {
     let built_in = match recognize(sample.as_bytes()) {
-        Recognition::LogType { name, .. } => name,
+        Recognition::LogType(name) => name,
         Recognition::Binary | Recognition::Undecided => TEXT,
     };
     let extension = LogType { extends: Some(built_in.to_owned()), ..LogType::default() };
@@ -178,7 +180,11 @@ fn events(compiled: &Compiled, sample: &str) -> Vec<(u64, String)> {
 
 /// Counts how the sample's events fare, and shows up to `max_shown` of them, the failures first.
 pub(super) fn outcomes(compiled: &Compiled, sample: &str, max_shown: usize) -> Markup {
-    let (compiled, deadline) = (compiled.read_in(&Zone::of_host()), Instant::now() + MAX_TEST_TIME);
+    let (host, mut times) = (Zone::of_host(), TimeFindings::default());
+    if let Some(survey) = compiled.time_survey() {
+        survey.examine(sample.lines().map(str::as_bytes), (&host, Timestamp::now()), &mut times);
+    }
+    let (compiled, deadline) = (compiled.read_in(&times.zone(&host)), Instant::now() + MAX_TEST_TIME);
     let (events, mut parser, mut json) = (events(&compiled, sample), Parser::new(&compiled), Vec::new());
     if events.is_empty() {
         return placeholder();
@@ -190,6 +196,7 @@ pub(super) fn outcomes(compiled: &Compiled, sample: &str, max_shown: usize) -> M
     let (failed, passed): (Vec<_>, Vec<_>) = tried.partition(|(.., error)| error.is_some());
     let tried = failed.len() + passed.len();
     html! {
+        @for warning in times.warnings() { (notice(Tone::Warning, format!("Note: {warning}."))) }
         #tally.actions role="status" {
             @if !failed.is_empty() { (badge(Tone::Bad, format!("{} failed", failed.len()))) }
             @if !passed.is_empty() { (badge(Tone::Good, format!("{} passed", passed.len()))) }

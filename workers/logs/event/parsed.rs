@@ -97,6 +97,8 @@ pub(crate) struct DeadLetter {
     pub raw: Vec<u8>,
     /// Whether `raw` is already UTF-8, rather than in the log type's charset.
     pub decoded: bool,
+    /// Whether a mask has been applied, so that an offset in `raw` may not be one in its log.
+    pub masked: bool,
     pub truncated: bool,
     pub host: String,
     /// The file or stream that it came from.
@@ -134,6 +136,7 @@ impl DeadLetter {
             read_at: event.timestamp,
             raw: json.to_vec(),
             decoded: true,
+            masked: false,
             truncated: false,
             host,
             file,

@@ -54,6 +54,12 @@ pub(crate) struct Envelope {
     pub time: Timestamp,
 }
 
+impl Envelope {
+    pub fn read_at(self) -> Timestamp {
+        in_milliseconds(self.time)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum OutputStream {
@@ -89,7 +95,7 @@ pub(crate) struct RawEvent<'a> {
 impl RawEvent<'_> {
     /// The time of an event whose text gives none. A container's runtime read the text before hotseat did.
     pub fn first_read_at(&self, origin: &Origin) -> Timestamp {
-        self.envelope.map_or(origin.read_at, |envelope| in_milliseconds(envelope.time))
+        self.envelope.map_or(origin.read_at, Envelope::read_at)
     }
 }
 
@@ -162,6 +168,7 @@ impl RawBatch {
             read_at,
             raw: event.text.to_vec(),
             decoded: false,
+            masked: self.origin.mask.is_some(),
             truncated: event.truncated,
             host,
             file,

@@ -1,4 +1,4 @@
-//! The time zone of the host that read a text.
+//! What completes the times in a text: the zone of the host that read it, and the order of its log's dates.
 
 use std::sync::OnceLock;
 
@@ -8,10 +8,23 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 /// The zone of times that name none: an IANA name, a POSIX rule or an offset. The default is UTC.
+/// A log whose dates are all numbers adds their order, as in `Europe/Paris;dmy`.
 ///
 /// It is committed and sent with the text, so that every node and every replay gives an event the same time.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Zone(String);
+
+/// Which part comes first in a date such as `05/03/26`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum DateOrder {
+    Dmy,
+    Mdy,
+    Ymd,
+}
+
+const DATE_ORDERS: [(DateOrder, &str); 3] =
+    [(DateOrder::Dmy, ";dmy"), (DateOrder::Mdy, ";mdy"), (DateOrder::Ymd, ";ymd")];
 
 impl Zone {
     /// This host's zone.
@@ -42,9 +55,22 @@ impl Zone {
         self.0.is_empty()
     }
 
+    pub fn with_date_order(&self, order: Option<DateOrder>) -> Self {
+        let suffix = DATE_ORDERS.iter().find(|(known, _)| Some(*known) == order).map_or("", |(_, suffix)| suffix);
+        Self([self.name(), suffix].concat())
+    }
+
+    pub fn date_order(&self) -> Option<DateOrder> {
+        DATE_ORDERS.iter().find(|(_, suffix)| self.0.ends_with(suffix)).map(|(order, _)| *order)
+    }
+
+    fn name(&self) -> &str {
+        self.0.split_once(';').map_or(&self.0, |(name, _)| name)
+    }
+
     /// The zone's rules. A name that this node does not know counts as UTC.
     pub fn rules(&self) -> TimeZone {
-        DateTimeParser::new().parse_time_zone(&self.0).unwrap_or(TimeZone::UTC)
+        DateTimeParser::new().parse_time_zone(self.name()).unwrap_or(TimeZone::UTC)
     }
 }
 

@@ -14,6 +14,7 @@ use super::patterns::Relevance;
 use super::progress::{Cut, LogState, ReadRange};
 use crate::workers::logs::event::Zone;
 use crate::workers::logs::frame::{Frame, Framer, StartsEvent, utf16_order};
+use crate::workers::logs::parse::TimeSurvey;
 
 /// How long a rotated file must be quiet before its unfinished last line counts as a line.
 const LAST_LINE_WAIT: Duration = Duration::from_secs(5);
@@ -182,8 +183,26 @@ impl<B: StartsEvent + Clone> Log<B> {
         } else {
             return;
         };
-        self.state.claim = Some(ReadRange { end, at, zone: zone.clone(), cut });
+        if let Some(survey) = format.time_survey.as_ref().filter(|_| unread) {
+            self.survey_times(survey, zone, at);
+        }
+        self.state.claim = Some(ReadRange { end, at, zone: self.state.times.zone(zone), cut });
         self.claim_is_new = true;
+    }
+
+    /// Learns from the text that is about to be claimed. A file that cannot be read fails when the claim is read.
+    fn survey_times(&mut self, survey: &TimeSurvey, host: &Zone, at: Timestamp) {
+        let LogState { path, times, done, seen, .. } = &mut self.state;
+        let Some(file) = self.file.as_mut().filter(|_| times.need_text_at(*done)) else { return };
+        let written = Timestamp::from_nanosecond(file.stat().modified.into()).map_or(at, |written| written.min(at));
+        let said: Vec<_> = times.warnings().collect();
+        let read = |offset, block: &mut [u8]| file.read_at(offset, block).unwrap_or(false);
+        survey.examine_file(*done..seen.length, read, (host, written), times);
+        file.release();
+        times
+            .warnings()
+            .filter(|warning| !said.contains(warning))
+            .for_each(|warning| tracing::warn!("{path}: {warning}"));
     }
 
     /// Stops looking for the file, and returns how many bytes were never read. What is in memory is still delivered.
@@ -191,7 +210,8 @@ impl<B: StartsEvent + Clone> Log<B> {
         let (end, length) = (self.position(), self.state.seen.length);
         if end > self.state.done {
             let cut = Some(if end == length { Cut::All } else { Cut::Event });
-            let (at, zone) = self.state.claim.take().map_or_else(|| (at, Zone::of_host()), |old| (old.at, old.zone));
+            let unclaimed = (at, self.state.times.zone(&Zone::of_host()));
+            let (at, zone) = self.state.claim.take().map_or(unclaimed, |old| (old.at, old.zone));
             self.state.claim = Some(ReadRange { end, at, zone, cut });
         }
         self.file = None;

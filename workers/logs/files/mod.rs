@@ -18,7 +18,6 @@ mod log;
 mod log_file;
 mod names;
 mod open_files;
-mod path_fields;
 mod patterns;
 mod progress;
 mod recognize;
@@ -48,7 +47,6 @@ pub(super) use self::{
     compression::Compression,
     glob::{Exclude, Glob},
     open_files::OpenFiles,
-    path_fields::path_fields,
     patterns::Patterns,
     progress::Progress,
     share::Reader,
@@ -56,9 +54,9 @@ pub(super) use self::{
     sweep::sweep_daily,
     table::transactions,
 };
-use super::event::{Origin, RawBatch, Zone, read_time};
-use super::frame::{Framer, StartsEvent};
-use super::parse::{Boundary, Compiled, TEXT};
+use super::event::{Origin, RawBatch, Zone, path_fields, read_time};
+use super::frame::{Frame, Framer, StartsEvent};
+use super::parse::{Boundary, Compiled, TEXT, TimeSurvey};
 
 /// How many files one task follows, counting the rotations that are not finished.
 pub(crate) const MOST_LOGS: usize = 100_000;
@@ -77,13 +75,15 @@ pub(crate) struct Format<B = Boundary> {
     pub timeout: Duration,
     pub event_bytes: usize,
     pub is_container: bool,
+    pub time_survey: Option<TimeSurvey>,
 }
 
 impl Format {
     pub fn of(log_type: &Compiled, event_bytes: usize) -> Self {
         let boundary = log_type.boundary();
         let timeout = boundary.as_ref().map(Boundary::timeout).unwrap_or_default();
-        Self { charset: log_type.charset(), boundary, timeout, event_bytes, is_container: log_type.is_container() }
+        let (is_container, time_survey) = (log_type.is_container(), log_type.time_survey());
+        Self { charset: log_type.charset(), boundary, timeout, event_bytes, is_container, time_survey }
     }
 }
 
@@ -93,6 +93,28 @@ impl<B: StartsEvent + Clone> Format<B> {
             return Framer::container(offset, self.event_bytes, self.charset, self.boundary.clone(), self.timeout);
         }
         Framer::new(offset, self.event_bytes, self.charset, self.boundary.clone())
+    }
+
+    /// Joins the lines that a network input took, as a file's would be. An event has the position of its first line.
+    pub fn join_lines(&self, lines: RawBatch) -> RawBatch {
+        if !lines.origin.unjoined || self.boundary.is_none() {
+            return lines;
+        }
+        let (mut text, mut starts) = (Vec::with_capacity(lines.text_bytes()), Vec::new());
+        for line in lines.events() {
+            starts.push((text.len() as u64, line.position));
+            text.extend_from_slice(line.text);
+            text.push(b'\n');
+        }
+        let mut joined = RawBatch::new(Origin { unjoined: false, ..lines.origin });
+        let mut keep = |frame: Frame| {
+            let (start, position) = starts[starts.partition_point(|(start, _)| *start <= frame.offset) - 1];
+            joined.push_event(frame.event(position.wrapping_sub(start)));
+        };
+        let mut framer = self.framer(0);
+        framer.push(&text, &mut keep);
+        framer.finish(keep);
+        joined
     }
 }
 
@@ -215,6 +237,9 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
             let path = &log.state.path;
             if let Some(error) = log.failure.take() {
                 report.cannot_read(path, &error);
+            }
+            if log.state.forget.is_none() {
+                report.remarks.extend(log.state.times.warnings().map(|warning| format!("{path}: {warning}")));
             }
             if log.awaits_line_break() && now.saturating_duration_since(log.grew) > Duration::from_secs(2) {
                 report.remarks.push(format!("the last line of {path} waits for its line break"));

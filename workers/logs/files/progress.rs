@@ -10,6 +10,7 @@ use super::fingerprint::Fingerprint;
 use super::names::Naming;
 use crate::workers::logs::event::Zone;
 use crate::workers::logs::frame::Resume;
+use crate::workers::logs::parse::TimeFindings;
 
 /// How far a follower has come.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,6 +45,8 @@ pub(super) struct LogState {
     /// The log type that was recognised, if the task names none.
     #[serde(default, skip_serializing_if = "Option::is_none", rename = "logType")]
     pub log_type: Option<String>,
+    #[serde(default, skip_serializing_if = "TimeFindings::is_empty")]
+    pub times: TimeFindings,
     pub seen: Fingerprint,
     /// Every event before this offset has been delivered.
     pub done: u64,

@@ -37,8 +37,8 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
     ) -> io::Result<Option<String>> {
         let UnidentifiedFile { path, name, file, .. } = unknown;
         let (stat, retry) = (file.stat(), self.retries.get_mut(&file.stat().key));
-        let (chosen, note) = match recognize_file(file)? {
-            Recognition::LogType { name, note } => (name, note),
+        let chosen = match recognize_file(file)? {
+            Recognition::LogType(name) => name,
             Recognition::Undecided => return Ok(None),
             Recognition::Binary => {
                 retry.into_iter().for_each(|retry| retry.is_binary = true);
@@ -56,10 +56,7 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
             return Ok(None);
         }
         let chosen = before.filter(|_| chosen == TEXT).unwrap_or(chosen);
-        match note.filter(|_| chosen == TEXT) {
-            Some(note) => tracing::warn!("reading {path} as {chosen}; {note}"),
-            None => tracing::info!("reading {path} as {chosen}"),
-        }
+        tracing::info!("reading {path} as {chosen}");
         Ok(Some(chosen.to_owned()))
     }
 
@@ -67,7 +64,7 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
     pub(super) fn choose_for_known_logs(&mut self) {
         for log in self.logs.iter_mut().filter(|log| log.state.log_type.is_none() && log.state.copy_of.is_none()) {
             let Some(found) = log.file.as_mut().and_then(|file| recognize_file(file).ok()) else { continue };
-            let chosen = if let Recognition::LogType { name, .. } = found { name } else { TEXT };
+            let chosen = if let Recognition::LogType(name) = found { name } else { TEXT };
             tracing::info!("reading {} as {chosen}", log.state.path);
             log.state.log_type = Some(chosen.to_owned());
         }

@@ -53,6 +53,11 @@ impl<'a> ContainerLine<'a> {
     }
 }
 
+/// The output stream that a line belongs to, if a container runtime has wrapped it.
+pub(crate) fn wrapped_stream(line: &[u8]) -> Option<OutputStream> {
+    ContainerLine::parse(line).map(|line| line.envelope.stream)
+}
+
 /// Where one output stream carries on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct StreamPosition {
@@ -64,7 +69,7 @@ pub(super) struct StreamPosition {
 pub(super) struct Unwrapper<B> {
     streams: [Stream<B>; 2],
     limit: usize,
-    /// A multi-line event is complete once the other stream's lines are this much later than its last line.
+    /// A multi-line event is complete once a line of either stream is this far in time from its last line.
     timeout: SignedDuration,
 }
 
@@ -91,15 +96,19 @@ impl<B: StartsEvent> Unwrapper<B> {
         let Some(ContainerLine { envelope, text, is_fragment }) = ContainerLine::parse(line.raw) else {
             // A line that is not wrapped is kept as it is.
             if line.offset >= stdout.resume.offset {
+                stdout.last_time = None;
                 stdout.end_line(false, emit);
                 stdout.joiner.add(line, emit);
             }
             return;
         };
-        let (own, other) = if envelope.stream == OutputStream::Stdout { (stdout, stderr) } else { (stderr, stdout) };
-        if other.last_time.is_some_and(|time| envelope.time.duration_since(time) > self.timeout) {
-            other.joiner.flush(emit);
+        // A backlog is cut where the file fell quiet, as it would have been while it was written.
+        for stream in [&mut *stdout, &mut *stderr] {
+            if stream.last_time.is_some_and(|time| envelope.time.duration_since(time).abs() > self.timeout) {
+                stream.joiner.flush(emit);
+            }
         }
+        let own = if envelope.stream == OutputStream::Stdout { stdout } else { stderr };
         if line.offset < own.resume.offset {
             return;
         }

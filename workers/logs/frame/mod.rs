@@ -15,6 +15,7 @@ use encoding_rs::Encoding;
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::container::wrapped_stream;
 use self::container::{StreamPosition, Unwrapper};
 use self::joiner::Joiner;
 use self::lines::Lines;

@@ -127,6 +127,13 @@ fn a_trace_does_not_wait_for_ever_behind_a_busy_other_stream() {
 }
 
 #[test]
+fn a_backlog_does_not_join_lines_that_were_written_far_apart() {
+    let lines = [(0, "E a"), (1, " at b"), (30, " later"), (40, "E c"), (9, " after the clock was set back")];
+    let log: String = lines.iter().map(|(second, text)| cri(*second, "stdout", "F", text)).collect();
+    assert_eq!(texts(container(0, 99), &log), ["E a\n at b", " later", "E c", " after the clock was set back"]);
+}
+
+#[test]
 fn a_container_loses_neither_unwrapped_lines_nor_fragments_past_the_limit() {
     let log = cri(0, "stdout", "P", "abc") + &cri(0, "stdout", "P", "de") + &cri(0, "stdout", "F", "f") + "bare\n";
     assert_eq!(texts(container(0, 4), &log), ["abc…", "def", "bare"]);

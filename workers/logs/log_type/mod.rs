@@ -169,8 +169,12 @@ pub(crate) struct Multiline {
 static BUILT_IN: LazyLock<BTreeMap<String, LogType>> = LazyLock::new(|| {
     let mut all: BTreeMap<String, LogType> =
         toml::from_str(include_str!("built_in.toml")).expect("the built-in log types are valid");
-    // `container` finds levels and traces as `text` does.
     let shared = all["text"].pattern_definitions.clone();
+    // `java` finds zones as `text` does.
+    for name in ["HALF_DAY", "ZONE", "OFFSET", "ZONE_NAME"] {
+        all.entry("java".into()).or_default().pattern_definitions.insert(name.into(), shared[name].clone());
+    }
+    // `container` finds levels and traces as `text` does.
     all.entry("container".into()).or_default().pattern_definitions = shared;
     all
 });

@@ -9,6 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep};
 
 use super::lines::{Encoder, Lines};
+use super::masks::Masks;
 use crate::workers::logs::backend::blocking;
 use crate::workers::logs::parse::Mask;
 use crate::workers::logs::stream::{self, Full, Message, StreamWriter};
@@ -54,7 +55,14 @@ pub(super) struct Appender {
 }
 
 /// Room in the queue.
-pub(super) struct Reservation(#[expect(dead_code, reason = "it is held until it is dropped")] OwnedSemaphorePermit);
+pub(super) struct Reservation(OwnedSemaphorePermit);
+
+impl Reservation {
+    /// Gives back the room that `bytes` do not need.
+    pub fn shrink_to(&mut self, bytes: usize) {
+        drop(self.0.split(self.0.num_permits().saturating_sub(cost(bytes) as usize)));
+    }
+}
 
 type Outcome = Result<(), Refusal>;
 
@@ -84,7 +92,7 @@ impl Appender {
         let events = counter!(EVENTS, "input" => input);
         let task =
             WriteLoop { node: node.clone(), input, when_blocked, submissions, writer, refusal, events, warned: None };
-        node.spawn(task.run(Encoder::new(stream, mask)));
+        node.spawn(task.run(Encoder::new(stream, Masks::new(node, stream, mask))));
         appender
     }
 

@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::masks::Masks;
 use crate::workers::logs::event::{Origin, RawBatch, RawEvent, Zone, read_time};
-use crate::workers::logs::parse::Mask;
 use crate::workers::logs::stream::{Message, wire};
 
 /// About the memory that an event takes besides its text, on its way to the stream.
@@ -62,15 +62,15 @@ pub(super) fn trim(text: &[u8], range: Range<usize>) -> Option<Range<usize>> {
 /// Gives the events of one stream their ids, and packs them.
 pub(super) struct Encoder {
     stream: String,
-    mask: Mask,
+    masks: Masks,
     zone: Zone,
     /// Each sender is like a log file: it has a random source, and its events have rising byte positions.
     senders: HashMap<IpAddr, (u64, u64)>,
 }
 
 impl Encoder {
-    pub fn new(stream: &str, mask: Mask) -> Self {
-        Self { stream: stream.to_owned(), mask, zone: Zone::of_host(), senders: HashMap::new() }
+    pub fn new(stream: &str, masks: Masks) -> Self {
+        Self { stream: stream.to_owned(), masks, zone: Zone::of_host(), senders: HashMap::new() }
     }
 
     /// Each sender's events keep their order, and share as few messages as they can. Lines are joined only within a
@@ -111,9 +111,8 @@ impl Encoder {
                     *next += text.len() as u64 + 1;
                 }
             }
-            for mut batch in [whole, unjoined, keyed].into_iter().filter(|batch| !batch.is_empty()) {
-                self.mask.apply_to_batch(&mut batch);
-                messages.extend(wire::encode_raw(&batch));
+            for batch in [whole, unjoined, keyed].into_iter().filter(|batch| !batch.is_empty()) {
+                messages.extend(wire::encode_raw(&self.masks.apply(batch)));
             }
         }
         messages

@@ -6,6 +6,7 @@
 mod appender;
 mod http;
 mod lines;
+mod masks;
 mod settings;
 mod syslog;
 

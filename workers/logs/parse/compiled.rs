@@ -17,6 +17,7 @@ use super::plugins::Plugins;
 use super::record::Name;
 use super::regex::Mode;
 use super::sources::Sources;
+use super::survey::TimeSurvey;
 use super::typing::Typing;
 use crate::Problem;
 use crate::workers::logs::event::Zone;
@@ -159,7 +160,12 @@ impl Compiled {
 
     /// The same log type, for text that was read on a host in this zone. Until then, the host's zone is UTC.
     pub fn read_in(&self, zone: &Zone) -> Self {
-        Self(Arc::clone(&self.0), Arc::new(self.1.read_in(zone.rules())))
+        Self(Arc::clone(&self.0), Arc::new(self.1.read_in(zone)))
+    }
+
+    /// Finds what a log's times leave open. A container's runtime dates each line, which settles that.
+    pub fn time_survey(&self) -> Option<TimeSurvey> {
+        self.1.survey(self.is_json()).filter(|_| !self.is_container())
     }
 
     pub fn mask(&self) -> &Mask {

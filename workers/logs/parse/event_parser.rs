@@ -81,7 +81,7 @@ impl EventParser {
         self.made = 0;
         self.parse_as(if letter.decoded { UTF_8 } else { self.charset }, &raw, out, |_, _| {});
         for again in &mut out.dead_letters[before..] {
-            (again.id, again.decoded) = (id, letter.decoded);
+            (again.id, again.decoded, again.masked) = (id, letter.decoded, letter.masked);
         }
     }
 

@@ -73,7 +73,7 @@ impl Mask {
     pub fn apply_to_letter(&self, letter: &mut DeadLetter) {
         let event = RawEvent { text: &letter.raw, truncated: letter.truncated, ..RawEvent::default() };
         if let Cow::Owned(masked) = self.apply_to_event(event, if letter.decoded { UTF_8 } else { self.charset }) {
-            letter.raw = masked;
+            (letter.raw, letter.masked) = (masked, true);
         }
     }
 

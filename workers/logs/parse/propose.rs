@@ -269,7 +269,7 @@ fn time_format(texts: &[&str]) -> &'static str {
         texts.iter().map(|text| format.read(text, &TimeZone::UTC, now)).collect::<Option<Vec<_>>>()
     };
     let readings = TIME_FORMATS.into_iter().filter_map(|name| Some((name, read(&TimeFormat::new(name).ok()?)?)));
-    let usual = read(&TimeFormat::Auto);
+    let usual = read(&TimeFormat::Auto(None));
     readings.min_by_key(|(_, times)| Some(times) != usual.as_ref()).map_or("AUTO", |(name, _)| name)
 }
 

@@ -37,10 +37,10 @@ const SIGNATURES: [(&str, &str); 14] = [
         "java",
         r"\A(?:%{WORDY_STAMP} \S+\.|(?=%{FIRST})[^\n]{0,80}?\b%{LEVEL}(?:[^\n]{0,80}? --- |[^\n]{0,160}?\b[a-z]\w*(?:\.\w+)*\.[A-Z]\w|[^\n]{0,100}?\.java:\d+ - | +\[[^\n]*\] - )|%{STAMP} %{THREAD} %{LEVEL} +\S+ --? )",
     ),
-    ("go", r"\A(?:%{STAMP} |%{KLOG}|%{ZAP}(?:\S+\t)?\S+\.go:\d+\t|%{PANIC})"),
+    ("go", r"\A(?:(?>%{STAMP})(?!%{HALF_DAY}|%{ZONE}) |%{KLOG}|%{ZAP}(?:\S+\t)?\S+\.go:\d+\t|%{PANIC})"),
     (
         "syslog",
-        r"\A(?:<\d{1,3}>(?:1 |%{STAMP} )|(?!\d+-\d+-\d+ )%{STAMP} (?!%{LOGLEVEL}\b)[\w.-]+ (?:[^\s\[:]+(?:\[\d+\])?:|last message |-- MARK))",
+        r"\A(?:<\d{1,3}>(?:1 |%{STAMP} )|(?!\d+-\d+-\d+ )%{STAMP}(?!%{HALF_DAY}|%{ZONE} |%{LAST_YEAR} ) (?!%{LOGLEVEL}\b)[\w.-]+ (?:[^\s\[:]+(?:\[\d+\])?:|last message |-- MARK))",
     ),
     ("logfmt", r#"\A(?!.*msg=audit\()(?:[\w.@/-]+=(?:"(?:[^"\\]++|\\.)*+"|[^\s"]*+)(?: +|\z)){2,}\z"#),
 ];
@@ -51,22 +51,14 @@ pub(crate) enum Recognition {
     /// It has no text yet.
     Undecided,
     Binary,
-    LogType {
-        /// A built-in log type.
-        name: &'static str,
-        /// Something that the user should know about how it will be read.
-        note: Option<&'static str>,
-    },
+    /// A built-in log type.
+    LogType(&'static str),
 }
-
-const AMBIGUOUS_DATES: &str = "its dates do not show whether the day or the month comes first; to settle that, \
-     make a log type with extends = \"text\" and a format such as timestamp.formats = [\"dd/MM/yyyy HH:mm:ss\"]";
 
 struct Patterns {
     signatures: Vec<Signature>,
     starts_event: Regex,
     has_time: Regex,
-    has_ambiguous_date: Regex,
 }
 
 struct Signature {
@@ -83,13 +75,13 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| Patterns {
     })),
     starts_event: compile(TEXT, r"\A(?!%{CONTINUATION})"),
     has_time: compile(TEXT, r"\A(?:%{PREFIX}%{STAMP}|\[?%{CLOCK})"),
-    has_ambiguous_date: compile(TEXT, r"\A%{PREFIX}(?=%{STAMP})%{AMBIGUOUS}"),
 });
 
-/// Compiles a grok pattern that may use the `patternDefinitions` of a built-in log type.
+/// Compiles a grok pattern that may use the `patternDefinitions` of a built-in log type, and else those of `text`.
 pub(super) fn compile(log_type: &str, source: &str) -> Regex {
     let mut dictionary = Dictionary::logstash();
-    let definitions = LogType::built_in(log_type).into_iter().flat_map(|built_in| &built_in.pattern_definitions);
+    let definitions =
+        [TEXT, log_type].into_iter().filter_map(LogType::built_in).flat_map(|built_in| &built_in.pattern_definitions);
     definitions.for_each(|(name, pattern)| dictionary.define(name, pattern));
     Pattern::new(source, &Arc::new(dictionary), Mode::Search).expect("the pattern is valid").regex
 }
@@ -118,9 +110,7 @@ pub(crate) fn recognize(start: &[u8]) -> Recognition {
         own if signature.is_multiline => fits_multiline(&own, &starts, &timed),
         own => is_most(count(&own), lines.len()),
     };
-    let name = PATTERNS.signatures.iter().find(fits).map_or(TEXT, |signature| signature.log_type);
-    let is_ambiguous = name == TEXT && matching(&PATTERNS.has_ambiguous_date).contains(&true);
-    Recognition::LogType { name, note: is_ambiguous.then_some(AMBIGUOUS_DATES) }
+    Recognition::LogType(PATTERNS.signatures.iter().find(fits).map_or(TEXT, |signature| signature.log_type))
 }
 
 /// A multi-line log type would join any lines that are not its own. So most lines with a time must be its own, and

@@ -9,10 +9,11 @@ use jiff::tz::TimeZone;
 
 use super::json;
 use super::reject::{Cause, Reject, excerpt};
+use super::survey::TimeSurvey;
 use super::time::{self, TimeFormat, TimeReader};
 use super::translate::translate;
 use crate::Problem;
-use crate::workers::logs::event::{Scalar, Table};
+use crate::workers::logs::event::{DateOrder, Scalar, Table, Zone};
 use crate::workers::logs::log_type::{FieldType, LogType, Translation, dotted, is_inside};
 
 /// What a log type declares about its fields.
@@ -26,7 +27,10 @@ pub(super) struct Typing {
     pub translations: BTreeMap<String, Translation>,
     /// Whether the log type names the zone of its times, so that the reading host's does not matter.
     has_zone: bool,
+    /// For a container's log with no zone of its own, the zone of the host. Its times are first read in UTC.
+    container_host: Option<TimeZone>,
     is_time_optional: bool,
+    date_order: Option<DateOrder>,
     times: TimeReader,
     dates: TimeReader,
     formats: String,
@@ -92,7 +96,10 @@ impl Typing {
             renames: log_type.rename.iter().map(|(key, name)| (dotted(key), dotted(name))).collect(),
             translations: log_type.translate.iter().map(|(name, table)| (dotted(name), *table)).collect(),
             has_zone: rule.is_some_and(|rule| rule.zone.is_some()),
+            container_host: (log_type.container && rule.is_none_or(|rule| rule.zone.is_none()))
+                .then_some(TimeZone::UTC),
             is_time_optional: rule.is_some_and(|rule| rule.optional),
+            date_order: None,
             dates: TimeReader { formats: [&formats[..], &[TimeFormat::Iso8601]].concat(), zone: zone.clone() },
             times: TimeReader { formats, zone },
             formats: names.join("`, `"),
@@ -100,12 +107,28 @@ impl Typing {
     }
 
     /// The same, for text that was read on a host in this zone.
-    pub fn read_in(&self, host: TimeZone) -> Self {
-        let mut typing = self.clone();
-        if !self.has_zone {
-            (typing.times.zone, typing.dates.zone) = (host.clone(), host);
+    pub fn read_in(&self, host: &Zone) -> Self {
+        let mut typing = Self { date_order: host.date_order(), ..self.clone() };
+        if let Some(zone) = &mut typing.container_host {
+            *zone = host.rules();
+        } else if !self.has_zone {
+            (typing.times.zone, typing.dates.zone) = (host.rules(), host.rules());
+        }
+        for format in typing.times.formats.iter_mut().chain(&mut typing.dates.formats) {
+            if let TimeFormat::Auto(order) = format {
+                *order = typing.date_order;
+            }
         }
         typing
+    }
+
+    /// `None` if no time is read from the text. A log that `names_its_fields` needs no rule for that.
+    pub fn survey(&self, names_its_fields: bool) -> Option<TimeSurvey> {
+        let has_auto = self.times.formats.iter().any(|format| matches!(format, TimeFormat::Auto(_)));
+        (self.time_field.is_some() || names_its_fields).then(|| TimeSurvey {
+            zone: self.has_zone.then(|| self.times.zone.clone()),
+            takes_any_order: has_auto || self.time_field.is_none(),
+        })
     }
 
     /// The zone of times that name none.
@@ -115,7 +138,7 @@ impl Typing {
 
     /// The time that `text` stands for, in any usual spelling.
     pub fn any_time(&self, text: &str, now: Timestamp) -> Option<Timestamp> {
-        TimeFormat::Auto.read(text.trim_ascii(), &self.times.zone, now)
+        self.in_own_zone(|zone| TimeFormat::Auto(self.date_order).read(text.trim_ascii(), zone, now), now)
     }
 
     /// Whether a declared field, or the timestamp, lies inside the object at `path`.
@@ -127,7 +150,18 @@ impl Typing {
     #[inline]
     pub fn time(&self, text: &str, now: Timestamp) -> Result<Timestamp, Reject> {
         let unfit = || Reject::new(Cause::BadTimestamp, format!("expected `{}`", self.formats)).found(excerpt(text));
-        self.times.read(text, now).or(self.is_time_optional.then_some(now)).ok_or_else(unfit)
+        self.in_own_zone(|zone| self.times.read_in(text, zone, now), now)
+            .or(self.is_time_optional.then_some(now))
+            .ok_or_else(unfit)
+    }
+
+    /// An event's time, as `read` gives it in the zone of its log.
+    #[inline]
+    fn in_own_zone(&self, read: impl Fn(&TimeZone) -> Option<Timestamp>, now: Timestamp) -> Option<Timestamp> {
+        match &self.container_host {
+            None => read(&self.times.zone),
+            Some(host) => time::nearest_to_runtime(&read, host, now),
+        }
     }
 
     /// A value of the field `name`.

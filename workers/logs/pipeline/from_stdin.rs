@@ -16,7 +16,7 @@ use crate::Failure;
 use crate::workers::logs::event::{Origin, RawBatch, Zone, read_time};
 use crate::workers::logs::files::{Compression, Format};
 use crate::workers::logs::frame::{Frame, Framer};
-use crate::workers::logs::parse::{Recognition, SAMPLE_BYTES, TEXT, recognize};
+use crate::workers::logs::parse::{Recognition, SAMPLE_BYTES, TEXT, TimeFindings, recognize};
 
 /// The `@file` of its events.
 const NAME: &str = "stdin";
@@ -42,7 +42,8 @@ struct Reader {
     origin: Origin,
     /// Text that is not framed yet, because its log type is not known.
     unframed: Vec<u8>,
-    framing: Option<(String, Framer, Duration)>,
+    framing: Option<(String, Framer, Format)>,
+    times: TimeFindings,
     /// When text last came, or first came while there was no log type.
     heard: Instant,
     undelivered: Vec<RawBatch>,
@@ -68,7 +69,9 @@ impl StandardInput {
         let source = getrandom::u64().map_err(io::Error::other)?;
         let origin = Origin { source, host, file: NAME.into(), zone: Zone::of_host(), ..Origin::default() };
         let (unframed, undelivered, heard) = (Vec::new(), Vec::new(), Instant::now());
-        let reader = Reader { chunks, origin, unframed, framing: None, heard, undelivered, end: None, closed_at: None };
+        let times = TimeFindings::default();
+        let reader =
+            Reader { chunks, origin, unframed, framing: None, times, heard, undelivered, end: None, closed_at: None };
         Ok(Self { task, reader: Blocking::new(reader) })
     }
 }
@@ -113,19 +116,33 @@ impl Reader {
         if self.framing.is_none() {
             self.framing = log_types.named().or_else(|| self.recognize()).map(|name| {
                 let format = Format::of(log_types.get(name), event_bytes);
-                (name.to_owned(), format.framer(0), format.timeout)
+                (name.to_owned(), format.framer(0), format)
             });
         }
-        let Some((_, framer, timeout)) = &mut self.framing else { return };
+        let Some((_, framer, format)) = &mut self.framing else { return };
         let mut batch = RawBatch::new(Origin { read_at: read_time(), ..self.origin.clone() });
         let mut keep = |frame: Frame| batch.push_event(frame.event(0));
         let text = std::mem::take(&mut self.unframed);
+        let survey = format.time_survey.as_ref().filter(|_| self.times.need_text_at(framer.position()));
         framer.push(&text, &mut keep);
         if self.end.is_some() {
             framer.finish(keep);
-        } else if text.is_empty() && self.heard.elapsed() >= *timeout {
+        } else if text.is_empty() && self.heard.elapsed() >= format.timeout {
             framer.flush(keep);
         }
+        if let Some(survey) = survey {
+            let (said, context) = (Vec::from_iter(self.times.warnings()), (&self.origin.zone, batch.origin.read_at));
+            // The first text begins with a line, and may end with an event that is not yet complete.
+            if framer.position() == text.len() as u64 && !text.is_empty() {
+                survey.examine(text.split(|byte| *byte == b'\n'), context, &mut self.times);
+            } else {
+                survey.examine(batch.events().map(|event| event.text), context, &mut self.times);
+            }
+            for warning in self.times.warnings().filter(|warning| !said.contains(warning)) {
+                tracing::warn!("standard input: {warning}");
+            }
+        }
+        batch.origin.zone = self.times.zone(&self.origin.zone);
         self.undelivered.extend((!batch.is_empty()).then_some(batch));
     }
 
@@ -135,11 +152,8 @@ impl Reader {
             return None;
         }
         match recognize(&self.unframed) {
-            Recognition::LogType { name, note } => {
-                tracing::info!(
-                    "reading standard input as {name}{}",
-                    note.map(|note| format!("; {note}")).unwrap_or_default()
-                );
+            Recognition::LogType(name) => {
+                tracing::info!("reading standard input as {name}");
                 Some(name)
             }
             Recognition::Undecided => is_full.then_some(TEXT),

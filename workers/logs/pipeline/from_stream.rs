@@ -149,7 +149,7 @@ impl Unpacker {
                 }
                 (Payload::Text(format), Kind::Raw) => match wire::decode_raw(body) {
                     Some(batch) => {
-                        input.raw.push(join_lines(batch, format));
+                        input.raw.push(format.join_lines(batch));
                         continue;
                     }
                     None => origin().map(|origin| input.refuse(origin, first, body, "the message is damaged")),
@@ -163,28 +163,6 @@ impl Unpacker {
         }
         Ok(Some(input))
     }
-}
-
-/// Joins the lines that a network input took, as a file's would be. An event has the position of its first line.
-fn join_lines(lines: RawBatch, format: &Format) -> RawBatch {
-    if !lines.origin.unjoined || format.boundary.is_none() {
-        return lines;
-    }
-    let (mut text, mut starts) = (Vec::with_capacity(lines.text_bytes()), Vec::new());
-    for line in lines.events() {
-        starts.push((text.len() as u64, line.position));
-        text.extend_from_slice(line.text);
-        text.push(b'\n');
-    }
-    let mut joined = RawBatch::new(Origin { unjoined: false, ..lines.origin });
-    let mut keep = |frame: Frame| {
-        let (start, position) = starts[starts.partition_point(|(start, _)| *start <= frame.offset) - 1];
-        joined.push_event(frame.event(position.wrapping_sub(start)));
-    };
-    let mut framer = format.framer(0);
-    framer.push(&text, &mut keep);
-    framer.finish(keep);
-    joined
 }
 
 const TOO_LARGE: &str = "the message is larger than 16 MiB";

@@ -58,6 +58,7 @@ async fn first_input(stream: OneMessage, checkpoint: &mut Checkpoint) -> Input {
         timeout: Duration::ZERO,
         event_bytes: 64,
         is_container: false,
+        time_survey: None,
     };
     let mut source = FromStream::new(
         &stream,

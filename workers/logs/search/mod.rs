@@ -15,6 +15,7 @@ mod mappings;
 mod opensearch;
 pub(super) mod operations;
 mod query;
+mod reframe;
 mod replay;
 mod reread;
 mod retention;

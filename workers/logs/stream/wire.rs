@@ -207,6 +207,34 @@ mod tests {
         assert_eq!(sizes, [1_200_000, 1_200_000, 600_000]);
     }
 
+    /// Whatever is read from a message is the same after another trip through a stream.
+    #[test]
+    fn fuzz_stream() {
+        let seeds = [
+            concat!(
+                r#"{"source":7,"readAt":"2026-01-31T12:00:00.5Z","host":"a","file":"b","zone":"+02:00;dmy","added":{"c":"d"},"mask":1}"#,
+                "\n0 3\na\nb\n4 2 cut stderr 1772704800000000001\ncc\n"
+            ),
+            r#"{"_id":"0000000000000007-10-1","a":[1],"@timestamp":"2026-01-31T12:00:00Z"}"#,
+        ];
+        crate::workers::logs::fuzz::run(&seeds, |body| {
+            if let Some(batch) = decode_raw(body).filter(|batch| !batch.is_empty()) {
+                batch.origin.zone.rules();
+                assert_eq!(decode_raw(&encode_raw(&batch)[0].body), Some(batch));
+            }
+            let (mut batch, mut line) = (Batch::default(), Vec::new());
+            if decode_event(body, &mut batch).is_some() {
+                assert!(serde_json::from_slice::<serde::de::IgnoredAny>(&batch.json).is_ok());
+                write_line(&batch, &batch.events[0], &mut line);
+                decode_event(line.strip_suffix(b"\n").unwrap(), &mut batch).unwrap();
+                let [one, other] = [0, 1]
+                    .map(|number| &batch.events[number])
+                    .map(|event| (event.id, event.timestamp, &batch.json[event.json.clone()]));
+                assert_eq!(one, other);
+            }
+        });
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 

@@ -138,6 +138,7 @@ impl Lab {
                 timeout,
                 event_bytes: 1 << 20,
                 is_container: name == "container",
+                time_survey: None,
             }),
             start_at_end: self.start_at_end,
             host: "web1".into(),

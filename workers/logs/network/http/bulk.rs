@@ -119,6 +119,8 @@ pub(super) fn answer_setup_call(method: &Method, path: &[&str]) -> Result<Respon
             json!({ "license": license(), "features": { "ilm": { "available": true, "enabled": true } } })
         }
         (true, ["_cluster", "health"]) => json!({ "cluster_name": "hotseat", "status": "green" }),
+        // Some releases of Vector take this for the server's major version.
+        (true, ["_cluster", "state", "version"]) => json!({ "version": 8 }),
         (true, _) if is_resource => json!({}),
         (false, _) if is_resource && method == Method::PUT => json!({ "acknowledged": true }),
         _ => {

@@ -1,5 +1,6 @@
 //! Syslog over UDP, TCP and TLS.
 
+mod compression;
 mod framing;
 mod udp;
 
@@ -10,7 +11,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
-use self::framing::Framer;
+use self::compression::{Compression, Decompressor};
+use self::framing::{Framer, MOST_DECOMPRESSED_BYTES};
 use super::appender::{Appender, WhenBlocked};
 use super::lines::EVENT_OVERHEAD_BYTES;
 use super::settings::{SyslogSettings, SyslogTls};
@@ -71,7 +73,13 @@ impl Syslog {
     }
 
     async fn receive(self, socket: Socket, peer: SocketAddr) {
-        let mut connection = Connection { socket, peer, framer: Framer::default(), read_bytes: LEAST_READ_BYTES };
+        let mut connection = Connection {
+            socket,
+            peer,
+            coding: Coding::Unknown,
+            framer: Framer::default(),
+            read_bytes: LEAST_READ_BYTES,
+        };
         let open = self.node.until_stopping(connection.read_all(&self.appender, self.idle_timeout)).await;
         if open != Some(false) {
             // Syslog has no acknowledgements. A sender learns of the close before its next write, and what it has
@@ -79,6 +87,7 @@ impl Syslog {
             timeout(CLOSE_WITHIN, connection.socket.shutdown()).await.ok();
             timeout(CLOSE_WITHIN, connection.read_all(&self.appender, CLOSE_WITHIN)).await.ok();
         }
+        connection.pass_on_all(&self.appender).await;
         connection.pass_on(&self.appender, true).await;
     }
 }
@@ -86,16 +95,28 @@ impl Syslog {
 struct Connection {
     socket: Socket,
     peer: SocketAddr,
+    coding: Coding,
     framer: Framer,
     read_bytes: usize,
+}
+
+/// A connection's first bytes show whether it is compressed.
+enum Coding {
+    Unknown,
+    Plain,
+    Compressed(Decompressor),
 }
 
 impl Connection {
     /// Reads until the connection ends or falls idle, and says whether it is still open. Dropping it loses nothing.
     async fn read_all(&mut self, appender: &Appender, idle_timeout: Duration) -> bool {
-        loop {
-            self.framer.buffer.reserve_exact(self.read_bytes);
-            let bytes = match timeout(idle_timeout, self.socket.read_buf(&mut self.framer.buffer)).await {
+        while self.pass_on_all(appender).await {
+            let buffer = match &mut self.coding {
+                Coding::Compressed(decompressor) => &mut decompressor.input,
+                Coding::Unknown | Coding::Plain => &mut self.framer.buffer,
+            };
+            buffer.reserve_exact(self.read_bytes);
+            let bytes = match timeout(idle_timeout, self.socket.read_buf(buffer)).await {
                 Err(_) => return true,
                 Ok(Ok(0)) => return false,
                 Ok(Ok(bytes)) => bytes,
@@ -105,21 +126,47 @@ impl Connection {
                 }
             };
             self.read_bytes = (2 * bytes).clamp(LEAST_READ_BYTES, MOST_READ_BYTES);
-            self.pass_on(appender, false).await;
+            if matches!(self.coding, Coding::Unknown) && self.framer.buffer.len() >= Compression::HEADER_BYTES {
+                self.coding = Compression::of(&self.framer.buffer).map_or(Coding::Plain, |compression| {
+                    Coding::Compressed(Decompressor::new(compression, std::mem::take(&mut self.framer.buffer)))
+                });
+            }
         }
+        false
+    }
+
+    /// Passes on the whole messages in all that has been received, and says whether more can be read.
+    async fn pass_on_all(&mut self, appender: &Appender) -> bool {
+        while !matches!(self.coding, Coding::Unknown) {
+            self.pass_on(appender, false).await;
+            let Coding::Compressed(decompressor) = &mut self.coding else { break };
+            if decompressor.input.is_empty() {
+                break;
+            }
+            if let Err(error) = decompressor.step(&mut self.framer.buffer) {
+                tracing::warn!(peer = %self.peer, %error, "cannot decompress a syslog connection, and closing it");
+                return false;
+            }
+        }
+        true
     }
 
     /// While the stream is full this waits, and so the sender does too.
     async fn pass_on(&mut self, appender: &Appender, is_end: bool) {
-        let buffer = &self.framer.buffer;
-        if buffer.is_empty() {
-            return;
-        }
-        // Reserving first keeps each waiting connection's memory to its buffer.
-        let events = memchr::memchr2_iter(b'\n', 0, buffer).count();
-        let reservation = appender.reserve(buffer.capacity() + events * EVENT_OVERHEAD_BYTES).await;
-        if let Some(lines) = self.framer.take(is_end) {
+        while !self.framer.buffer.is_empty() {
+            // Reserving first keeps each waiting connection's memory to its buffer.
+            let buffer = &self.framer.buffer;
+            let overhead = memchr::memchr2_iter(b'\n', 0, buffer).count() * EVENT_OVERHEAD_BYTES;
+            let mut reservation = appender.reserve(buffer.capacity() + overhead + MOST_DECOMPRESSED_BYTES).await;
+            let received = self.framer.buffer.len();
+            let Some(lines) = self.framer.take(is_end) else { return };
+            // Only compressed messages can have been left for another turn.
+            let may_hold_more = lines.text.len() > received;
+            reservation.shrink_to(lines.memory());
             appender.push(reservation, self.peer.ip().to_canonical(), lines);
+            if !may_hold_more {
+                return;
+            }
         }
     }
 }

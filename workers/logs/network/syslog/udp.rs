@@ -8,9 +8,10 @@ use socket2::SockRef;
 use tokio::net::UdpSocket;
 use tokio::time::interval;
 
+use super::framing::datagram;
 use crate::workers::logs::backend::blocking;
 use crate::workers::logs::network::appender::Appender;
-use crate::workers::logs::network::lines::{EVENT_OVERHEAD_BYTES, Line, Lines, trim};
+use crate::workers::logs::network::lines::EVENT_OVERHEAD_BYTES;
 use crate::{Error, Node};
 
 const DROPPED: &str = "hotseat_input_dropped_datagrams_total";
@@ -43,12 +44,12 @@ async fn read(socket: &UdpSocket, appender: &Appender) {
     loop {
         // An error concerns one datagram, on a socket that is not connected.
         let Ok((length, peer)) = socket.recv_from(&mut buffer).await else { continue };
-        let Some(range) = trim(&buffer, 0..length) else { continue };
-        match appender.try_reserve(length + 2 * EVENT_OVERHEAD_BYTES) {
-            Some(reservation) => {
-                let lines = Lines { text: buffer[..length].to_vec(), events: vec![Line::new(range)], unjoined: false };
-                appender.push(reservation, peer.ip().to_canonical(), lines);
-            }
+        let lines = datagram(&buffer[..length]);
+        if lines.events.is_empty() {
+            continue;
+        }
+        match appender.try_reserve(lines.memory() + EVENT_OVERHEAD_BYTES) {
+            Some(reservation) => appender.push(reservation, peer.ip().to_canonical(), lines),
             None => dropped.increment(1),
         }
     }

@@ -4,6 +4,8 @@ mod assertions;
 mod class;
 mod emit;
 mod escape;
+#[cfg(test)]
+mod fuzz;
 mod optimize;
 mod pcre;
 mod replace;

@@ -71,6 +71,11 @@ impl Program {
         Ok(program)
     }
 
+    #[cfg(test)]
+    pub fn use_interpreter(&mut self) {
+        self.jit = false.into();
+    }
+
     /// Searches `text` from a character boundary. A match leaves the start and end of each group in `offsets`.
     pub fn run(&self, text: &str, from: usize, budget: Budget, offsets: &mut Vec<usize>) -> Result<bool, MatchError> {
         assert!(text.is_char_boundary(from));
@@ -85,13 +90,14 @@ impl Program {
         let jit = self.jit.get_or_init(|| unsafe { pcre2_jit_compile_8(self.code.as_ptr(), PCRE2_JIT_COMPLETE) == 0 });
         // Hosts that forbid executable memory get the interpreter.
         let run = if *jit { pcre2_jit_match_8 } else { pcre2_match_8 };
+        let options = PCRE2_NO_UTF_CHECK | if *jit { 0 } else { PCRE2_NO_JIT };
         // SAFETY: a `str` is the valid UTF-8 that PCRE2 is told to assume. The buffers belong to this thread and have
         // room for every group, `counter` outlives the call, and a positive result counts the pairs written.
         BUFFERS.with_borrow_mut(|buffers| unsafe {
             pcre2_set_match_limit_8(buffers.context, limit.try_into().unwrap_or(u32::MAX));
             pcre2_set_callout_8(buffers.context, count_steps, (&raw mut counter).cast());
             let code = self.code.as_ptr();
-            match run(code, text.as_ptr(), text.len(), from, PCRE2_NO_UTF_CHECK, buffers.data, buffers.context) {
+            match run(code, text.as_ptr(), text.len(), from, options, buffers.data, buffers.context) {
                 pairs @ 1.. => {
                     offsets.clear();
                     let found = pcre2_get_ovector_pointer_8(buffers.data);

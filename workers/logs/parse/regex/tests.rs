@@ -6,9 +6,9 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-type Groups = Option<Vec<Option<Range<usize>>>>;
+pub(super) type Groups = Option<Vec<Option<Range<usize>>>>;
 
-fn groups(regex: &Regex, search: impl FnOnce(&mut Spans) -> Result<bool, MatchError>) -> Groups {
+pub(super) fn groups(regex: &Regex, search: impl FnOnce(&mut Spans) -> Result<bool, MatchError>) -> Groups {
     let mut spans = Spans::default();
     search(&mut spans).unwrap().then(|| (0..=regex.group_count()).map(|group| spans.get(group)).collect())
 }
@@ -18,7 +18,7 @@ fn first_match<'a>(dialect: Dialect, source: &str, text: &'a str) -> Option<&'a 
     groups(&regex, |spans| regex.find(Subject::new(text), spans)).map(|groups| &text[groups[0].clone().unwrap()])
 }
 
-const CHARACTERS: &[&str] = &[
+pub(super) const CHARACTERS: &[&str] = &[
     "a",
     "b",
     "1",
@@ -49,10 +49,11 @@ const CHARACTERS: &[&str] = &[
     "(?-m:.)",
     "a:b",
 ];
-const ASSERTIONS: &[&str] =
+pub(super) const ASSERTIONS: &[&str] =
     &["^", "$", r"\A", r"\z", r"\Z", r"\b", r"\B", "(?<=a)", r"(?<!\d)", "(?<!a )", r"(?!\d)", "(?!a?:)", r"(?!é|\z)"];
-const FIELDS: &[&str] = &["(.*):", "(.*):", ".*:", "(.*?):", ".*?a ", ".*?", r"\S*:"];
-const REPEATS: &[&str] = &["*", "+", "?", "*?", "+?", "??", "*+", "++", "{2}", "{1,2}", "{,2}", "{1,2}?", "{2,}?"];
+pub(super) const FIELDS: &[&str] = &["(.*):", "(.*):", ".*:", "(.*?):", ".*?a ", ".*?", r"\S*:"];
+pub(super) const REPEATS: &[&str] =
+    &["*", "+", "?", "*?", "+?", "??", "*+", "++", "{2}", "{1,2}", "{,2}", "{1,2}?", "{2,}?"];
 
 /// Engines disagree on loops whose body can match nothing, so each repeated group here consumes a character.
 fn expression() -> impl Strategy<Value = String> {
@@ -84,7 +85,7 @@ fn texts() -> impl Strategy<Value = Vec<String>> {
 
 /// Ruby keeps these classes to ASCII, which Oniguruma alone does not. The extra branch never matches: it stops
 /// Oniguruma from trying `$.*` only at the start of the text.
-fn for_oniguruma(source: &str) -> onig::Regex {
+pub(super) fn for_oniguruma(source: &str) -> onig::Regex {
     let source = source.replace(r"\w", "[0-9A-Za-z_]").replace(r"\W", "[^0-9A-Za-z_]") + "|@";
     onig::Regex::with_options(&source, onig::RegexOptions::REGEX_OPTION_MULTILINE, onig::Syntax::ruby()).unwrap()
 }

@@ -4,23 +4,16 @@ use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
 use super::names::{self, DAYS};
-use super::scan::{Parts, Scanner};
+use super::numeric::NumericDate;
+use super::scan::{Parts, Scanner, Zone};
+use crate::workers::logs::event::DateOrder;
 use crate::workers::logs::parse::json::without_exponent;
 
 /// A number further ahead than this is taken for an id or an amount, and not for a count since 1970.
 const EPOCH_LEEWAY: SignedDuration = SignedDuration::from_hours(366 * 24);
 
-/// Two readings of one date lie weeks apart, so one that is this near to the read time is the right one.
-const RECENT: SignedDuration = SignedDuration::from_hours(7 * 24);
-
-/// Three numbers such as `05/03/26`, of which the first two may be the day and the month in either order.
-struct NumericDate {
-    numbers: [i32; 3],
-    separator: u8,
-}
-
 /// A date alone is not read, since a field that holds one is seldom the event's time.
-pub(super) fn read(text: &str, home: &TimeZone, now: Timestamp) -> Option<Timestamp> {
+pub(super) fn read(text: &str, order: Option<DateOrder>, home: &TimeZone, now: Timestamp) -> Option<Timestamp> {
     if let Some(time) = epoch(text).or_else(|| epoch(&without_exponent(text)?)) {
         return (time.duration_since(now) <= EPOCH_LEEWAY).then_some(time);
     }
@@ -32,7 +25,7 @@ pub(super) fn read(text: &str, home: &TimeZone, now: Timestamp) -> Option<Timest
     scanner.clock(&mut parts, has_date)?;
     scanner.suffix(&mut parts)?;
     match numeric {
-        Some(date) => date.resolve(parts, home, now),
+        Some(date) => date.resolve(order, parts, home, now),
         None => parts.resolve(home, now),
     }
 }
@@ -47,29 +40,6 @@ fn epoch(text: &str) -> Option<Timestamp> {
         _ => return None,
     };
     Scanner::new(text).unix(unit).filter(|_| !text.starts_with('0'))
-}
-
-impl NumericDate {
-    /// The reading that is recent, or else the one that is usual where the log was written.
-    fn resolve(&self, parts: Parts, home: &TimeZone, now: Timestamp) -> Option<Timestamp> {
-        let [first, second, third] = self.numbers;
-        let year = if third < 100 { 2000 + third } else { third };
-        let is_american = |name: &str| ["America/", "US/", "Etc/", "UTC"].iter().any(|area| name.starts_with(area));
-        let is_month_first = self.separator == b'/' && home.iana_name().is_none_or(is_american);
-        let mut readings = vec![(year, second, first)];
-        if self.separator != b'.' {
-            readings.insert(usize::from(!is_month_first), (year, first, second));
-        }
-        if third < 100 {
-            let this_year = i32::from(Offset::UTC.to_datetime(now).year());
-            let is_year_last = self.separator == b'.' || (this_year - 1..=this_year).contains(&year);
-            readings.insert(if is_year_last { readings.len() } else { 0 }, (2000 + first, second, third));
-        }
-        let times = readings.into_iter().filter_map(|(year, month, day)| {
-            Parts { year: Some(year), month: Some(month), day: Some(day), ..parts }.resolve(home, now)
-        });
-        times.min_by_key(|time| (time.duration_since(now).abs() > RECENT, *time > now))
-    }
 }
 
 impl<'a> Scanner<'a> {
@@ -129,19 +99,15 @@ impl<'a> Scanner<'a> {
     }
 
     fn day_or_month_first(&mut self, separator: u8, parts: &mut Parts) -> Option<Option<NumericDate>> {
+        let start = self.rest;
         let first = self.number(1, 2)?;
         self.eat(&[separator]);
         if let Some(month) = self.month_name() {
             (parts.month, parts.day, parts.year) = (Some(month), Some(first), self.year(true));
             return Some(None);
         }
-        let second = self.number(1, 2)?;
-        if self.eat(&[separator]) {
-            return Some(Some(NumericDate { numbers: [first, second, self.number(2, 4)?], separator }));
-        }
-        let (month, day) = if first > 12 { (second, first) } else { (first, second) };
-        (parts.month, parts.day) = (Some(month), Some(day));
-        Some(None)
+        self.rest = start;
+        self.numeric_date().map(Some)
     }
 
     /// A name such as `Mar`, `févr.` or `3月`.
@@ -199,15 +165,24 @@ impl<'a> Scanner<'a> {
     /// Reads the half of the day, the zone and a last year, to the end of the text.
     fn suffix(&mut self, parts: &mut Parts<'a>) -> Option<()> {
         self.eat_any(&[" ", "\u{202f}"]);
+        let start = self.rest;
         parts.afternoon = self.half_day();
+        // `America/Lima` does not begin with the morning.
+        if self.rest.first().is_some_and(u8::is_ascii_alphabetic) {
+            (self.rest, parts.afternoon) = (start, None);
+        }
         loop {
-            self.rest = self.rest.trim_ascii_start();
+            self.take(usize::MAX, |byte| b" \t[]()".contains(byte));
             match self.rest {
-                // Java may add the zone's name in brackets, and Go a reading of its monotonic clock.
-                [] | [b'[', .., b']'] | [b'm', b'=', ..] => return Some(()),
+                // Go may add a reading of its monotonic clock.
+                [] | [b'm', b'=', ..] => return Some(()),
                 _ if parts.year.is_none() && self.digits() == 4 => parts.year = self.number(4, 4),
-                // Go writes an offset, and then an abbreviation.
-                _ => parts.zone = parts.zone.or(Some(self.zone()?)),
+                // An offset is exact, whatever name stands beside it: `+0100 CET`, `GMT +0100`, `+01:00[Europe/Paris]`.
+                _ => match (parts.zone, self.zone()?) {
+                    (Some(Zone::Offset(offset)), _) if offset != Offset::UTC => {}
+                    (Some(_), Zone::Name(_)) => {}
+                    (_, zone) => parts.zone = Some(zone),
+                },
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod auto;
 mod names;
+mod numeric;
 mod pattern;
 mod scan;
 #[cfg(test)]
@@ -9,10 +10,12 @@ mod tests;
 mod write;
 
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
+use jiff::tz::{Offset, TimeZone};
 
 use super::json::without_exponent;
-pub(super) use names::LANGUAGES;
+use crate::workers::logs::event::DateOrder;
+pub(super) use names::{AMBIGUOUS_ABBREVIATIONS, LANGUAGES, guessed_offset};
+pub(super) use numeric::{NumericDate, OrderFinding};
 pub(super) use pattern::DatePattern;
 use scan::Scanner;
 pub(super) use write::write_rfc3339;
@@ -33,8 +36,8 @@ pub(super) enum TimeError {
 #[derive(Clone)]
 pub(super) enum TimeFormat {
     Iso8601,
-    /// Any of the usual spellings.
-    Auto,
+    /// Any of the usual spellings, with the order of the log's dates if that is known.
+    Auto(Option<DateOrder>),
     /// A count since 1970, of units that are this many nanoseconds long.
     Unix(i64),
     Pattern(DatePattern),
@@ -48,7 +51,7 @@ impl TimeFormat {
             "UNIX_MS" | "UNIXTIMEINMILLIS" => Self::Unix(1_000_000),
             "UNIX_US" => Self::Unix(1_000),
             "UNIX_NS" => Self::Unix(1),
-            "AUTO" => Self::Auto,
+            "AUTO" => Self::Auto(None),
             _ => Self::Pattern(DatePattern::new(text)?),
         })
     }
@@ -57,7 +60,7 @@ impl TimeFormat {
     pub fn read(&self, text: &str, home: &TimeZone, now: Timestamp) -> Option<Timestamp> {
         match self {
             Self::Iso8601 => Scanner::new(text).iso8601()?.resolve(home, now),
-            Self::Auto => auto::read(text, home, now),
+            Self::Auto(order) => auto::read(text, *order, home, now),
             Self::Unix(unit) => {
                 Scanner::new(text).unix(*unit).or_else(|| Scanner::new(&without_exponent(text)?).unix(*unit))
             }
@@ -83,9 +86,35 @@ impl TimeReader {
     /// `now` supplies the year, or the date, of a time that lacks it.
     #[inline]
     pub fn read(&self, text: &str, now: Timestamp) -> Option<Timestamp> {
-        let text = text.trim_ascii();
-        self.formats.iter().find_map(|format| format.read(text, &self.zone, now))
+        self.read_in(text, &self.zone, now)
     }
+
+    #[inline]
+    pub fn read_in(&self, text: &str, zone: &TimeZone, now: Timestamp) -> Option<Timestamp> {
+        let text = text.trim_ascii();
+        self.formats.iter().find_map(|format| format.read(text, zone, now))
+    }
+}
+
+/// The time in a container's line, given when its runtime `took` that line. A container has a zone of its own: UTC
+/// unless it was given the host's, or another.
+pub(super) fn nearest_to_runtime(
+    read: &dyn Fn(&TimeZone) -> Option<Timestamp>,
+    host: &TimeZone,
+    took: Timestamp,
+) -> Option<Timestamp> {
+    const QUARTER: i64 = 15 * 60;
+    let in_utc = read(&TimeZone::UTC)?;
+    let ahead = in_utc.duration_since(took).as_secs();
+    let quarters = (ahead + QUARTER / 2).div_euclid(QUARTER);
+    if quarters == 0 {
+        return Some(in_utc);
+    }
+    // Output that waited in a buffer is late too, so only an exact fit shows another zone.
+    let fits = quarters.abs() <= 14 * 4 && (ahead - quarters * QUARTER).abs() <= 1;
+    let own = fits.then(|| Offset::from_seconds((quarters * QUARTER) as i32).ok()).flatten().map(TimeZone::fixed);
+    let others = own.iter().chain([host]).filter_map(read);
+    std::iter::once(in_utc).chain(others).min_by_key(|time| time.duration_since(took).abs())
 }
 
 /// The zone with this IANA name, abbreviation or offset.

@@ -1,5 +1,7 @@
 //! The words in dates: months, days and zone abbreviations.
 
+use std::sync::LazyLock;
+
 use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
 
@@ -84,14 +86,22 @@ const REGIONS: [&str; 22] = [
     "Pacific/Auckland",
 ];
 
-/// Further abbreviations that Java prints, with their hours east of UTC. For most, the zone database has only a number.
-const FIXED: [(&str, i8); 18] = [
+/// Each of these names several zones.
+pub(crate) const AMBIGUOUS_ABBREVIATIONS: &str = "AST|BST|CDT|CST|IST|PST";
+
+/// What Java means by an abbreviation in Arabia and in Bangladesh, where the zone database has only a number.
+const LOCAL: [(&str, i8); 2] = [("AST", 3), ("BST", 6)];
+
+/// Further abbreviations of the zone database and of Java, with their hours east of UTC.
+const FIXED: [(&str, i8); 23] = [
     ("ART", -3),
     ("BRT", -3),
     ("CAT", 2),
+    ("ChST", 10),
     ("COT", -5),
     ("EAT", 3),
     ("GST", 4),
+    ("HDT", -9),
     ("ICT", 7),
     ("IDT", 3),
     ("MEST", 2),
@@ -101,9 +111,12 @@ const FIXED: [(&str, i8); 18] = [
     ("PHT", 8),
     ("PKT", 5),
     ("SGT", 8),
+    ("SST", -11),
     ("TRT", 3),
     ("WAT", 1),
     ("WIB", 7),
+    ("WIT", 9),
+    ("WITA", 8),
 ];
 
 /// A January and a July, which between them show a zone's standard and summer time.
@@ -133,8 +146,30 @@ pub(super) fn half_day(text: &[u8]) -> Option<(usize, bool)> {
 
 /// What an abbreviation such as `CST` means: in `home` if it is used there, else where it is best known.
 pub(super) fn abbreviation(word: &str, home: &TimeZone) -> Option<Offset> {
-    let fixed = || FIXED.iter().find(|(name, _)| *name == word).map(|(_, hours)| Offset::constant(*hours));
-    offset_called(word, home).or_else(fixed).or_else(|| offset_called(word, &region(word)?))
+    local_meaning(word, home).or_else(|| best_known_meaning(word))
+}
+
+/// What an ambiguous abbreviation is taken to mean, unless `home` settles that.
+pub(crate) fn guessed_offset(word: &str, home: &TimeZone) -> Option<Offset> {
+    local_meaning(word, home).is_none().then(|| best_known_meaning(word))?
+}
+
+fn local_meaning(word: &str, home: &TimeZone) -> Option<Offset> {
+    let java = LOCAL.iter().find(|(name, _)| *name == word).map(|(_, hours)| Offset::constant(*hours));
+    let is_numbered = |offset: &Offset| offset_called(&format!("{:+03}", offset.seconds() / 3600), home).is_some();
+    offset_called(word, home).or(java.filter(is_numbered))
+}
+
+fn best_known_meaning(word: &str) -> Option<Offset> {
+    static MEANINGS: LazyLock<Vec<(String, Offset)>> = LazyLock::new(|| {
+        let mut meanings = Vec::from(FIXED.map(|(name, hours)| (name.to_owned(), Offset::constant(hours))));
+        for zone in REGIONS.iter().filter_map(|name| TimeZone::get(name).ok()) {
+            let seasons = SEASONS.map(|season| zone.to_offset_info(season));
+            meanings.extend(seasons.iter().map(|info| (info.abbreviation().to_owned(), info.offset())));
+        }
+        meanings
+    });
+    MEANINGS.iter().find(|(name, _)| name.eq_ignore_ascii_case(word)).map(|(_, offset)| *offset)
 }
 
 /// The best-known zone that uses this abbreviation.

@@ -1,7 +1,7 @@
 //! Takes the text of a time apart, and works out which instant it means.
 
-use jiff::civil::{Date, Time};
-use jiff::tz::{Offset, TimeZone};
+use jiff::civil::{Date, DateTime, Time};
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp, ToSpan};
 
 use super::names;
@@ -10,6 +10,9 @@ use super::pattern::{DatePattern, Token, Unit};
 /// How far ahead of the reader's clock a time with no year, or no date, may be.
 const YEAR_LEEWAY: SignedDuration = SignedDuration::from_hours(7 * 24);
 const DATE_LEEWAY: SignedDuration = SignedDuration::from_hours(1);
+
+/// How far ahead of the reader's clock the second reading of a repeated hour may be.
+const FOLD_LEEWAY: SignedDuration = SignedDuration::from_mins(15);
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Parts<'a> {
@@ -229,14 +232,14 @@ impl Parts<'_> {
     #[inline(always)]
     pub fn resolve(&self, home: &TimeZone, now: Timestamp) -> Option<Timestamp> {
         match self.year {
-            Some(year) => self.instant(self.date(year)?, self.time()?, home).filter(is_writable),
+            Some(year) => self.instant(self.date(year)?, self.time()?, home, now).filter(is_writable),
             None => self.resolve_without_year(home, now),
         }
     }
 
     fn resolve_without_year(self, home: &TimeZone, now: Timestamp) -> Option<Timestamp> {
         let time = self.time()?;
-        let on = |date: Date| self.instant(date, time, home);
+        let on = |date: Date| self.instant(date, time, home, now);
         let today = Offset::UTC.to_datetime(now).date();
         if self.month.or(self.day).or(self.day_of_year).is_none() {
             let days = (-1..=2).filter_map(|back| today.checked_sub(back.days()).ok());
@@ -270,19 +273,26 @@ impl Parts<'_> {
         }
     }
 
-    /// A time that the clock shows twice, or never, is read as Java reads it: by the offset of standard time.
     #[inline(always)]
-    fn instant(&self, date: Date, time: Time, home: &TimeZone) -> Option<Timestamp> {
+    fn instant(&self, date: Date, time: Time, home: &TimeZone, now: Timestamp) -> Option<Timestamp> {
         let clock = date.to_datetime(time);
         match self.zone {
-            Some(Zone::Offset(offset)) => offset.to_timestamp(clock),
-            Some(Zone::Name(name)) if name.contains('/') => {
-                TimeZone::get(name).ok()?.to_ambiguous_timestamp(clock).later()
-            }
-            Some(Zone::Name(name)) => names::abbreviation(name, home)?.to_timestamp(clock),
-            None => home.to_ambiguous_timestamp(clock).later(),
+            Some(Zone::Offset(offset)) => offset.to_timestamp(clock).ok(),
+            Some(Zone::Name(name)) if name.contains('/') => in_zone(&TimeZone::get(name).ok()?, clock, now),
+            Some(Zone::Name(name)) => names::abbreviation(name, home)?.to_timestamp(clock).ok(),
+            None => in_zone(home, clock, now),
         }
-        .ok()
+    }
+}
+
+/// A time that the clock shows twice, or never, is read as Java reads it: by the offset of standard time. But a line
+/// that is read before the clock has gone back was written in the first of the two hours.
+fn in_zone(zone: &TimeZone, clock: DateTime, now: Timestamp) -> Option<Timestamp> {
+    let time = zone.to_ambiguous_timestamp(clock);
+    let later = time.later().ok()?;
+    match time.offset() {
+        AmbiguousOffset::Fold { .. } if later.duration_since(now) > FOLD_LEEWAY => time.earlier().ok(),
+        _ => Some(later),
     }
 }
 

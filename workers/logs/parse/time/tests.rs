@@ -86,6 +86,13 @@ fn times_in_a_clock_change_are_kept() {
 }
 
 #[test]
+fn a_line_that_is_read_as_it_is_written_has_its_own_one_of_a_repeated_hour() {
+    for written in ["2024-10-27T00:30:00Z", "2024-10-27T01:30:00Z"] {
+        assert_eq!(read("ISO8601", "Europe/Paris", "2024-10-27 02:30", written).unwrap(), written);
+    }
+}
+
+#[test]
 fn an_abbreviation_means_what_it_does_in_the_configured_zone() {
     let text = "2024-01-01 08:00 CST";
     assert_eq!(read("ISO8601", "Asia/Shanghai", text, NOW).unwrap(), "2024-01-01T00:00:00Z");

@@ -33,7 +33,7 @@ pub(crate) fn write_rfc3339(out: &mut Vec<u8>, time: Timestamp) {
 impl TimeFormat {
     pub fn write(&self, out: &mut Vec<u8>, time: Timestamp, zone: &TimeZone) {
         let tokens = match self {
-            Self::Iso8601 | Self::Auto => return write_rfc3339(out, time),
+            Self::Iso8601 | Self::Auto(_) => return write_rfc3339(out, time),
             Self::Unix(unit) => {
                 let count = time.as_nanosecond().div_euclid((*unit).into());
                 return out.extend_from_slice(itoa::Buffer::new().format(count).as_bytes());

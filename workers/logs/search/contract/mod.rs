@@ -77,6 +77,7 @@ pub(super) fn letter(position: u64, raw: &[u8], reason: &str) -> DeadLetter {
         read_at: "2026-03-01T12:00:00Z".parse().unwrap(),
         raw: raw.to_vec(),
         decoded: false,
+        masked: position == 3,
         truncated: position == 1,
         host: "web1".into(),
         file: "/var/log/a.log".into(),

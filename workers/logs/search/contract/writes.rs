@@ -16,6 +16,8 @@ contract!(
     a_replay_makes_each_event_once_and_keeps_what_still_fails,
     a_replay_cuts_and_joins_letters_by_the_corrected_log_type,
     a_line_that_is_read_again_by_a_changed_log_type_counts_once,
+    a_replay_unwraps_letters_from_before_the_log_was_known_to_be_a_containers,
+    no_piece_of_a_masked_letter_takes_a_later_lines_id,
     retention_removes_whole_days,
     pages_of_dead_letters_and_their_reasons_are_bounded,
 );
@@ -71,8 +73,7 @@ async fn a_replay_joins_neighbours_whose_text_is_not_as_long_as_in_their_file(be
     bench.write(&numbers(), Batch { dead_letters, ..numbered([216]) }).await;
     bench.letters(&numbers(), 5).await;
     bench.counts(&numbers(), "", 6).await;
-    let (mut parser, framing) =
-        (EventParser::new(&compiled), Framing { charset: compiled.charset(), boundary: compiled.boundary() });
+    let (mut parser, framing) = (EventParser::new(&compiled), Framing::of(&compiled));
     let reparse = move |letter: &DeadLetter, batch: &mut Batch| parser.reparse(letter, batch);
     let outcome = replay(&*bench.search, &numbers(), None, framing, reparse).await.unwrap();
     assert_eq!((outcome.replayed, outcome.failed), (2, 1));
@@ -152,7 +153,7 @@ async fn a_replay_makes_each_event_once_and_keeps_what_still_fails(bench: Bench)
             batch.json = String::from_utf8_lossy(&batch.json).replace("\"three\"", "broken!").into();
         }
     };
-    let lines = Framing { charset: encoding_rs::UTF_8, boundary: None };
+    let lines = Framing { charset: encoding_rs::UTF_8, boundary: None, is_container: false };
     bench.write(&numbers(), only_letters(&letters)).await;
     bench.letters(&numbers(), 4).await;
     // As if an earlier replay had died after it wrote an event, and before it removed the letter.
@@ -190,7 +191,7 @@ async fn a_replay_cuts_and_joins_letters_by_the_corrected_log_type(bench: Bench)
 
     let (mut counts, mut after) = ((0, 0, 0), None);
     loop {
-        let framing = Framing { charset: compiled.charset(), boundary: compiled.boundary() };
+        let framing = Framing::of(&compiled);
         let mut parser = EventParser::new(&compiled);
         let reparse = move |letter: &DeadLetter, batch: &mut Batch| parser.reparse(letter, batch);
         let page = replay(&*bench.search, &numbers(), after.as_deref(), framing, reparse).await.unwrap();
@@ -224,6 +225,53 @@ async fn a_line_that_is_read_again_by_a_changed_log_type_counts_once(bench: Benc
     assert_eq!(Vec::from_iter(left.iter().map(|letter| letter.id)), [id(40), id(28)]);
     bench.holds(&numbers(), 4).await;
     assert_eq!(positions(&bench.find(&numbers(), "").await), [60, 50, 40, 28, 10, 0]);
+}
+
+/// Replays every page, and counts the texts that became events.
+async fn replay_as(bench: &Bench, corrected: &str) -> usize {
+    let compiled = Compiled::new(&toml::from_str(corrected).unwrap(), &Plugins::default()).unwrap();
+    let (mut replayed, mut after) = (0, None);
+    loop {
+        let mut parser = EventParser::new(&compiled);
+        let reparse = move |letter: &DeadLetter, batch: &mut Batch| parser.reparse(letter, batch);
+        let page = replay(&*bench.search, &numbers(), after.as_deref(), Framing::of(&compiled), reparse).await.unwrap();
+        (replayed, after) = (replayed + page.replayed, page.next);
+        if after.is_none() {
+            return replayed;
+        }
+    }
+}
+
+async fn a_replay_unwraps_letters_from_before_the_log_was_known_to_be_a_containers(bench: Bench) {
+    // The first page ends inside a pair of events whose lines take turns.
+    let pair =
+        |n| [format!("stdout P event {n}"), "stderr F event 0".into(), "stdout F 000".into(), "stderr F  at a".into()];
+    let lines = ["stdout F noise".into(), "stderr F event 0".into()].into_iter().chain((1..=126).flat_map(pair));
+    let letters = lines.map(|line| format!("2026-02-01T10:00:00.5Z {line}")).scan(100, |end, text| {
+        *end += text.len() as u64 + 1;
+        let letter = letter(*end - text.len() as u64 - 1, text.as_bytes(), "old");
+        Some(DeadLetter { file: "/var/log/pods/shop_web_0a/app/0.log".into(), ..letter })
+    });
+    bench.write(&numbers(), only_letters(&Vec::from_iter(letters))).await;
+    eventually("every letter", async || (bench.search.reasons("numbers").await.ok()?.1 == 506).then_some(())).await;
+
+    let corrected = "container = true\ngrok = ['^event %{INT:n:int}']\nmultiline.start = '^event'";
+    assert_eq!(replay_as(&bench, corrected).await, 253);
+    bench.counts(&numbers(), "n:>=1000", 126).await;
+    bench.counts(&numbers(), "n:0 \"at a\"", 126).await;
+    let event = bench.find(&numbers(), "n:125000").await.remove(0);
+    assert_eq!([&event["@raw"], &event["@timestamp"]], ["event 125000", "2026-02-01T10:00:00.500Z"]);
+    assert!(["\"stream\":\"stdout\"", "\"pod\":\"web\""].iter().all(|field| json!(event).to_string().contains(field)));
+    assert_eq!(bench.letters(&numbers(), 1).await[0].raw, b"2026-02-01T10:00:00.5Z stdout F noise");
+}
+
+async fn no_piece_of_a_masked_letter_takes_a_later_lines_id(bench: Bench) {
+    // In the file it was `event 1 a`, `event 2`, and then the line at 118.
+    let masked = DeadLetter { masked: true, ..letter(100, b"event 1 [hidden!]\nevent 2", "old") };
+    bench.write(&numbers(), Batch { dead_letters: vec![masked], ..numbered([118]) }).await;
+    bench.letters(&numbers(), 1).await;
+    assert_eq!(replay_as(&bench, "grok = ['^event %{INT:n:int}']").await, 2);
+    bench.counts(&numbers(), "n:(1 OR 2 OR 118)", 3).await;
 }
 
 async fn retention_removes_whole_days(bench: Bench) {

@@ -16,10 +16,15 @@ use crate::workers::logs::search::mapping::{ERROR, FILE, HOST, TRUNCATED};
 const LOOSE_BYTES: usize = 24 << 20;
 const LETTER_BYTES: usize = 400;
 
+/// The bits of the column `decoded`, which says how a letter's text differs from its log's.
+const DECODED: u8 = 1;
+const MASKED: u8 = 2;
+
 /// A letter replaces an earlier one with its id, so a replay brings its reason up to date.
 pub(super) fn put(connection: &Connection, log_type: &str, letter: &DeadLetter, arrival: i64) -> rusqlite::Result<()> {
     let arrival = remove(connection, log_type, letter.id)?.unwrap_or(arrival);
-    let DeadLetter { id, read_at, raw, decoded, truncated, host, file, zone, added, .. } = letter;
+    let DeadLetter { id, read_at, raw, truncated, host, file, zone, added, .. } = letter;
+    let decoded = (u8::from(letter.decoded) * DECODED) | (u8::from(letter.masked) * MASKED);
     let (id, cursor, read_at) = (id.to_string(), letter.cursor(), read_at.as_millisecond());
     let (cause, reason) = (letter.cause(), letter.short_reason());
     let [zone, added] = [serde_json::json!(zone), serde_json::json!(added)].map(|json| json.to_string());
@@ -119,11 +124,13 @@ fn letter(row: &Row) -> rusqlite::Result<DeadLetter> {
 
 /// Reads the columns that the first format had too.
 pub(super) fn plain_letter(row: &Row) -> rusqlite::Result<DeadLetter> {
+    let flags: u8 = row.get("decoded")?;
     Ok(DeadLetter {
         id: row.get::<_, String>("id")?.parse().map_err(unreadable)?,
         read_at: Timestamp::from_millisecond(row.get("read_at")?).map_err(unreadable)?,
         raw: row.get("raw")?,
-        decoded: row.get("decoded")?,
+        decoded: flags & DECODED != 0,
+        masked: flags & MASKED != 0,
         truncated: row.get("truncated")?,
         host: row.get("host")?,
         file: row.get("file")?,

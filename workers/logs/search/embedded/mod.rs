@@ -10,6 +10,8 @@ mod columns;
 mod delivered;
 mod encode;
 mod find;
+#[cfg(test)]
+mod fuzz;
 mod letters;
 mod maintenance;
 mod matching;

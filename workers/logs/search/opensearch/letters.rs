@@ -40,6 +40,8 @@ struct Part {
     decoded: bool,
     truncated: bool,
     #[serde(default)]
+    masked: bool,
+    #[serde(default)]
     zone: Zone,
     #[serde(default)]
     added: AddedFields,
@@ -65,7 +67,7 @@ fn mappings() -> Value {
         "cursor": of("keyword"), "readAt": of("date"), "cause": of("keyword"), "reason": of("keyword"),
         "host": of("keyword"), "file": of("keyword"), "decoded": of("boolean"), "truncated": of("boolean"),
         "raw": of("binary"), "zone": of("keyword"), "added": {"type": "object", "enabled": false},
-        "searchable": of("boolean"),
+        "searchable": of("boolean"), "masked": of("boolean"),
     });
     json!({"dynamic": "strict", "properties": properties})
 }
@@ -109,6 +111,7 @@ impl Cluster {
                     file: letter.file.clone(),
                     decoded: letter.decoded,
                     truncated: letter.truncated,
+                    masked: letter.masked,
                     zone: letter.zone.clone(),
                     added: letter.added.clone(),
                     searchable: true,
@@ -227,6 +230,7 @@ impl Cluster {
             truncated,
             host,
             file,
+            masked: first.masked,
             zone: first.zone,
             added: first.added,
             reason,

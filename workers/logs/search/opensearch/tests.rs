@@ -276,7 +276,7 @@ async fn a_rejected_event_is_replayed_as_itself_under_its_own_id() {
     bench.write(&numbers(), siblings).await;
     assert_eq!(bench.letters(&numbers(), 1).await[0].host, "web1");
     let compiled = Compiled::new(&toml::from_str("grok = ['.']").unwrap(), &Plugins::default()).unwrap();
-    let (mut parser, framing) = (EventParser::new(&compiled), Framing { charset: compiled.charset(), boundary: None });
+    let (mut parser, framing) = (EventParser::new(&compiled), Framing::of(&compiled));
     let reparse = move |letter: &DeadLetter, batch: &mut Batch| parser.reparse(letter, batch);
     assert_eq!(replay(&*bench.search, &numbers(), None, framing, reparse).await.unwrap().replayed, 1);
     bench.counts(&numbers(), "n:1", 1).await;

@@ -75,7 +75,7 @@ pub(crate) async fn reasons(node: &Node, name: &str) -> Result<Reasons, ApiError
 pub(crate) async fn replay(node: &Node, name: &str, after: Option<&str>) -> Result<Replayed, ApiError> {
     let compiled = compile(node, log_type(node, name)?).await?;
     let (mapping, mut parser) = (Mapping::of(name, &compiled), EventParser::new(&compiled));
-    let framing = Framing { charset: compiled.charset(), boundary: compiled.boundary() };
+    let framing = Framing::of(&compiled);
     Ok(replay::replay(&*of(node), &mapping, after, framing, move |letter, batch| parser.reparse(letter, batch)).await?)
 }
 

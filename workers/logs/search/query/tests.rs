@@ -72,6 +72,25 @@ fn a_query_past_a_limit_is_refused() {
     assert_eq!(parse(&"NOT ".repeat(MAX_DEPTH + 1)), Err(QueryError::TooDeep));
 }
 
+/// A query that parses means the same in parentheses.
+#[test]
+fn fuzz_query() {
+    let seeds = [
+        r#"verb:(GET OR "a b"*) && !response>=400 -é\ x"#,
+        "response:[1 TO 5e2} client:10.1.2.3/8 || NOT client:::1",
+        "@timestamp:<=2026-03-01T10:00:00.5+01:00 user=ann /images/k?i* 订单",
+    ];
+    crate::workers::logs::fuzz::run(&seeds, |input| {
+        let text = String::from_utf8_lossy(input);
+        let Some(query) = parse(&text).ok().filter(|_| !text.trim().is_empty()) else { return };
+        query.time_span();
+        match parse(&format!("({text})")) {
+            Err(QueryError::TooDeep) => {}
+            grouped => assert_eq!(grouped, Ok(query), "{text:?}"),
+        }
+    });
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), cases: 2000, ..ProptestConfig::default() })]
 

@@ -120,7 +120,7 @@ impl Csv {
             FieldType::Boolean => Some(record.keep_boolean(record.text(cell).trim().to_lowercase().parse().ok()?)),
             _ => {
                 let read = |format: &TimeFormat| format.read(record.text(cell).trim_ascii(), run.zone, run.now);
-                let time = [TimeFormat::Iso8601, TimeFormat::Auto].iter().find_map(read)?;
+                let time = [TimeFormat::Iso8601, TimeFormat::Auto(None)].iter().find_map(read)?;
                 Some(keep_time(record, time, &mut run.scratch.bytes))
             }
         }

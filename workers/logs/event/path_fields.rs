@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::workers::logs::event::AddedFields;
+use super::AddedFields;
 
 /// The two places where Kubernetes keeps a container's log: the file itself, and a link to it.
 static KUBERNETES: LazyLock<[Regex; 2]> = LazyLock::new(|| {

@@ -1,0 +1,67 @@
+//! The masks that an input applies before it writes to a stream: its own, and those of the log types that read it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use crate::Node;
+use crate::workers::logs::event::RawBatch;
+use crate::workers::logs::files::Format;
+use crate::workers::logs::log_type::LogType;
+use crate::workers::logs::parse::{Compiled, LogTypes, Mask, Plugins};
+use crate::workers::logs::stream::MAX_MESSAGE_BYTES;
+
+/// Listing the tasks costs too much to do for every write.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+
+pub(super) struct Masks {
+    node: Node,
+    stream: String,
+    own: Mask,
+    /// By name. Each has its last version that compiled on this node, if any did.
+    readers: BTreeMap<String, (LogType, Option<Compiled>)>,
+    looked: Option<Instant>,
+}
+
+impl Masks {
+    pub fn new(node: &Node, stream: &str, own: Mask) -> Self {
+        Self { node: node.clone(), stream: stream.to_owned(), own, readers: BTreeMap::new(), looked: None }
+    }
+
+    /// This may block, to compile a log type.
+    pub fn apply(&mut self, mut batch: RawBatch) -> RawBatch {
+        if self.looked.is_none_or(|at| at.elapsed() > LOOK_EVERY) {
+            self.find_readers();
+        }
+        self.own.apply_to_batch(&mut batch);
+        for log_type in self.readers.values().filter_map(|(_, compiled)| compiled.as_ref()) {
+            // A log type's mask sees whole events.
+            batch = Format::of(log_type, MAX_MESSAGE_BYTES / 2).join_lines(batch);
+            log_type.mask().apply_to_batch(&mut batch);
+        }
+        batch
+    }
+
+    fn find_readers(&mut self) {
+        let (catalog, mut known) = (self.node.catalog(), std::mem::take(&mut self.readers));
+        let tasks = catalog.tasks("etl");
+        let tables =
+            tasks.values().map(|task| &task.definition).filter(|table| table["from"]["stream"] == *self.stream);
+        for name in BTreeSet::from_iter(tables.filter_map(|table| table["logType"].as_str())) {
+            let reader = match (catalog.get::<LogTypes>(name), known.remove(name)) {
+                (Ok(Some(log_type)), Some(known)) if known.0 == log_type => known,
+                (Ok(Some(log_type)), known) if !log_type.mask.is_empty() => {
+                    let compiled = Compiled::new(&log_type, &self.node.state::<Plugins>().unwrap_or_default())
+                        .inspect_err(|problem| {
+                            tracing::warn!(log_type = name, "an input cannot apply the mask: {problem}")
+                        });
+                    (log_type, compiled.ok().or(known.and_then(|(_, earlier)| earlier)))
+                }
+                // A definition that has become invalid still means to hide something.
+                (Err(_), Some(known)) => known,
+                _ => continue,
+            };
+            self.readers.insert(name.to_owned(), reader);
+        }
+        self.looked = Some(Instant::now());
+    }
+}
