@@ -211,7 +211,8 @@ def searching(bench: Bench) -> None:
         "one request": (f'request:"{first[6]}"', 20),
         "count of a word of a text field": ("agent:googlebot", 0),
     }
-    old = bench.earlier and bench.serve(bench.earlier, "earlier", bench.load(bench.earlier, "earlier", bench.log))
+    earlier = bench.earlier
+    old = bench.serve(earlier, "earlier", bench.load(earlier, "earlier", bench.log)) if earlier else None
     node = bench.serve(HOTSEAT, "all", bench.all_loaded)
     for name, (query, limit) in searches.items():
         ours = median_ms(time.monotonic, count, node, query, limit)
@@ -244,7 +245,9 @@ def quiet_line(bench: Bench) -> None:
         node = bench.place.node(definitions)
         delay(node, 0)
         delays = [delay(node, number) for number in range(1, 16)]
-        figure = f"a quiet line on {name}: searchable in {statistics.median(delays):.2f} s, at worst {max(delays):.2f} s"
+        figure = (
+            f"a quiet line on {name}: searchable in {statistics.median(delays):.2f} s, at worst {max(delays):.2f} s"
+        )
         bench.report(figure, "1 s", max(delays) <= 1)
         node.process.kill()
 
