@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::Retryable;
-use reqwest::Method;
+use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -185,18 +185,26 @@ impl Cluster {
         }
         let query = json!({"bool": {"filter": [is_old(), {"range": {TIMESTAMP: span}}]}});
         let any_old = json!({"query": query, "size": 0, "terminate_after": 1});
-        // In this order, an index that is closed at the first look still has its alias at the second.
-        let has_old = self.search::<Value>(&indices, any_old).await?.hits.total.value > 0;
-        if self.marked(&indices, "open,closed").await?.is_empty() {
-            return Ok(has_old.then(|| WARNING.to_owned()));
-        }
-        let all_open = || async {
-            let closed = self.marked(&indices, "closed").await?.pop();
-            closed.map_or(Ok(()), |index| Err(ServerError::NotYet(format!("{index} is closed for its migration"))))
-        };
         let pauses = Backoff::new(Duration::from_millis(100), Duration::from_secs(2)).take(LOOKS_AT_CLOSED_INDEX);
-        all_open.retry(pauses).await?;
-        Ok(Some(WARNING.to_owned()))
+        let look = || self.is_migrating(&indices, &any_old);
+        // An index that has just been opened has no shards yet.
+        let is_closed = |error: &ServerError| {
+            matches!(error, ServerError::NotYet(_)) || error.status() == Some(StatusCode::SERVICE_UNAVAILABLE)
+        };
+        Ok(look.retry(pauses).when(is_closed).await?.then(|| WARNING.to_owned()))
+    }
+
+    /// Fails while one of the `indices` is closed for its migration.
+    async fn is_migrating(&self, indices: &str, any_old: &Value) -> Result<bool, ServerError> {
+        // In this order, an index that is closed at the first look still has its alias at the second.
+        let has_old = self.search::<Value>(indices, any_old.clone()).await?.hits.total.value > 0;
+        if self.marked(indices, "open,closed").await?.is_empty() {
+            return Ok(has_old);
+        }
+        if let Some(index) = self.marked(indices, "closed").await?.pop() {
+            return Err(ServerError::NotYet(format!("{index} is closed for its migration")));
+        }
+        self.search::<Value>(indices, any_old.clone()).await.map(|_| true)
     }
 }
 
