@@ -28,6 +28,7 @@ async fn stats_and_exports(node: &Node) {
     let over_time = node.cli(&["stats", "*", "took:*", "--every", "5m", "--csv"]).await.ok();
     assert_eq!(over_time, "@timestamp,count\n2026-03-01T10:00:00Z,2\n2026-03-01T10:05:00Z,1\n");
     node.cli(&["stats", "shop", "--by", "levl"]).await.refused(2, &["did you mean `level`"]);
+    node.cli(&["search", "shop", "--fields", "levl"]).await.refused(0, &["did you mean `level`"]);
     node.cli(&["stats", "shop", "--show", "median(took)"]).await.refused(2, &["p99(F)"]);
 
     let export =
@@ -161,4 +162,17 @@ async fn a_log_types_own_retention_overrides_the_general_one() {
     let node = builder.settings("search.retention = '7d'\nsearch.retentionByLogType.Audit = '30000d'").start().await;
     counts(&node, "", 0).await;
     assert_eq!(node.cli(&["search", "Audit", "--count"]).await.ok(), "1\n");
+}
+
+#[tokio::test]
+async fn rare_fields_are_exported_and_grouping_by_an_object_gets_advice() {
+    let scratch = Scratch::new();
+    let log = String::from_iter((0..250).map(|n| format!("{{\"user\":{{\"id\":{n}}},\"key{n}\":\"value{n}\"}}\n")));
+    let flags = ["--tail", &scratch.write("a.log", log), "--log-type", "json"];
+    let node = Node::builder(&scratch, "a").args(&flags).start().await;
+    let export = async || node.cli(&["search", "json", "--all", "--csv"]).await.ok();
+    let export = eventually("every line is exported", export, |csv| csv.lines().count() == 251).await;
+    // Each value is in the raw text, and once more in its own column or the last.
+    assert_eq!(export.matches("value").count(), 500);
+    node.cli(&["stats", "json", "--by", "user"]).await.refused(0, &["holds objects", "`user.id`"]);
 }

@@ -9,11 +9,12 @@ use super::output::{Format, Object, Printer, warn};
 use super::{Answerer, TimeRange};
 use crate::cli::{Cli, Client, Connection, print};
 use crate::workers::logs::event::EventId;
-use crate::workers::logs::log_type::TIMESTAMP;
+use crate::workers::logs::log_type::{TIMESTAMP, is_inside};
 use crate::workers::logs::search::export::OTHER;
 use crate::workers::logs::search::find::MAX_EVENTS;
 use crate::workers::logs::search::mapping::{ID, LOG_TYPE, RAW};
 use crate::workers::logs::search::operations::{AroundRequest, FollowRequest, SearchReply, SearchRequest};
+use crate::workers::text::nearest;
 use crate::{Backoff, Error};
 
 const DEFAULT_LIMIT: usize = 20;
@@ -83,7 +84,9 @@ pub(super) async fn search(search: Search, _: Cli) -> Result<(), Error> {
         reply.warnings.iter().for_each(|warning| warn(warning));
         return print(format_args!("{}\n", reply.count));
     }
-    if search.csv && fields.is_empty() {
+    if !fields.is_empty() {
+        warn_of_misspelt(&fields, &answerer.fields(&types).await?.fields.into_keys().collect::<Vec<_>>());
+    } else if search.csv {
         let own = answerer.fields(&types).await?.fields.into_keys().filter(|name| name != TIMESTAMP && name != RAW);
         let (own, origin): (Vec<_>, Vec<_>) = own.partition(|name| !name.starts_with('@'));
         let first =
@@ -100,6 +103,17 @@ pub(super) async fn search(search: Search, _: Cli) -> Result<(), Error> {
     match &answerer {
         Answerer::Node(client) if search.follow => follow(client, &types, request, limit, printer).await,
         _ => print_pages(&answerer, &types, request, limit, printer).await,
+    }
+}
+
+/// A rare field may be missing from the `known` ones, so only a name that is close to one of them gets a warning.
+fn warn_of_misspelt(fields: &[String], known: &[String]) {
+    for name in fields.iter().filter(|name| ![ID, LOG_TYPE, OTHER].contains(&name.as_str())) {
+        if !known.iter().any(|known| known == name || is_inside(known, name) || is_inside(name, known))
+            && let Some(meant) = nearest(name, known.iter().map(String::as_str))
+        {
+            warn(&format!("`{name}` is not a known field; did you mean `{meant}`?"));
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
 use super::{Filter, Index, bad_request};
-use crate::workers::logs::log_type::{FieldType, TIMESTAMP};
+use crate::workers::logs::log_type::{FieldType, TIMESTAMP, is_inside};
 use crate::workers::logs::search::Mapping;
 use crate::workers::logs::search::aggregation::{Aggregation, Function, Group, Groups, MAX_GROUPS, Measure};
 use crate::workers::logs::search::embedded::time_text;
@@ -163,12 +163,23 @@ pub(crate) async fn stats_with(
     let Groups { groups, total, mut warnings, damage } = aggregate(&*index.search, &plan.targets, &aggregation).await?;
     if warn_of_absent_fields {
         warnings.extend(index.absent_fields(&plan).await?);
+        for (place, field) in aggregation.by.iter().enumerate() {
+            if !groups.is_empty() && groups.iter().all(|group| group.keys[place].is_none()) {
+                warnings.extend(object_warning(&index, types, &field.name).await?);
+            }
+        }
     }
     let keys: Vec<_> = every.map(|_| TIMESTAMP).into_iter().chain(by).map(str::to_owned).collect();
     let measures: Vec<_> = show.into_iter().map(str::to_owned).collect();
     let rows =
         groups.into_iter().map(|group| keys.iter().chain(&measures).cloned().zip(cells(group, &aggregation)).collect());
     Ok(StatsReply { rows: rows.collect(), keys, measures, groups: total, warnings, damage })
+}
+
+/// An object is no value, so grouping by one puts every event among those that lack the field.
+async fn object_warning(index: &Index, types: &str, name: &str) -> Result<Option<String>, ApiError> {
+    let inner = super::fields(index.clone(), types).await?.fields.into_keys().find(|inner| is_inside(inner, name));
+    Ok(inner.map(|inner| format!("`{name}` holds objects; group by a field inside it, such as `{inner}`")))
 }
 
 /// With time buckets, the top groups are chosen over the whole time.
