@@ -20,11 +20,7 @@ const LONGEST_MESSAGE: usize = 160;
 pub(super) fn jobs(jobs: &[JobStatus]) -> Table<7> {
     let mut table = Table::new(["JOB", "APP", "HANDLER", "SCHEDULE", "NEXT FIRING", "OPEN", "LAST RUN"]);
     for job in jobs {
-        let last_run = job
-            .current_run
-            .as_ref()
-            .or(job.last_run.as_ref())
-            .map(|run| format!("{} at {}", run.describe_state(), time(run.changed_at())));
+        let last_run = job.current_run.as_ref().or(job.last_run.as_ref()).map(state_and_time);
         table.row([
             job.name.clone(),
             job.app.clone(),
@@ -77,6 +73,13 @@ pub(super) fn executors(executors: &[ExecutorStatus]) -> Table<4> {
         table.row([app.clone(), address.clone(), executor.state().to_owned(), time(*last_seen)]);
     }
     table
+}
+
+fn state_and_time(run: &Run) -> String {
+    match run.not_before.filter(|due| run.state.is_open() && *due > Timestamp::now()) {
+        Some(due) => format!("{} until {}", run.describe_state(), time(due)),
+        None => format!("{} at {}", run.describe_state(), time(run.changed_at())),
+    }
 }
 
 fn time(time: Timestamp) -> String {

@@ -126,17 +126,15 @@ async fn delay(node: &Node, tasks: &[Task]) -> Result<Option<String>, StoreError
     Ok(delays.into_iter().flatten().next())
 }
 
-/// Finds a task, or a part of one, that writes to another node's embedded index.
+/// Finds a task, or a partition of one, that writes to another node's embedded index.
 async fn other_index(node: &Node, tasks: &[Task]) -> Result<Option<String>, StoreError> {
-    let nodes = node.cluster().nodes();
-    if nodes.len() < 2 || !search::of(node).is_embedded() {
+    if node.cluster().nodes().len() < 2 || !search::of(node).is_embedded() {
         return Ok(None);
     }
     for Task { group, name, table } in tasks.iter().filter(|it| it.group == "index" || it.table["to"]["index"] == true)
     {
         let partitions = (0..table["partitions"].as_u64().unwrap_or(0)).map(|number| format!("{name}:{number}"));
-        let on_nodes = nodes.iter().filter(|_| table["everyNode"] == true).map(|it| format!("{name}@{}", it.name));
-        for part in [name.clone()].into_iter().chain(partitions).chain(on_nodes).collect::<Vec<_>>() {
+        for part in [name.clone()].into_iter().chain(partitions).collect::<Vec<_>>() {
             let term = node.task(group, &part).await?.and_then(|status| status.active);
             if let Some(other) = term.map(|term| term.node).filter(|other| other != node.name()) {
                 return Ok(Some(format!(
