@@ -48,10 +48,14 @@ pub use crate::{
     app::{App, EmbeddedNode, TaskOptions},
     catalog::{Applied, Bundle, Catalog, CatalogError, Change, DefinitionId, Kind, ValidationContext, Version},
     config::{
-        Error, Identity, Period, Problem, Schedule, Secret, Section, Settings, check_name, read_text, with_causes,
+        Error, Identity, Period, Problem, Reloading, Schedule, Secret, Section, Settings, TokenRole, check_name,
+        read_text, with_causes,
     },
     election::{CommitError, Progress, Report},
-    extension::{ApiError, ChildStatus, Extension, Finding, Listener, Registry, Socket, Supervisor, cli, console},
+    extension::{
+        ApiError, ChildStatus, Extension, Finding, Listener, Registry, Socket, Supervisor, cli, console,
+        throttle_wrong_tokens,
+    },
     runtime::{
         ActiveTerm, Cluster, Failure, Node, NodeInfo, Notification, Partition, Role, TaskState, TaskStatus, Term,
         TermHandle, Worker, WorkerStatus,

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{catch_clash, startup_definitions};
 use crate::{
-    config::Error,
+    config::{Error, ZooKeeperSettings},
     election::{self, Heartbeat, Peer, ProcessInfo},
     extension::Registry,
     runtime::{Cluster, Launch, Node, Threads, reconcile, status::StatusPoller},
@@ -36,6 +36,10 @@ pub(crate) struct RunningNode {
 impl RunningNode {
     /// Builds the node. It does not need the store to answer.
     pub(crate) async fn new(registry: Arc<Registry>, launch: Launch, backend: Arc<dyn Backend>) -> Result<Self, Error> {
+        if let Some(warning) = launch.settings.node.zookeeper.as_ref().and_then(ZooKeeperSettings::open_znodes_warning)
+        {
+            tracing::warn!("{warning}; {}", ZooKeeperSettings::CLOSE_ZNODES);
+        }
         let coordination = Threads::new("coordination", 1)?;
         let store = Store::new(backend, coordination.handle().clone());
         let node = Node::new(launch, store, &registry.workers, registry.definition_types.clone());

@@ -88,7 +88,7 @@ impl Catalog {
         };
         let read = |(name, entry): (String, Arc<Entry>)| {
             let definition = definition_type.read(&entry.data).or_else(|_| entry.json()).ok()?;
-            Some((name, Version { revision: entry.revision, written_at: entry.written_at, definition }))
+            Some((name, Version { revision: entry.revision, written_at: entry.written_at, by: None, definition }))
         };
         mirror.entries().into_iter().filter_map(read).collect()
     }

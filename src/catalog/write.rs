@@ -47,7 +47,7 @@ pub struct Change {
 
 /// A definition and its history, as the store has them.
 struct Stored {
-    entry: Entry,
+    entry: Option<Entry>,
     history: Option<Entry>,
 }
 
@@ -127,7 +127,8 @@ impl Catalog {
             }
             if table != Version::from(&entry).definition {
                 self.store().ensure(&format!("/hotseat/history/{}", id.directory)).await?;
-                let history = history::record(id, &entry, self.store().get(&history::path(id)).await?.as_ref());
+                let earlier = self.store().get(&history::path(id)).await?;
+                let history = history::record(id, Some(&entry), earlier.as_ref(), &self.author());
                 let set = Op::set(id.path(), table.to_string()).at_version(entry.version);
                 self.store().transact(&[set, history]).await?;
             }
@@ -140,8 +141,10 @@ impl Catalog {
     async fn plan(&self, mut bundle: Bundle) -> Result<(Applied, Vec<Vec<Op>>), CatalogError> {
         self.definition_types().conform(&mut bundle)?;
         let stored = self.read_stored(&bundle).await?;
-        let previous: BTreeMap<_, _> =
-            stored.iter().map(|(id, stored)| (id.clone(), Version::from(&stored.entry).definition)).collect();
+        let previous: BTreeMap<_, _> = stored
+            .iter()
+            .filter_map(|(id, stored)| Some((id.clone(), Version::from(stored.entry.as_ref()?).definition)))
+            .collect();
         for (id, table) in bundle.iter_mut().filter(|(id, _)| id.group().is_some()) {
             carry_pause(table, previous.get(id));
         }
@@ -158,19 +161,18 @@ impl Catalog {
         let mut changed: Vec<_> = bundle.iter().filter(|(id, table)| previous.get(id) != Some(table)).collect();
         changed.sort_by_key(|(id, _)| id.group().is_some());
         applied.unchanged = bundle.iter().count() - changed.len();
-        let mut steps = Vec::new();
+        let (mut steps, author) = (Vec::new(), self.author());
         for (id, table) in changed {
-            let stored = stored.get(id);
-            check_expected(id, bundle.expected(id), stored)?;
+            let (entry, earlier) =
+                stored.get(id).map_or((None, None), |stored| (stored.entry.as_ref(), stored.history.as_ref()));
+            check_expected(id, bundle.expected(id), entry, earlier)?;
             let diff = history::diff(previous.get(id), table);
-            applied.changes.push(Change { id: id.clone(), created: stored.is_none(), diff });
-            steps.push(match stored {
-                None => vec![Op::create(id.path(), table.to_string())],
-                Some(Stored { entry, history }) => vec![
-                    Op::set(id.path(), table.to_string()).at_version(entry.version),
-                    history::record(id, entry, history.as_ref()),
-                ],
-            });
+            applied.changes.push(Change { id: id.clone(), created: entry.is_none(), diff });
+            let write = match entry {
+                None => Op::create(id.path(), table.to_string()),
+                Some(entry) => Op::set(id.path(), table.to_string()).at_version(entry.version),
+            };
+            steps.push(vec![write, history::record(id, entry, earlier, &author)]);
         }
         Ok((applied, steps))
     }
@@ -179,13 +181,13 @@ impl Catalog {
         self.store().sync().await?;
         self.loaded().await;
         let read = async |id: DefinitionId| {
-            let Some(entry) = self.store().get(&id.path()).await? else { return Ok(None) };
-            let history = self.store().get(&history::path(&id)).await?;
-            Ok::<_, StoreError>(Some((id, Stored { entry, history })))
+            let (path, history_path) = (id.path(), history::path(&id));
+            let (entry, history) = tokio::try_join!(self.store().get(&path), self.store().get(&history_path))?;
+            Ok::<_, StoreError>((id, Stored { entry, history }))
         };
         let validly_named = bundle.iter().map(|(id, _)| id.clone()).filter(|id| check_name(id.name()).is_ok());
         let reads = stream::iter(validly_named.collect::<Vec<_>>()).map(read).buffered(PIPELINE);
-        Ok(reads.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+        reads.try_collect().await
     }
 
     /// Sets `partly` once the first of several transactions is stored.
@@ -261,11 +263,15 @@ where
     }
 }
 
-fn check_expected(id: &DefinitionId, expected: Option<u64>, stored: Option<&Stored>) -> Result<(), CatalogError> {
+fn check_expected(
+    id: &DefinitionId,
+    expected: Option<u64>,
+    entry: Option<&Entry>,
+    earlier: Option<&Entry>,
+) -> Result<(), CatalogError> {
     // Every revision from the last edit on has the same table, but for a pause.
-    let revisions = stored.map(|Stored { entry, history }| {
-        history::all_versions(id, entry, history.as_ref())[0].revision.min(entry.revision)..=entry.revision
-    });
+    let revisions =
+        entry.map(|entry| history::all_versions(id, entry, earlier)[0].revision.min(entry.revision)..=entry.revision);
     let conflict = match (expected, revisions) {
         (None, _) | (Some(0), None) => return Ok(()),
         (Some(expected), Some(revisions)) if revisions.contains(&expected) => return Ok(()),

@@ -63,19 +63,17 @@ impl DataDir {
     }
 
     /// The URL and token that the node in `path` left for local commands.
-    pub(crate) fn contact(path: &Path) -> (Option<String>, Option<Secret>) {
+    pub(crate) fn url_and_token(path: &Path) -> (Option<String>, Option<Secret>) {
         let read = |name| Some(read_text(&path.join(name)).ok()?.trim().to_owned()).filter(|text| !text.is_empty());
         (read("url"), read("token").map(Secret::new))
     }
 
     /// The token kept here, made on first use.
     pub(crate) fn token(&self) -> Result<Secret, Error> {
-        if let (_, Some(token)) = Self::contact(&self.path) {
-            return Ok(token);
+        if let (_, None) = Self::url_and_token(&self.path) {
+            self.replace("token", &random_hex(24))?;
         }
-        let token = random_hex(24);
-        self.replace("token", &token)?;
-        Ok(Secret::new(token))
+        Secret::from_file(self.path.join("token")).map_err(Error::failed)
     }
 
     pub(crate) fn publish_url(&self, url: &str) -> Result<(), Error> {

@@ -2,12 +2,14 @@
 
 mod data_dir;
 mod error;
+mod identity;
 pub(crate) mod logging;
 mod name;
 mod period;
 mod placement;
 mod problem;
 mod random;
+mod reloading;
 mod schedule;
 pub(crate) mod schema;
 mod secret;
@@ -20,17 +22,22 @@ pub(crate) use self::{
     name::check_stored_name,
     placement::{Placement, Splits},
     random::{new_owner_tag, random_hex},
-    settings::{Layer, LogFormat, SectionType, ZooKeeperSettings, check_worker_count, default_data_dir, host_name},
+    settings::{
+        ApiSettings, Credentials, Layer, LogFormat, SectionType, ZooKeeperSettings, ZooKeeperTls, check_worker_count,
+        default_data_dir, host_name,
+    },
     state::SharedState,
     text::{did_you_mean, matches_glob, nearest, panic_message, read_bytes, shorten},
 };
 pub use self::{
     error::Error,
+    identity::Identity,
     name::check_name,
     period::Period,
     problem::Problem,
+    reloading::Reloading,
     schedule::Schedule,
     secret::Secret,
-    settings::{Identity, Section, Settings},
+    settings::{Section, Settings, TokenRole},
     text::{read_text, with_causes},
 };

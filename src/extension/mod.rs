@@ -3,9 +3,11 @@
 mod api_error;
 pub mod cli;
 pub mod console;
-pub(crate) mod listener;
+mod listener;
 mod registry;
+mod routes_by_role;
 mod supervisor;
+mod throttle;
 
 use async_trait::async_trait;
 use clap::ArgMatches;
@@ -15,8 +17,9 @@ pub use self::{
     listener::{Listener, Socket},
     registry::Registry,
     supervisor::{ChildStatus, Supervisor},
+    throttle::throttle_wrong_tokens,
 };
-pub(crate) use self::{registry::Gauges, supervisor::Order};
+pub(crate) use self::{registry::Gauges, routes_by_role::RoutesByRole, supervisor::Order, throttle::WRONG_TOKENS};
 use crate::{
     catalog::Bundle,
     config::{Error, Settings},
@@ -74,16 +77,23 @@ pub trait Extension: Send + Sync + 'static {
 pub struct Finding {
     pub(crate) observation: String,
     pub(crate) remedy: Option<String>,
+    /// Whether it makes the command fail.
+    pub(crate) is_fault: bool,
 }
 
 impl Finding {
     /// Reports a check that passed.
     pub fn ok(observation: impl Into<String>) -> Self {
-        Self { observation: observation.into(), remedy: None }
+        Self { observation: observation.into(), remedy: None, is_fault: false }
     }
 
     /// Reports a check that failed, and how to fix the cause.
     pub fn problem(observation: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { observation: observation.into(), remedy: Some(remedy.into()) }
+        Self { observation: observation.into(), remedy: Some(remedy.into()), is_fault: true }
+    }
+
+    /// Something that is a risk but may be intended, and how to avoid it. The command still succeeds.
+    pub fn warning(observation: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { is_fault: false, ..Self::problem(observation, remedy) }
     }
 }

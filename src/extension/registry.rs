@@ -6,8 +6,8 @@ use futures_util::{FutureExt, future::LocalBoxFuture};
 
 use crate::{
     catalog::{Bundle, DefinitionType, DefinitionTypes, Kind},
-    config::{Error, Layer, Section, SectionType, Settings, check_name, did_you_mean},
-    extension::{Extension, cli::Cli, console::Pages},
+    config::{Error, Layer, Section, SectionType, Settings, TokenRole, check_name, did_you_mean},
+    extension::{Extension, RoutesByRole, cli::Cli, console::Pages},
     runtime::{Node, Worker, WorkerType},
 };
 
@@ -24,7 +24,7 @@ pub struct Registry {
     pub(crate) commands: Vec<(Command, Handler)>,
     pub(crate) checker: Option<Checker>,
     pub(crate) gauges: Vec<Gauges>,
-    pub(crate) api: Router<Node>,
+    pub(crate) api: RoutesByRole,
     pub(crate) open: Router<Node>,
     pub(crate) pages: Pages,
     /// The text of each file of built-in templates.
@@ -51,6 +51,7 @@ impl Registry {
             "part-checkpoints",
             "heartbeats",
             "own-tasks",
+            "sign-outs",
         ];
         let own_sections = ["worker", "balance", "failover", "zookeeper", "api", "log"];
         let directories = own_directories.map(|name| format!("definition kind `{name}`"));
@@ -62,7 +63,7 @@ impl Registry {
             commands: Vec::new(),
             checker: None,
             gauges: Vec::new(),
-            api: Router::new(),
+            api: RoutesByRole::default(),
             open: Router::new(),
             pages: Pages::default(),
             templates: Vec::new(),
@@ -139,9 +140,14 @@ impl Registry {
         self
     }
 
-    /// Adds routes below `/api`, which require the token. The read-only token may use only their `GET` routes.
+    /// Adds routes below `/api`. Every token may `GET` them, and any other method needs an admin's token.
     pub fn api(&mut self, routes: Router<Node>) -> &mut Self {
-        self.api = std::mem::take(&mut self.api).merge(routes);
+        self.api_for(TokenRole::Admin, routes)
+    }
+
+    /// Adds routes below `/api`. Every token may `GET` them, and any other method needs `role` or a higher one.
+    pub fn api_for(&mut self, role: TokenRole, routes: Router<Node>) -> &mut Self {
+        self.api.add(role, routes);
         self
     }
 

@@ -10,7 +10,7 @@ use axum::{
 use clap::{Parser, Subcommand};
 
 use crate::{
-    config::Error,
+    config::{Error, TokenRole},
     extension::{
         ApiError, Extension, Registry,
         cli::{Cli, Connection, print},
@@ -27,7 +27,7 @@ pub(crate) struct Notifications;
 impl Extension for Notifications {
     fn register(&self, registry: &mut Registry) {
         registry.settings::<Notifiers>().worker(Sender).command(notifier);
-        registry.api(Router::new().route("/notifiers/{name}/test", post(send_test)));
+        registry.api_for(TokenRole::Operator, Router::new().route("/notifiers/{name}/test", post(send_test)));
     }
 
     async fn join(&self, node: &Node) -> Result<(), Error> {

@@ -1,6 +1,10 @@
 //! The store on a ZooKeeper ensemble.
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::Path,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
@@ -14,7 +18,7 @@ use super::{
     backend::{Backend, Change, Health, Link},
     op::Action,
 };
-use crate::config::{ZooKeeperSettings, read_text};
+use crate::config::{Credentials, Reloading, ZooKeeperSettings, ZooKeeperTls, read_text};
 
 const MOST_ATTEMPTS: u128 = 64;
 
@@ -26,24 +30,28 @@ pub(crate) struct ZooKeeper {
     hosts: String,
     chroot: String,
     timeout: Duration,
-    credentials: Option<String>,
-    tls: Option<zk::TlsOptions>,
+    acls: zk::Acls<'static>,
+    /// Read once, and not again when its file changes: the ACL of every znode holds a hash of it.
+    digest: Option<String>,
+    sasl: Option<Credentials>,
+    tls: Option<Reloading<zk::TlsCerts>>,
+    has_connected: AtomicBool,
 }
 
 impl ZooKeeper {
     pub(crate) fn new(settings: &ZooKeeperSettings) -> Result<Self, StoreError> {
         let (hosts, chroot) = settings.hosts_and_chroot();
+        let tls = settings.tls.clone().map(follow_certificates).transpose();
         Ok(Self {
             hosts,
             chroot,
             timeout: *settings.session_timeout,
-            credentials: settings.digest.as_ref().map(|digest| format!("{}:{}", digest.user, digest.password.expose())),
-            tls: tls_options(settings).map_err(|cause| StoreError::Unusable(format!("zookeeper.tls: {cause}")))?,
+            acls: if settings.has_credentials() { zk::Acls::creator_all() } else { zk::Acls::anyone_all() },
+            digest: settings.digest.as_ref().map(|digest| format!("{}:{}", digest.user, digest.password.expose())),
+            sasl: settings.sasl.clone(),
+            tls: tls.map_err(|cause| StoreError::Unusable(format!("zookeeper.tls: {cause}")))?,
+            has_connected: AtomicBool::new(false),
         })
-    }
-
-    fn acls(&self) -> zk::Acls<'static> {
-        if self.credentials.is_some() { zk::Acls::creator_all() } else { zk::Acls::anyone_all() }
     }
 
     /// The hosts, repeated until one pass over them lasts a session. The client doubles its pause after each pass, and
@@ -60,11 +68,21 @@ impl ZooKeeper {
             .with_session_timeout(self.timeout)
             .with_connection_timeout(patience)
             .with_fail_eagerly();
-        if let Some(credentials) = &self.credentials {
-            connector = connector.with_auth("digest", credentials.as_bytes());
+        if let Some(digest) = &self.digest {
+            connector = connector.with_auth("digest", digest.as_bytes());
         }
-        let client = match &self.tls {
-            Some(tls) => connector.with_tls(tls.clone()).secure_connect(&self.attempts()).await?,
+        if let Some(Credentials { user, password }) = self.sasl.clone() {
+            let password = off_thread(move || password.expose().to_owned()).await.ok_or(zk::Error::ClientClosed)?;
+            connector = connector.with_sasl(zk::SaslOptions::digest_md5(user, password));
+        }
+        let client = match self.tls.clone() {
+            Some(files) => {
+                let certificates = zk::TlsDynamicCerts::new(present(&files).await.ok_or(zk::Error::ClientClosed)?);
+                let tls = zk::TlsOptions::new().with_certs(certificates.clone());
+                let client = connector.with_tls(tls).secure_connect(&self.attempts()).await?;
+                tokio::spawn(renew_certificates(client.state_watcher(), files, certificates));
+                client
+            }
             None => connector.connect(&self.attempts()).await?,
         };
         // A server before 3.5 never says its version. It only drops the connection at each transaction.
@@ -76,20 +94,47 @@ impl ZooKeeper {
             return Ok(client);
         }
         if client.check_stat(&self.chroot).await?.is_none() {
-            client.mkdir(&self.chroot, &zk::CreateMode::Persistent.with_acls(self.acls())).await?;
+            client.mkdir(&self.chroot, &zk::CreateMode::Persistent.with_acls(self.acls)).await?;
         }
         client.chroot(self.chroot.clone()).map_err(|_| zk::Error::BadArguments(&"the chroot is not a valid path"))
     }
 }
 
-fn tls_options(settings: &ZooKeeperSettings) -> Result<Option<zk::TlsOptions>, Box<dyn std::error::Error>> {
-    let Some(tls) = &settings.tls else { return Ok(None) };
+fn follow_certificates(tls: ZooKeeperTls) -> Result<Reloading<zk::TlsCerts>, String> {
+    let files: Vec<_> = tls.client.iter().flat_map(|client| client.files()).chain([tls.ca.clone()]).collect();
+    Reloading::new(files, move || read_certificates(&tls).map_err(|error| error.to_string()))
+}
+
+fn read_certificates(tls: &ZooKeeperTls) -> Result<zk::TlsCerts, Box<dyn std::error::Error>> {
     let read = |path: &Path| read_text(path).map_err(|error| format!("cannot read {}: {error}", path.display()));
-    let options = zk::TlsOptions::new().with_pem_ca(&read(&tls.ca)?)?;
-    Ok(Some(match &tls.client {
-        Some(client) => options.with_pem_identity(&read(&client.certificate)?, &read(&client.key)?)?,
-        None => options,
-    }))
+    let mut certificates = zk::TlsCerts::builder().with_ca(zk::TlsCa::from_pem(&read(&tls.ca)?)?);
+    if let Some(client) = &tls.client {
+        let identity = zk::TlsIdentity::from_pem(&read(&client.certificate)?, &read(&client.key)?)?;
+        // The client would find a key that does not fit its certificate only when it next connects.
+        client.load("client")?;
+        certificates = certificates.with_identity(identity);
+    }
+    Ok(certificates.build()?)
+}
+
+/// Lets a session reconnect with the present certificates, for as long as it lasts.
+async fn renew_certificates(session: zk::StateWatcher, files: Reloading<zk::TlsCerts>, in_use: zk::TlsDynamicCerts) {
+    while !session.peek_state().is_terminated() {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        if let Some(certificates) = present(&files).await {
+            in_use.update(certificates);
+        }
+    }
+}
+
+async fn present(files: &Reloading<zk::TlsCerts>) -> Option<zk::TlsCerts> {
+    let files = files.clone();
+    off_thread(move || files.get()).await
+}
+
+/// A slow disk must not hold up the thread that keeps the sessions. `None` if the runtime is ending.
+async fn off_thread<T: Send + 'static>(read: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    tokio::task::spawn_blocking(read).await.ok()
 }
 
 #[async_trait]
@@ -111,15 +156,22 @@ impl Backend for ZooKeeper {
             zk::Error::Unimplemented => {
                 StoreError::Unusable(format!("{} is older than version 3.5, which hotseat needs", self.address()))
             }
-            zk::Error::NoAuth | zk::Error::AuthFailed => translate(error),
+            zk::Error::NoAuth => translate(error),
+            zk::Error::AuthFailed => {
+                let message = format!("{} denies access; check zookeeper.sasl or zookeeper.digest", self.address());
+                // While a password is being changed, the servers and its file differ for a time.
+                let has_connected = self.has_connected.load(Ordering::Relaxed);
+                if has_connected { StoreError::Failed(message) } else { StoreError::Unusable(message) }
+            }
             _ => StoreError::Unreachable(self.address()),
         })?;
+        self.has_connected.store(true, Ordering::Relaxed);
         let (announce, health) = watch::channel(Health::Connected);
         tokio::spawn(relay_health(client.state_watcher(), announce));
         Ok(Box::new(Session {
             id: client.session_id().0,
             timeout: client.session_timeout(),
-            acls: self.acls(),
+            acls: self.acls,
             client: Mutex::new(Some(client)),
             health,
         }))
@@ -267,10 +319,10 @@ fn found<T>(read: Result<T, zk::Error>) -> Result<Option<T>, StoreError> {
 
 fn translate(error: zk::Error) -> StoreError {
     match error {
-        zk::Error::SessionExpired | zk::Error::ClientClosed => StoreError::SessionEnded,
-        zk::Error::NoAuth | zk::Error::AuthFailed => {
-            StoreError::Unusable("ZooKeeper denies access; check zookeeper.digest against the tree's ACLs".to_owned())
-        }
+        zk::Error::SessionExpired | zk::Error::ClientClosed | zk::Error::AuthFailed => StoreError::SessionEnded,
+        zk::Error::NoAuth => StoreError::Unusable(
+            "ZooKeeper denies access; check zookeeper.sasl or zookeeper.digest against the tree's ACLs".to_owned(),
+        ),
         zk::Error::BadArguments(_)
         | zk::Error::NoChildrenForEphemerals
         | zk::Error::InvalidAcl

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use axum::{
     Router,
     extract::{Path, Query, State},
-    http::{HeaderMap, StatusCode, header},
+    http::{Extensions, HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
     routing::get,
 };
@@ -15,7 +15,7 @@ use serde::Deserialize;
 use tokio::time::timeout;
 
 use super::settings::{HealSettings, ManagerSettings};
-use crate::{Error, Listener, Secret, Settings, Supervisor, cli::printable};
+use crate::{Error, Listener, Secret, Settings, Supervisor, cli::printable, throttle_wrong_tokens};
 
 /// A node's context path.
 pub(super) const WEB_APP: &str = "/hotseat";
@@ -67,8 +67,8 @@ pub(super) async fn serve(supervisor: &Supervisor) -> Result<(), Error> {
             url.text
         )));
     }
-    let credentials = Secret::new(BASE64_STANDARD.encode(format!("{user}:{}", password.expose())));
-    let endpoint = Arc::new(Endpoint { supervisor: supervisor.clone(), credentials });
+    let endpoint =
+        Arc::new(Endpoint { supervisor: supervisor.clone(), user: user.clone(), password: password.clone() });
     tokio::spawn(listener.serve(Router::new().route("/manager/text/{command}", get(answer)).with_state(endpoint)));
     tracing::info!("the manager endpoint is at {}", url.text);
     Ok(())
@@ -76,7 +76,8 @@ pub(super) async fn serve(supervisor: &Supervisor) -> Result<(), Error> {
 
 struct Endpoint {
     supervisor: Supervisor,
-    credentials: Secret,
+    user: String,
+    password: Secret,
 }
 
 #[derive(Deserialize)]
@@ -90,10 +91,16 @@ async fn answer(
     Path(command): Path<String>,
     Query(query): Query<CommandQuery>,
     headers: HeaderMap,
+    request: Extensions,
 ) -> Response {
     let offered = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    if !offered.is_some_and(|(scheme, text)| scheme.eq_ignore_ascii_case("basic") && endpoint.credentials.matches(text))
-    {
+    let offered = offered.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic")).map(|(_, text)| text);
+    let credentials = Secret::new(BASE64_STANDARD.encode(format!("{}:{}", endpoint.user, endpoint.password.expose())));
+    let is_right = offered.is_some_and(|text| credentials.matches(text));
+    if let Some(offered) = offered {
+        throttle_wrong_tokens(&request, offered, is_right).await;
+    }
+    if !is_right {
         let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="hotseat""#)];
         return (StatusCode::UNAUTHORIZED, challenge, "the user or password is missing or wrong\n").into_response();
     }

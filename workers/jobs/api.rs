@@ -24,16 +24,20 @@ type Parameters<T> = Result<Query<T>, QueryRejection>;
 pub(super) fn routes() -> Router<Node> {
     Router::new()
         .route("/job-status", get(async |State(node)| operations::jobs(&node).await.map(Json)))
+        .route("/runs", get(list_runs))
+        .route("/runs/{id}/flow", get(flow))
+        .route("/runs/{id}", get(get_run))
+        .route("/runs/{id}/log", get(log))
+        .route("/executors", get(async |State(node)| operations::executors(&node).await.map(Json)))
+}
+
+pub(super) fn operator_routes() -> Router<Node> {
+    Router::new()
         .route("/jobs/{name}/trigger", post(trigger))
         .route("/jobs/{name}/kill", post(kill_job))
         .route("/jobs/{name}/retry", post(retry_job))
-        .route("/runs", get(list_runs))
-        .route("/runs/{id}/flow", get(flow))
         .route("/runs/{id}/retry", post(retry_run))
-        .route("/runs/{id}", get(get_run))
-        .route("/runs/{id}/log", get(log))
         .route("/runs/{id}/kill", post(kill_run))
-        .route("/executors", get(async |State(node)| operations::executors(&node).await.map(Json)))
 }
 
 /// Whatever the content type, and with no body at all, so that a plain `curl` works.

@@ -1,9 +1,11 @@
 //! A node's settings: defaults, then a file, then `HOTSEAT_*` variables, then flags.
 
+mod api;
 mod layer;
 mod node;
 #[cfg(test)]
 mod tests;
+mod zookeeper;
 
 use std::{any::Any, collections::HashMap, net::SocketAddr, path::Path};
 
@@ -12,10 +14,12 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use self::node::Identity;
+pub use self::api::TokenRole;
 pub(crate) use self::{
+    api::ApiSettings,
     layer::Layer,
-    node::{LogFormat, NodeSettings, ZooKeeperSettings, check_worker_count, default_data_dir, host_name},
+    node::{LogFormat, NodeSettings, check_worker_count, default_data_dir, host_name},
+    zookeeper::{Credentials, ZooKeeperSettings, ZooKeeperTls},
 };
 use crate::config::{Error, Problem, schema};
 

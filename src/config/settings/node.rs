@@ -12,7 +12,8 @@ use tracing::metadata::LevelFilter;
 use tracing_subscriber::EnvFilter;
 use url::Url;
 
-use crate::config::{Period, Problem, Secret, check_name};
+use super::{ApiSettings, ZooKeeperSettings, zookeeper::default_session_timeout};
+use crate::config::{Period, Problem, check_name};
 
 const MOST_WORKERS: usize = 16;
 
@@ -56,45 +57,6 @@ pub(crate) struct BalanceSettings {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct FailoverSettings {
     pub(crate) detect_after: Option<Period>,
-}
-
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct ZooKeeperSettings {
-    pub(crate) connect: String,
-    #[serde(default = "default_session_timeout")]
-    pub(crate) session_timeout: Period,
-    pub(crate) digest: Option<Digest>,
-    pub(crate) tls: Option<ZooKeeperTls>,
-}
-
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-pub(crate) struct Digest {
-    pub(crate) user: String,
-    pub(crate) password: Secret,
-}
-
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-pub(crate) struct ZooKeeperTls {
-    pub(crate) ca: PathBuf,
-    pub(crate) client: Option<Identity>,
-}
-
-/// A TLS certificate and its private key, as PEM files.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-pub struct Identity {
-    /// The certificate chain.
-    pub certificate: PathBuf,
-    /// Its private key.
-    pub key: PathBuf,
-}
-
-#[derive(Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct ApiSettings {
-    pub(crate) token: Option<Secret>,
-    pub(crate) read_only_token: Option<Secret>,
-    pub(crate) tls: Option<Identity>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -158,10 +120,6 @@ fn socket_address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SocketAd
     String::deserialize(deserializer)?.parse().map_err(advice)
 }
 
-fn default_session_timeout() -> Period {
-    Period::from_secs(10)
-}
-
 pub(crate) fn host_name() -> String {
     gethostname::gethostname().to_string_lossy().into_owned()
 }
@@ -193,32 +151,12 @@ impl NodeSettings {
         require(!self.data_dir.as_os_str().is_empty(), "dataDir", "name a directory")?;
         require(!self.data_dir.starts_with("~"), "dataDir", "write the whole path; only a shell expands `~`")?;
         require(self.log.has_a_valid_level(), "log.level", "write it like `info` or `warn,hotseat=debug`")?;
-        let ApiSettings { token, read_only_token, .. } = &self.api;
-        for (key, token) in [("api.token", token), ("api.readOnlyToken", read_only_token)] {
-            let fits_a_header = |token: &Secret| token.expose().bytes().all(|byte| byte.is_ascii_graphic());
-            require(
-                token.as_ref().is_none_or(fits_a_header),
-                key,
-                "use only ASCII letters, digits and signs, with no space",
-            )?;
-        }
-        let are_alike =
-            token.as_ref().zip(read_only_token.as_ref()).is_some_and(|(full, other)| full.matches(other.expose()));
-        require(!are_alike, "api.readOnlyToken", "must differ from api.token")?;
+        self.api.check()?;
         let timeout = self.zookeeper.as_ref().map_or_else(default_session_timeout, |settings| settings.session_timeout);
         require((1..=3600).contains(&timeout.as_secs()), "zookeeper.sessionTimeout", "must be from 1s to 1h")?;
         let is_sensible = |after: Period| *after >= Duration::from_millis(200) && after < timeout;
         let rule = "must be at least 200ms, and less than zookeeper.sessionTimeout";
         require(self.failover.detect_after.is_none_or(is_sensible), "failover.detectAfter", rule)
-    }
-}
-
-impl ZooKeeperSettings {
-    /// The hosts, and the chroot with no slash at its end.
-    pub(crate) fn hosts_and_chroot(&self) -> (String, String) {
-        let connect = self.connect.replace(' ', "");
-        let (hosts, chroot) = connect.split_at(connect.find('/').unwrap_or(connect.len()));
-        (hosts.to_owned(), chroot.trim_end_matches('/').to_owned())
     }
 }
 

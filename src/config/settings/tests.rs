@@ -83,6 +83,13 @@ fn a_value_that_cannot_work_is_refused_with_its_fix() {
         ("advertise = 'http://ops:secret@a'", "advertise: is public"),
         ("api.token = 'secret '", "api.token: use only ASCII"),
         ("api = { token = 'secret', readOnlyToken = 'secret' }", "api.readOnlyToken: must differ"),
+        ("api.tokens.ann.token = 'secret'", "api.tokens.ann: missing"),
+        ("api.tokens.ann = { token = 'secret', role = 'root' }", "api.tokens.ann.role: expected one of: read-only"),
+        ("api.tokens.'a/b' = { token = 'secret', role = 'admin' }", "api.tokens: `a/b` is not a valid name"),
+        (
+            "api.token = 'secret'\napi.tokens.ann = { token = 'secret', role = 'admin' }",
+            "api.tokens.ann.token: must differ",
+        ),
     ] {
         let refusal = refusal(text, &[]);
         assert!(refusal.starts_with(&format!("node.toml: {fix}")) && !refusal.contains("secret"), "{refusal}");

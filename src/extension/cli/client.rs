@@ -39,7 +39,7 @@ impl Connection {
 
     /// Finds the node's address and token, and returns a client. It does not call the node.
     pub fn client(&self) -> Result<Client, Error> {
-        let (local_url, local_token) = DataDir::contact(&self.data_dir.clone().unwrap_or_else(default_data_dir));
+        let (local_url, local_token) = DataDir::url_and_token(&self.data_dir.clone().unwrap_or_else(default_data_dir));
         let url = parse_url(self.node.as_deref().or(local_url.as_deref()).unwrap_or(DEFAULT_URL))?;
         // A token found on disk goes only to the node that left it there.
         let local_token = local_token

@@ -48,7 +48,8 @@ pub use self::{
     page::{Page, done},
     widgets::{Button, Tone, ago, badge, count, empty, manage, notice, path_with, prose},
 };
-use crate::{catalog::DefinitionId, runtime::Node};
+use super::RoutesByRole;
+use crate::{catalog::DefinitionId, config::TokenRole, runtime::Node};
 
 type Suggest = fn(&Node) -> Vec<String>;
 type Notice = fn(&Node) -> BoxFuture<'_, Markup>;
@@ -58,8 +59,7 @@ type Notice = fn(&Node) -> BoxFuture<'_, Markup>;
 pub struct Pages {
     pub(crate) links: Vec<Link>,
     pub(crate) shortcuts: Vec<(&'static str, &'static str)>,
-    pub(crate) routes: Router<Node>,
-    pub(crate) read_only_routes: Router<Node>,
+    pub(crate) routes: RoutesByRole,
     pub(crate) suggestions: HashMap<&'static str, Suggest>,
     pub(crate) styles: String,
     pub(crate) notices: Vec<Notice>,
@@ -100,15 +100,14 @@ impl Pages {
         self
     }
 
-    /// Adds pages. The read-only token may use only their `GET` routes.
+    /// Adds pages. Every token may `GET` them, and any other method needs an admin's token.
     pub fn routes(&mut self, routes: Router<Node>) -> &mut Self {
-        self.routes = std::mem::take(&mut self.routes).merge(routes);
-        self
+        self.routes_for(TokenRole::Admin, routes)
     }
 
-    /// Adds routes that change nothing, so that the read-only token may `POST` to them too.
-    pub fn read_only_routes(&mut self, routes: Router<Node>) -> &mut Self {
-        self.read_only_routes = std::mem::take(&mut self.read_only_routes).merge(routes);
+    /// Adds pages. Every token may `GET` them, and any other method needs `role` or a higher one.
+    pub fn routes_for(&mut self, role: TokenRole, routes: Router<Node>) -> &mut Self {
+        self.routes.add(role, routes);
         self
     }
 

@@ -37,7 +37,7 @@ impl Page {
         Self { parent: Some((title.into(), path.into())), ..self }
     }
 
-    /// Adds buttons beside the heading. Those of class `changes` are hidden from the read-only token.
+    /// Adds buttons beside the heading. Those of class `changes` are shown only to admins.
     pub fn actions(self, actions: impl Render) -> Self {
         Self { actions: actions.render(), ..self }
     }

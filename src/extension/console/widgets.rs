@@ -99,12 +99,13 @@ pub struct Button {
     path: String,
     question: Option<String>,
     primary: bool,
+    for_operators: bool,
 }
 
 impl Button {
     /// Creates a button that posts without asking for confirmation.
     pub fn new(label: impl Into<String>, path: impl Into<String>) -> Self {
-        Self { label: label.into(), path: path.into(), question: None, primary: false }
+        Self { label: label.into(), path: path.into(), question: None, primary: false, for_operators: false }
     }
 
     /// Asks `question` before posting.
@@ -116,12 +117,17 @@ impl Button {
     pub fn primary(self) -> Self {
         Self { primary: true, ..self }
     }
+
+    /// Shows it to operators, and not only to admins. Register its route [for that role](super::Pages::routes_for).
+    pub fn for_operators(self) -> Self {
+        Self { for_operators: true, ..self }
+    }
 }
 
 impl Render for Button {
     fn render(&self) -> Markup {
         html! {
-            form.changes method="post" action=(self.path) {
+            form.changes.for-operators[self.for_operators] method="post" action=(self.path) {
                 button.primary[self.primary] data-confirm=[&self.question] { (self.label) }
             }
         }

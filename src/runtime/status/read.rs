@@ -61,7 +61,8 @@ impl TaskDetail {
     fn unreadable(task: &TaskId, cause: &StoreError) -> Self {
         let last_error = Some(format!("cannot read its znodes: {cause}"));
         let status = TaskStatus { last_error, ..TaskStatus::new(task, TaskState::Failed) };
-        let version = Version { revision: 0, written_at: Timestamp::UNIX_EPOCH, definition: serde_json::Value::Null };
+        let version =
+            Version { revision: 0, written_at: Timestamp::UNIX_EPOCH, by: None, definition: serde_json::Value::Null };
         Self { status, version, checkpoint: None, terms: Vec::new(), parts: Vec::new() }
     }
 }

@@ -165,7 +165,7 @@ async fn export(Export { json, connection }: Export, cli: Cli) -> Result<(), Err
     }
 }
 
-/// Show a definition's last versions, and what each changed
+/// Show a definition's last versions, what each changed, and who stored it
 #[derive(Parser)]
 #[command(name = "history", after_help = "Example:\n  hotseat history tasks/etl/shop")]
 struct History {
@@ -188,7 +188,8 @@ async fn history(History { definition, json, connection }: History, _: Cli) -> R
     }
     for (index, version) in versions.iter().enumerate() {
         let changes = diff(versions.get(index + 1).map(|earlier| &earlier.definition), &version.definition);
-        print(format_args!("revision {}, {:.0}\n{changes}\n", version.revision, version.written_at))?;
+        let by = version.by.as_ref().map(|by| format!(", by {}", printable(by))).unwrap_or_default();
+        print(format_args!("revision {}, {:.0}{by}\n{changes}\n", version.revision, version.written_at))?;
     }
     Ok(())
 }

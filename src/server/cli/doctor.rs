@@ -38,19 +38,22 @@ pub(super) async fn doctor(Doctor { settings }: Doctor, cli: Cli) -> Result<(), 
     if let Some(ensemble) = &settings.node.zookeeper {
         findings.extend(zookeeper(ensemble).await);
         findings.extend(super::connections::check(&settings, ensemble, &cli.registry).await);
+        findings
+            .extend(ensemble.open_znodes_warning().map(|open| Finding::warning(open, ZooKeeperSettings::CLOSE_ZNODES)));
     } else {
         findings.extend(embedded_store(&settings.data_dir().join(EMBEDDED_FILE)));
     }
     findings
         .extend(join_all(cli.registry.extensions.iter().map(|extension| extension.diagnose(&settings))).await.concat());
 
-    for Finding { observation, remedy } in &findings {
+    for Finding { observation, remedy, is_fault } in &findings {
         match remedy {
             None => print(format_args!("ok    {observation}\n"))?,
+            Some(remedy) if !is_fault => print(format_args!("warn  {observation}\n      {remedy}\n"))?,
             Some(remedy) => print(format_args!("FAIL  {observation}\n      {remedy}\n"))?,
         }
     }
-    match findings.iter().filter(|finding| finding.remedy.is_some()).count() {
+    match findings.iter().filter(|finding| finding.is_fault).count() {
         0 => Ok(()),
         faults => Err(Error::failed(format!("{faults} of {} checks failed", findings.len()))),
     }
@@ -92,8 +95,8 @@ fn open_files() -> Finding {
 
 async fn api(settings: &Settings) -> Vec<Finding> {
     let (address, tls) = (settings.listen(), settings.node.api.tls.as_ref());
-    if let Some(Err(error)) = tls.map(|identity| crate::extension::listener::acceptor(identity, "api.tls")) {
-        return vec![Finding::problem(error.to_string(), "name a PEM certificate chain and its private key")];
+    if let Some(Err(error)) = tls.map(|identity| identity.load("api.tls")) {
+        return vec![Finding::problem(error, "name a PEM certificate chain and its private key")];
     }
     let mut findings = vec![match Listener::bind(address, settings).await {
         Ok(_) => Finding::ok(format!("{address} is free to listen on")),
@@ -142,8 +145,8 @@ async fn zookeeper_server(settings: &ZooKeeperSettings) -> Result<Finding, Store
             "change zookeeper.sessionTimeout, or the server's min and maxSessionTimeout",
         ));
     }
-    if settings.digest.is_some() {
-        let stranger = ZooKeeper::new(&ZooKeeperSettings { digest: None, ..settings.clone() })?;
+    if settings.has_credentials() {
+        let stranger = ZooKeeper::new(&ZooKeeperSettings { digest: None, sasl: None, ..settings.clone() })?;
         if let Ok(link) = stranger.connect().await {
             let is_open = matches!(link.get(ROOT).await, Ok(Some(_)));
             link.close().await;
@@ -151,7 +154,10 @@ async fn zookeeper_server(settings: &ZooKeeperSettings) -> Result<Finding, Store
                 let observation = format!("{name} lets anyone read /hotseat, which was made without credentials");
                 return Ok(Finding::problem(
                     observation,
-                    format!("in zkCli, after addauth: setAcl -R {}/hotseat auth::cdrwa", settings.hosts_and_chroot().1),
+                    format!(
+                        "in zkCli, with the node's credentials: setAcl -R {}/hotseat auth::cdrwa",
+                        settings.hosts_and_chroot().1
+                    ),
                 ));
             }
         }

@@ -9,14 +9,14 @@ use axum::{
 
 use crate::{
     extension::{ApiError, console::path_with},
-    server::http::Access,
+    server::http::Token,
 };
 
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 pub(super) async fn require_session(request: Request, next: Next) -> Response {
-    if request.extensions().get::<Access>().is_some() {
+    if request.extensions().get::<Token>().is_some() {
         return next.run(request).await;
     }
     if !request.method().is_safe() {
@@ -25,13 +25,6 @@ pub(super) async fn require_session(request: Request, next: Next) -> Response {
     }
     let wanted = request.uri().path_and_query().map_or("", |path| path.as_str());
     Redirect::to(&path_with("/sign-in", &[("next", if wanted == "/" { "" } else { wanted })])).into_response()
-}
-
-pub(super) async fn require_full_access_to_change(request: Request, next: Next) -> Response {
-    if request.method().is_safe() || request.extensions().get() == Some(&Access::Full) {
-        return next.run(request).await;
-    }
-    ApiError::new(StatusCode::FORBIDDEN, "you signed in with the read-only token").into_response()
 }
 
 pub(super) async fn refuse_cross_site(request: Request, next: Next) -> Response {

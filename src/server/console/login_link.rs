@@ -6,42 +6,46 @@ use std::{
     time::Duration,
 };
 
-use axum::{Json, Router, extract::State, routing::post};
+use axum::{Extension, Json, Router, extract::State, routing::post};
 use clap::Parser;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::{
-    config::{Error, Secret, random_hex},
+    config::{Error, Secret, TokenRole, random_hex},
     extension::{
         Registry,
         cli::{Cli, Connection, print},
     },
     runtime::Node,
+    server::http::Token,
 };
 
 const GOOD_FOR: Duration = Duration::from_mins(15);
+/// For each token.
 const MOST_OPEN: usize = 32;
 
-/// The codes that have not been used, oldest first.
+/// The codes that have not been used, oldest first, each with the token that asked for it.
 #[derive(Default)]
-pub(super) struct LoginCodes(Mutex<VecDeque<(Secret, Instant)>>);
+pub(super) struct LoginCodes(Mutex<VecDeque<(Secret, Token, Instant)>>);
 
 impl LoginCodes {
-    fn issue(&self) -> String {
+    fn issue(&self, token: Token) -> String {
         let (code, mut open) = (random_hex(16), self.0.lock());
-        if open.len() == MOST_OPEN {
-            open.pop_front();
+        let own: Vec<_> = (0..open.len()).filter(|index| open[*index].1.name == token.name).collect();
+        if own.len() == MOST_OPEN {
+            open.remove(own[0]);
         }
-        open.push_back((Secret::new(&code), Instant::now()));
+        open.push_back((Secret::new(&code), token, Instant::now()));
         code
     }
 
-    pub(super) fn redeem(&self, offered: &str) -> bool {
+    pub(super) fn redeem(&self, offered: &str) -> Option<Token> {
         let mut open = self.0.lock();
-        open.retain(|(_, issued)| issued.elapsed() < GOOD_FOR);
-        open.iter().position(|(code, _)| code.matches(offered)).and_then(|index| open.remove(index)).is_some()
+        open.retain(|(_, _, issued)| issued.elapsed() < GOOD_FOR);
+        let index = open.iter().position(|(code, ..)| code.matches(offered))?;
+        open.remove(index).map(|(_, token, _)| token)
     }
 }
 
@@ -50,37 +54,37 @@ struct LoginLink {
     link: String,
 }
 
-fn login_link(node: &Node) -> LoginLink {
-    let code = node.state::<LoginCodes>().map(|codes| codes.issue()).unwrap_or_default();
+fn login_link(node: &Node, token: Token) -> LoginLink {
+    let code = node.state::<LoginCodes>().map(|codes| codes.issue(token)).unwrap_or_default();
     LoginLink { link: format!("{}/sign-in?code={code}", node.url()) }
 }
 
 pub(super) fn register(registry: &mut Registry) {
-    let route = post(async |State(node): State<Node>| Json(login_link(&node)));
-    registry.api(Router::new().route("/console/link", route)).command(console);
+    let route = post(async |State(node): State<Node>, Extension(token)| Json(login_link(&node, token)));
+    registry.api_for(TokenRole::ReadOnly, Router::new().route("/console/link", route)).command(console);
 }
 
 /// Tells the user where the console is. Only a terminal gets a link that signs in: anything else may be a log.
 pub(crate) fn announce(node: &Node) {
-    if stderr().is_terminal() {
+    if let Some(own) = Token::all(node).next().filter(|_| stderr().is_terminal()) {
         eprintln!(
             "\n  Console: {}\n  This link signs you in once. `hotseat console` prints another.\n",
-            login_link(node).link
+            login_link(node, own).link
         );
     } else {
         tracing::info!("the console is at {}/ (`hotseat console` prints a link that signs you in)", node.url());
     }
 }
 
-/// Print a link that signs a browser in to the web console, once
+/// Print a link that signs a browser in to the web console, once, with the role of your token
 #[derive(Parser)]
 #[command(name = "console", after_help = "Example:\n  xdg-open \"$(hotseat console)\"")]
-struct Console {
+struct ConsoleCommand {
     #[command(flatten)]
     connection: Connection,
 }
 
-async fn console(Console { connection }: Console, _: Cli) -> Result<(), Error> {
+async fn console(ConsoleCommand { connection }: ConsoleCommand, _: Cli) -> Result<(), Error> {
     let LoginLink { link } = connection.client()?.post(&["console", "link"]).send().await?;
     print(link + "\n")
 }
@@ -89,19 +93,24 @@ async fn console(Console { connection }: Console, _: Cli) -> Result<(), Error> {
 mod tests {
     use super::*;
 
+    fn issue(codes: &LoginCodes, name: &str) -> String {
+        codes.issue(Token { name: name.to_owned(), role: TokenRole::Admin, value: Secret::new(name) })
+    }
+
     #[tokio::test(start_paused = true)]
     async fn a_code_works_once_and_not_after_its_time() {
         let codes = LoginCodes::default();
-        let (first, second) = (codes.issue(), codes.issue());
-        assert_eq!([codes.redeem(""), codes.redeem(&first), codes.redeem(&first)], [false, true, false]);
+        let (first, second) = (issue(&codes, "ann"), issue(&codes, "ann"));
+        assert_eq!(["", &first, &first].map(|code| codes.redeem(code).is_some()), [false, true, false]);
         tokio::time::advance(GOOD_FOR).await;
-        assert!(!codes.redeem(&second));
+        assert!(codes.redeem(&second).is_none());
     }
 
     #[test]
-    fn only_the_newest_codes_are_kept() {
+    fn only_the_newest_codes_of_each_token_are_kept() {
         let codes = LoginCodes::default();
-        let issued: Vec<_> = (0..=MOST_OPEN).map(|_| codes.issue()).collect();
-        assert_eq!([codes.redeem(&issued[0]), codes.redeem(&issued[1])], [false, true]);
+        let other = issue(&codes, "bob");
+        let issued: Vec<_> = (0..=MOST_OPEN).map(|_| issue(&codes, "ann")).collect();
+        assert_eq!([&issued[0], &issued[1], &other].map(|code| codes.redeem(code).is_some()), [false, true, true]);
     }
 }

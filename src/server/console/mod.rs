@@ -5,6 +5,7 @@ mod guard;
 mod login_link;
 mod session;
 mod shell;
+mod sign_outs;
 mod trends;
 mod views;
 
@@ -14,10 +15,13 @@ pub(crate) use self::login_link::announce;
 use crate::{
     extension::{ApiError, Registry, console::Pages},
     runtime::Node,
+    server::http::require_roles,
 };
 
 /// Room for the largest definition, were every byte of it percent-encoded, and for sample text beside it.
 const LARGEST_FORM: usize = 2 << 20;
+/// Anyone can send this form, on every connection at once.
+const LARGEST_SIGN_IN: usize = 64 << 10;
 
 const FIRST_SECTION: &str = "Cluster";
 const LAST_SECTION: &str = "Configuration";
@@ -28,10 +32,10 @@ pub(crate) fn register(registry: &mut Registry) {
 }
 
 pub(crate) fn routes(node: &Node, pages: &Pages) -> Router<Node> {
+    sign_outs::SignOuts::start(node);
     node.provide(login_link::LoginCodes::default());
     node.provide(pages.clone());
-    let signed_in = (pages.routes.clone().layer(middleware::from_fn(guard::require_full_access_to_change)))
-        .merge(pages.read_only_routes.clone())
+    let signed_in = require_roles(pages.routes.clone())
         .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such page"))
         .layer(middleware::from_fn(guard::require_session));
     signed_in

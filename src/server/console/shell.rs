@@ -13,10 +13,10 @@ use serde_json::Value;
 
 use super::{LAST_SECTION, assets, session};
 use crate::{
-    config::shorten,
+    config::{TokenRole, shorten},
     extension::console::{Link, Page, Pages, Tone, badge, notice, page::Flash, prose},
     runtime::Node,
-    server::http::Access,
+    server::http::Token,
 };
 
 const FLASH_COOKIE: &str = "flash";
@@ -26,21 +26,26 @@ const LONGEST_ERROR: usize = 1 << 20;
 /// The script sends it when it fetches a page to take parts from. Such a request leaves the flash for a real visit.
 const IN_PLACE: &str = "x-in-place";
 
-struct Frame {
+struct Layout {
     node: Node,
-    access: Option<Access>,
+    token: Option<Token>,
     path: String,
     flash: Option<String>,
 }
 
 /// Finds out who asks, and turns whatever comes back, an error included, into a whole document.
 pub(super) async fn frame(State(node): State<Node>, mut request: Request, next: Next) -> Response {
-    let (headers, path) = (request.headers(), request.uri().path().to_owned());
-    let (access, is_change) = (session::access(&node, headers), !request.method().is_safe());
+    let (headers, extensions) = (request.headers(), request.extensions());
+    let (path, is_change) = (request.uri().path().to_owned(), !request.method().is_safe());
+    let (token, has_invalid_cookie) = match session::of(&node, headers, extensions).await {
+        session::Session::Open(token) => (Some(token), false),
+        session::Session::Closed => (None, false),
+        session::Session::Invalid => (None, true),
+    };
     let flash = session::cookie(&node, headers, FLASH_COOKIE).filter(|_| !headers.contains_key(IN_PLACE));
     let flash = flash.and_then(|text| String::from_utf8(URL_SAFE_NO_PAD.decode(text).ok()?).ok());
-    if let Some(access) = access {
-        request.extensions_mut().insert(access);
+    if let Some(token) = &token {
+        request.extensions_mut().insert(token.clone());
     }
 
     let mut response = next.run(request).await;
@@ -51,21 +56,28 @@ pub(super) async fn frame(State(node): State<Node>, mut request: Request, next: 
     let status = response.status();
     let page = match response.extensions_mut().remove::<Page>() {
         Some(page) => page,
-        None if status.is_client_error() || status.is_server_error() => error_page(response, is_change).await,
+        None if status.is_client_error() || status.is_server_error() => error_page(response, &path, is_change).await,
+        // Otherwise a page that keeps polling after its token has changed would count as a guesser.
+        None if has_invalid_cookie && path != "/sign-in" => {
+            return (session::set_cookie(&node, session::COOKIE, "", 0), response).into_response();
+        }
         None => return response,
     };
     let shown = flash.is_some().then(|| session::set_cookie(&node, FLASH_COOKIE, "", 0));
-    (status, shown, Frame { node, access, path, flash }.around(&page)).into_response()
+    (status, shown, Layout { node, token, path, flash }.around(&page)).into_response()
 }
 
 /// From an [`ApiError`](crate::ApiError), or from an extractor's refusal in plain text.
-async fn error_page(response: Response, is_change: bool) -> Page {
+async fn error_page(response: Response, path: &str, is_change: bool) -> Page {
     let status = response.status();
     let is_json =
         response.headers().get(header::CONTENT_TYPE).is_some_and(|media_type| media_type == "application/json");
     let body = to_bytes(response.into_body(), LONGEST_ERROR).await.unwrap_or_default();
     let message = match serde_json::from_slice::<Value>(&body) {
         Ok(reply) if is_json => reply["error"].as_str().unwrap_or_default().to_owned(),
+        _ if status == StatusCode::PAYLOAD_TOO_LARGE && path == "/sign-in" => {
+            format!("the form is larger than the limit of {} KiB", super::LARGEST_SIGN_IN >> 10)
+        }
         _ if status == StatusCode::PAYLOAD_TOO_LARGE => {
             format!("the form is larger than the limit of {} MiB", super::LARGEST_FORM >> 20)
         }
@@ -84,9 +96,10 @@ async fn error_page(response: Response, is_change: bool) -> Page {
     Page::new(title, body)
 }
 
-impl Frame {
+impl Layout {
     fn around(&self, page: &Page) -> Markup {
-        let access = self.access.filter(|_| self.path != "/sign-in");
+        let token = self.token.as_ref().filter(|_| self.path != "/sign-in");
+        let role = token.map(|token| token.role);
         html! {
             (DOCTYPE)
             html lang="en" {
@@ -98,16 +111,16 @@ impl Frame {
                     link rel="stylesheet" href=(assets::address(&self.node, "console.css"));
                     script type="module" src=(assets::address(&self.node, "console.js")) {}
                 }
-                body.outside[access.is_none()].read-only[access == Some(Access::ReadOnly)] {
+                body.outside[token.is_none()].read-only[role == Some(TokenRole::ReadOnly)].operator[role == Some(TokenRole::Operator)] {
                     a.skip href="#main" { "Skip to the content" }
                     header.side {
                         a.brand href="/" { img src=(assets::address(&self.node, "icon.svg")) alt="" width="26" height="26"; "hotseat" }
-                        @if access.is_some() { (self.navigation(page)) (self.account()) }
+                        @if let Some(token) = token { (self.navigation(page)) (self.account(token)) }
                     }
                     main #main tabindex="-1" { (self.content(page)) }
                     p #trouble role="alert" hidden {}
                     (confirmation())
-                    @if access.is_some() { (sign_in_again()) }
+                    @if token.is_some() { (sign_in_again()) }
                 }
             }
         }
@@ -151,11 +164,11 @@ impl Frame {
         }
     }
 
-    fn account(&self) -> Markup {
+    fn account(&self, token: &Token) -> Markup {
         html! {
             form.account method="post" action="/sign-out" {
                 span title="The node that serves this page" { (self.node.name()) }
-                @if self.access == Some(Access::ReadOnly) { (badge(Tone::Plain, "read-only")) }
+                span title="Your token" { (token.name) " " (badge(Tone::Plain, token.role)) }
                 button.link { "Sign out" }
             }
         }

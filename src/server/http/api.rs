@@ -32,16 +32,12 @@ pub(super) fn routes(node: &Node) -> Router<Node> {
         .route("/tasks", get(list_tasks))
         .route("/tasks/{group}/{task}", get(get_task).put(put_task).delete(delete_task))
         .route("/tasks/{group}/{task}/checkpoint", get(get_checkpoint).put(put_checkpoint).delete(reset_checkpoint))
-        .route("/control/{action}", post(control_all))
-        .route("/rebalance", post(rebalance))
-        .route("/tasks/{group}/{task}/{action}", post(control_task))
         .route("/apply", post(apply).layer(DefaultBodyLimit::max(LARGEST_APPLY)))
         .route("/others", post(others).layer(DefaultBodyLimit::max(LARGEST_APPLY)))
         .route("/export", get(export))
         .route("/history/{*id}", get(history))
         .route("/rollback", post(roll_back))
-        .route("/nodes", get(list_nodes))
-        .route("/nodes/{name}/drain", post(drain).delete(undrain));
+        .route("/nodes", get(list_nodes));
     for definition_type in
         node.catalog().definition_types().iter().filter(|definition_type| definition_type.group().is_none())
     {
@@ -52,6 +48,14 @@ pub(super) fn routes(node: &Node) -> Router<Node> {
         routes = routes.merge(kind.layer(Extension(Directory(definition_type.directory.clone()))));
     }
     routes
+}
+
+pub(super) fn operator_routes() -> Router<Node> {
+    Router::new()
+        .route("/control/{action}", post(control_all))
+        .route("/rebalance", post(rebalance))
+        .route("/tasks/{group}/{task}/{action}", post(control_task))
+        .route("/nodes/{name}/drain", post(drain).delete(undrain))
 }
 
 async fn list_tasks(State(node): State<Node>) -> Reply<Vec<TaskStatus>> {

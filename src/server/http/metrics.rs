@@ -8,7 +8,7 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 
 use super::scrape::Scrape;
 use crate::{
-    extension::Gauges,
+    extension::{Gauges, WRONG_TOKENS},
     runtime::{Group, Node, TaskState},
 };
 
@@ -47,6 +47,8 @@ pub(super) fn declare(node: &Node) {
         "hotseat_evictions_total",
         "Nodes whose seats this node removed because their heartbeat stopped."
     );
+    describe_counter!(WRONG_TOKENS, "Requests that came with a wrong token or password.");
+    counter!(WRONG_TOKENS).absolute(0);
     counter!("hotseat_store_sessions_lost_total").absolute(0);
     counter!("hotseat_evictions_total").absolute(0);
     for group in node.groups() {

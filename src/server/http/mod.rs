@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+mod change_log;
 pub(crate) mod metrics;
 pub(crate) mod prefix;
 mod scrape;
@@ -16,8 +17,9 @@ use axum::{
     routing::get,
 };
 
-pub(crate) use self::access::Access;
+pub(crate) use self::access::{Token, require_roles};
 use crate::{
+    config::TokenRole,
     extension::{ApiError, Gauges, Registry},
     runtime::Node,
 };
@@ -28,8 +30,10 @@ const LARGEST_APPLY: usize = 16 << 20;
 pub(crate) fn routes(node: &Node, registry: &Registry) -> Router<Node> {
     let gauges = registry.gauges.clone();
     metrics::declare(node);
-    let api = api::routes(node)
-        .merge(registry.api.clone())
+    let mut api = registry.api.clone();
+    api.add(TokenRole::Admin, api::routes(node));
+    api.add(TokenRole::Operator, api::operator_routes());
+    let api = require_roles(api)
         .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "this node has no such route"))
         .method_not_allowed_fallback(async || {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")

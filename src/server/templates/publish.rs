@@ -63,10 +63,12 @@ impl Publication {
                 format!("no other program could read {id} in the embedded store; run the node with --zookeeper");
             return Err(Problem::new("", cause).into());
         }
-        let is_anonymous = node.settings().node.zookeeper.as_ref().is_some_and(|zookeeper| zookeeper.digest.is_none());
+        let is_anonymous =
+            node.settings().node.zookeeper.as_ref().is_some_and(|zookeeper| !zookeeper.has_credentials());
         if is_anonymous && !readers(node).is_empty() {
-            let cause =
-                format!("everyone could read {id}, not only `templates.readers`; give the node `zookeeper.digest`");
+            let cause = format!(
+                "everyone could read {id}, not only `templates.readers`; set `zookeeper.sasl` or `zookeeper.digest`"
+            );
             return Err(Problem::new("", cause).into());
         }
         node.store().sync().await?;
@@ -162,10 +164,11 @@ fn reader_warnings(node: &Node, id: &DefinitionId) -> Vec<String> {
     let chroot = chroot.filter(|chroot| !chroot.is_empty());
     let chroot =
         chroot.map(|chroot| format!("{id} is below this node's chroot; a reader without it must ask for {chroot}{id}"));
-    let digest = zookeeper.digest.as_ref().filter(|_| readers(node).is_empty()).map(|digest| &digest.user);
-    let digest = digest
-        .map(|user| format!("a new znode admits only the digest user `{user}`; name its reader in templates.readers"));
-    chroot.into_iter().chain(digest).collect()
+    let credentials = [("digest", &zookeeper.digest), ("SASL", &zookeeper.sasl)];
+    let user = credentials.iter().find_map(|(kind, given)| Some(format!("{kind} user `{}`", given.as_ref()?.user)));
+    let closed = user.filter(|_| readers(node).is_empty());
+    let closed = closed.map(|user| format!("a new znode admits only the {user}; name its reader in templates.readers"));
+    chroot.into_iter().chain(closed).collect()
 }
 
 fn allowed_place(node: &Node, znode: &str) -> Result<DefinitionId, Problem> {

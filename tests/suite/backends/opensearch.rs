@@ -65,6 +65,12 @@ async fn tls_works_with_a_password_or_an_api_key_and_a_refusal_is_explained() {
     counts(&writer, "", 3).await;
     let reader = shop_node(&scratch, "b", "").settings(&trusting).settings("opensearch.apiKey = 'a2V5'").start().await;
     counts(&reader, "", 3).await;
+    let (ca, key) = (Certificates::new(&scratch, "other").ca, scratch.write("key", "outdated"));
+    let files = format!("opensearch.caFile = '{ca}'\nopensearch.apiKey.file = '{key}'");
+    let renewed = shop_node(&scratch, "c", "").settings(&untrusting).settings(&files).start().await;
+    std::fs::copy(&certificates.ca, ca).unwrap();
+    scratch.write("key", "a2V5");
+    counts(&renewed, "", 3).await;
 
     for (settings, finding) in [
         (format!("{trusting}{password}"), "ok    opensearch 3."),

@@ -76,7 +76,12 @@ default_permissions.read = ^(shop|hotseat|amq)\n"
     }
 
     append(&scratch, lines(0..100));
-    counts(&shop_node(&scratch, "a", THROUGH_A_STREAM).settings(&right).start().await, "", 100).await;
+    let (other_ca, password) = (Certificates::new(&scratch, "other").ca, scratch.write("password", "outdated"));
+    let files = format!("{untrusting}rabbitmq.caFile = '{other_ca}'\nrabbitmq.password.file = '{password}'");
+    let node = shop_node(&scratch, "a", THROUGH_A_STREAM).settings(&files).start().await;
+    std::fs::copy(&ca, other_ca).unwrap();
+    scratch.write("password", "hunter2");
+    counts(&node, "", 100).await;
 }
 
 #[tokio::test]

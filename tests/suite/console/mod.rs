@@ -6,6 +6,7 @@ mod explore;
 mod journeys;
 mod logs;
 mod members;
+mod roles;
 mod security;
 mod visitor;
 

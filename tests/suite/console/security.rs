@@ -8,7 +8,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use super::{Visitor, log_node, probe_node, shop, visitor::Reply};
-use crate::support::{Scratch, TOKEN, command, free_port, run};
+use crate::support::{Fault, Node, Proxy, Scratch, TOKEN, command, free_port, run, shared_zookeeper, until};
 
 const READ_ONLY: &str = "a-token-that-only-reads";
 
@@ -52,11 +52,78 @@ async fn a_session_outlives_a_restart_but_not_its_twelve_hours() {
     let (name, value) = visitor.cookies.pop_first().unwrap();
     let (expiry, now) = (value.split('.').next().unwrap().parse::<i64>().unwrap(), jiff::Timestamp::now().as_second());
     assert!((11 * 3600..=12 * 3600).contains(&(expiry - now)));
-    for (expiry, status) in [(now + 600, 200), (now - 1, 303)] {
-        let signature = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, TOKEN.as_bytes()), expiry.to_string().as_bytes());
-        visitor.cookies.insert(name.clone(), format!("{expiry}.{}", URL_SAFE_NO_PAD.encode(signature)));
+    for (expiry, status) in [(now + 600, 200), (now - 1, 303), (now + 24 * 3600, 303)] {
+        let id = format!("{expiry}.node.nonce");
+        let signature =
+            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, TOKEN.as_bytes()), format!("api.token {id}").as_bytes());
+        visitor.cookies.insert(name.clone(), format!("{id}.{}", URL_SAFE_NO_PAD.encode(signature)));
         assert_eq!(visitor.get("/").await.status, status);
     }
+}
+
+#[tokio::test]
+async fn signing_out_ends_that_session_alone_and_for_good() {
+    let scratch = Scratch::new();
+    let mut node = probe_node(&scratch, "a").start().await;
+    let (mut leaving, mut staying) = (Visitor::signed_in(&node).await, Visitor::signed_in(&node).await);
+    let mut copy = with_cookie_of(&leaving, &node);
+    copy.get("/").await.is(200, &["Overview"]);
+    leaving.post("/sign-out", &[]).await;
+    assert_eq!(copy.get("/").await.location(), "/sign-in");
+    node.restart().await;
+    staying.page_with("/", "Overview").await;
+    assert_eq!(copy.get("/").await.location(), "/sign-in");
+}
+
+/// A visitor of `node` with a copy of another's session, as behind a load balancer.
+fn with_cookie_of(other: &Visitor, node: &Node) -> Visitor {
+    let (mut visitor, port) = (Visitor::stranger(node), node.url.rsplit(':').next().unwrap());
+    visitor.cookies.insert(format!("hotseat-session-{port}"), other.cookies.values().next().unwrap().clone());
+    visitor
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper: run tests/run"]
+async fn a_sign_out_reaches_every_node_even_after_an_outage_of_the_store() {
+    let (scratch, zookeeper) = (Scratch::new(), shared_zookeeper());
+    let (server, chroot) = zookeeper.split_once('/').unwrap();
+    let (proxy, b) = (Proxy::start(server).await, probe_node(&scratch, "b").args(&["-z", &zookeeper]).start().await);
+    proxy.set(Fault::Refuse);
+    let a = probe_node(&scratch, "a").args(&["-z", &format!("{}/{chroot}", proxy.address)]).spawn();
+    until("it listens", async || !a.metrics().await.is_empty()).await;
+    let from_b = Visitor::signed_in(&b).await;
+    with_cookie_of(&from_b, &a).get("/session").await.is(200, &["false"]);
+
+    let mut visitor = Visitor::signed_in(&a).await;
+    let (mut copy_on_a, mut copy_on_b) = (with_cookie_of(&visitor, &a), with_cookie_of(&visitor, &b));
+    copy_on_a.get("/session").await.is(200, &["true"]);
+    copy_on_b.page_with("/session", "true").await;
+    visitor.submit("/sign-out", &[]).await.is(200, &["The store is out of reach"]);
+    copy_on_a.get("/session").await.is(200, &["false"]);
+    proxy.set(Fault::None);
+    copy_on_b.page_with("/session", "false").await;
+    with_cookie_of(&from_b, &a).page_with("/session", "true").await;
+}
+
+#[tokio::test]
+async fn a_token_that_changes_in_its_file_takes_its_sessions_and_links_with_it() {
+    let scratch = Scratch::new();
+    let settings = format!("api.tokens.ann = {{ role = 'admin', token.file = '{}' }}", scratch.write("ann", "first\n"));
+    let node = probe_node(&scratch, "a").settings(&settings).start().await;
+    let link = async |token| node.request(Method::POST, "/api/console/link").bearer_auth(token).send().await.unwrap();
+    let mut visitor = Visitor::with_token(&node, "first").await;
+    scratch.write("ann", "two\nlines\n");
+    until("it warns", async || link("first").await.status() == 200 && node.process.output().contains("cannot reload"))
+        .await;
+    let unused = link("first").await.json::<serde_json::Value>().await.unwrap();
+
+    scratch.write("ann", "\u{feff}second\r\n");
+    until("the old token is refused", async || link("first").await.status() == 401).await;
+    assert_eq!(link("second").await.status(), 200);
+    visitor.get("/session").await.is(200, &["false"]);
+    assert!(visitor.cookies.is_empty());
+    visitor.get(unused["link"].as_str().unwrap().strip_prefix(&node.url).unwrap()).await;
+    visitor.get("/session").await.is(200, &["false"]);
 }
 
 #[tokio::test]
@@ -101,7 +168,9 @@ async fn the_read_only_token_looks_and_tests_but_changes_nothing() {
         visitor.post(path, &form).await.is(403, &["read-only token"]);
     }
     let link = node.request(Method::POST, "/api/console/link").bearer_auth(READ_ONLY).send().await.unwrap();
-    assert_eq!(link.status(), 403);
+    let (link, mut linked) = (link.json::<serde_json::Value>().await.unwrap(), Visitor::stranger(&node));
+    assert_eq!(linked.get(link["link"].as_str().unwrap().strip_prefix(&node.url).unwrap()).await.location(), "/");
+    linked.post("/remove/log-types/shop", &[]).await.is(403, &["read-only token"]);
 }
 
 #[tokio::test]
@@ -130,13 +199,13 @@ async fn a_change_that_comes_from_another_origin_is_refused() {
 }
 
 #[tokio::test]
-async fn a_form_over_two_mebibytes_is_refused() {
+async fn a_form_over_its_limit_is_refused() {
     let scratch = Scratch::new();
     let node = probe_node(&scratch, "a").start().await;
-    let text = "x".repeat((2 << 20) - "token=".len());
+    let text = "x".repeat((64 << 10) - "token=".len());
     Visitor::stranger(&node).post("/sign-in", &[("token", &text)]).await.is(401, &[]);
-    let too_much = [("token", &*(text + "x"))];
-    Visitor::stranger(&node).post("/sign-in", &too_much).await.is(413, &["limit of 2 MiB"]);
+    Visitor::stranger(&node).post("/sign-in", &[("token", &(text + "x"))]).await.is(413, &["limit of 64 KiB"]);
+    let too_much = [("token", &*"x".repeat(2 << 20))];
     Visitor::signed_in(&node).await.post("/new/tasks/probe", &too_much).await.is(413, &["limit of 2 MiB"]);
 }
 

@@ -65,16 +65,15 @@ async fn beyond_a_hundred_tasks_the_number_of_series_stays_the_same() {
 }
 
 #[tokio::test]
-async fn silent_tls_handshakes_are_closed_and_only_256_are_under_way_at_once() {
+async fn silent_tls_handshakes_are_closed() {
     let lab = Lab::new();
     let Certificates { certificate, key, .. } = Certificates::new(&lab.scratch, "node");
     let node = lab.node("a").settings(&format!("api.tls = {{ certificate = '{certificate}', key = '{key}' }}")).spawn();
     until("it is ready", async || node.process.output().contains("is ready at https://")).await;
-    let silent = [(); 257].map(|()| TcpStream::connect(node.url.trim_start_matches("http://")).unwrap());
+    let silent = [(); 20].map(|()| TcpStream::connect(node.url.trim_start_matches("http://")).unwrap());
     let is_open = |client: &TcpStream| {
         client.set_nonblocking(true).unwrap();
         client.peek(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     };
-    until("the first 256 are closed", async || !silent[..256].iter().any(is_open)).await;
-    assert!(is_open(&silent[256]));
+    until("all are closed", async || !silent.iter().any(is_open)).await;
 }

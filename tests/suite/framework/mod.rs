@@ -14,6 +14,7 @@ mod heartbeats;
 mod isolation;
 mod lab;
 mod limits;
+mod listener;
 mod mishaps;
 mod notifications;
 mod operating;

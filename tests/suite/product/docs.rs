@@ -35,7 +35,8 @@ async fn every_example_of_settings_or_definitions_is_valid() {
         }
         for settings in blocks(&page, "toml settings") {
             for rest in settings.split(r#"file = "/etc/hotseat/"#).skip(1) {
-                scratch.write(rest.split('"').next().unwrap(), "a secret");
+                let file = rest.split('"').next().unwrap();
+                scratch.write(file, format!("the-secret-of-{file}"));
             }
             let settings = settings.replace("/etc/hotseat", scratch.path().to_str().unwrap());
             assert_valid_settings(&scratch.write(&name, settings)).await;

@@ -19,7 +19,7 @@ use super::{
     overview::{self, BoardView, MemberView, Overview},
 };
 use crate::{
-    ApiError, Node, Registry,
+    ApiError, Node, Registry, TokenRole,
     console::{Button, Page, Tone, ago, badge, done, empty, notice, path_with, prose},
 };
 
@@ -29,7 +29,10 @@ const PATH: &str = "/members";
 type DisplayNames<'a> = HashMap<&'a str, &'a str>;
 
 pub(super) fn register(registry: &mut Registry) {
-    registry.console().link("Cluster", "Members", PATH).routes(Router::new().route(PATH, get(show).post(act)));
+    registry
+        .console()
+        .link("Cluster", "Members", PATH)
+        .routes_for(TokenRole::Operator, Router::new().route(PATH, get(show).post(act)));
 }
 
 async fn show(State(node): State<Node>) -> Result<Page, ApiError> {
@@ -141,7 +144,9 @@ fn member_row(node: &Node, view: &MemberView) -> Markup {
 }
 
 fn button(node: &Node, view: &MemberView, action: MemberAction) -> Button {
-    let button = |label| Button::new(label, path_with(PATH, &[("member", &view.id), ("action", action.as_str())]));
+    let button = |label| {
+        Button::new(label, path_with(PATH, &[("member", &view.id), ("action", action.as_str())])).for_operators()
+    };
     let name = name(view);
     let warning = if name == node.name() { " It serves this page, which will stop working." } else { "" };
     match action {

@@ -67,7 +67,7 @@ pub(super) async fn show(
                     (summary(status, job, &graph, &executors))
                     @if flow.len() > 1 { (flow_graph(&flow, &graph, &statuses, &name)) }
                 }
-                form.toolbar.changes method="post" action=(links::job(&name, "/trigger")) {
+                form.toolbar.changes.for-operators method="post" action=(links::job(&name, "/trigger")) {
                     input.grow name="param" placeholder=(if job.param.is_empty() { "Parameter" } else { &job.param })
                         aria-label="A parameter, in place of the job's own" autocomplete="off";
                     button.primary { "Trigger" }
@@ -95,12 +95,12 @@ pub(super) async fn show(
         }
     };
     let actions = html! {
-        @if status.is_some_and(|status| status.paused) { (Button::new("Resume", links::job(&name, "/resume"))) }
-        @else if status.is_some_and(|status| status.schedule.is_some()) { (Button::new("Pause", links::job(&name, "/pause"))) }
+        @if status.is_some_and(|status| status.paused) { (Button::new("Resume", links::job(&name, "/resume")).for_operators()) }
+        @else if status.is_some_and(|status| status.schedule.is_some()) { (Button::new("Pause", links::job(&name, "/pause")).for_operators()) }
         @if job.is_some() && (given_up || runs.iter().any(run::Run::has_given_up)) {
-            (Button::new("Retry given up", links::job(&name, "/retry")).confirm(format!("Retry every run of {name} that has given up?")))
+            (Button::new("Retry given up", links::job(&name, "/retry")).for_operators().confirm(format!("Retry every run of {name} that has given up?")))
         }
-        (Button::new("Kill runs", links::job(&name, "/kill")).confirm(format!("Kill every open run of {name}?")))
+        (Button::new("Kill runs", links::job(&name, "/kill")).for_operators().confirm(format!("Kill every open run of {name}?")))
         @if status.is_some() {
             a.button.changes href=(path_with(&format!("/edit/jobs/{name}"), &[])) { "Edit" }
             (manage(&DefinitionId::of::<JobKind>(&name)))

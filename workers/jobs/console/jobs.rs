@@ -94,7 +94,7 @@ fn job_row(job: &JobStatus, executors: &[ExecutorStatus]) -> Markup {
                 }
                 @if job.open_runs > 1 { " " a.hint href={ (links::job(&job.name, "")) "?state=open" } { (count(job.open_runs as u64, "")) " open" } }
             }
-            td.controls { (Button::new("Trigger", links::job(&job.name, "/trigger"))) }
+            td.controls { (Button::new("Trigger", links::job(&job.name, "/trigger")).for_operators()) }
         }
     }
 }

@@ -14,22 +14,29 @@ use axum::{
 };
 
 use super::job::JobKind;
-use crate::{Node, Registry};
+use crate::{Node, Registry, TokenRole};
 
 pub(super) fn register(registry: &mut Registry) {
     let routes = Router::new()
         .route("/jobs", get(jobs::list))
         .route("/new/jobs", get(job::create).post(job::save))
         .route("/jobs/{name}", get(job::show))
+        .route("/jobs/{name}/runs/{id}", get(runs::show));
+    let operator_routes = Router::new()
         .route("/jobs/{name}/trigger", post(job::trigger))
         .route("/jobs/{name}/kill", post(job::kill))
         .route("/jobs/{name}/retry", post(job::retry))
         .route("/jobs/{name}/pause", post(job::set_paused::<true>))
         .route("/jobs/{name}/resume", post(job::set_paused::<false>))
         .route("/jobs/{name}/runs/{id}/retry", post(runs::retry))
-        .route("/jobs/{name}/runs/{id}", get(runs::show))
         .route("/jobs/{name}/runs/{id}/kill", post(runs::kill));
-    registry.console().link("Cluster", "Jobs", "/jobs").routes(routes).suggest("app", apps).style(STYLE);
+    registry
+        .console()
+        .link("Cluster", "Jobs", "/jobs")
+        .routes(routes)
+        .routes_for(TokenRole::Operator, operator_routes)
+        .suggest("app", apps)
+        .style(STYLE);
 }
 
 const STYLE: &str = "

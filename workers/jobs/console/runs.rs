@@ -66,9 +66,9 @@ fn buttons(run: &Run) -> Markup {
     };
     html! {
         @if run.state.is_open() && run.killing.is_none() {
-            (Button::new("Kill", links::run(&run.job, run.id, "/kill")).confirm(format!("Kill run {}{others}?", run.id)))
+            (Button::new("Kill", links::run(&run.job, run.id, "/kill")).for_operators().confirm(format!("Kill run {}{others}?", run.id)))
         } @else if run.retryable {
-            (Button::new(if run.flow.is_some() { "Resume" } else { "Retry" }, links::run(&run.job, run.id, "/retry")))
+            (Button::new(if run.flow.is_some() { "Resume" } else { "Retry" }, links::run(&run.job, run.id, "/retry")).for_operators())
         }
     }
 }

@@ -4,6 +4,7 @@ use std::{
     collections::HashSet,
     io,
     net::{IpAddr, SocketAddr},
+    path::Path,
     time::Duration,
 };
 
@@ -11,7 +12,6 @@ use parking_lot::Mutex;
 use reqwest::{
     Certificate, Client, Response,
     dns::{Addrs, Name, Resolve, Resolving},
-    header::{HeaderMap, HeaderValue},
     redirect, retry,
 };
 use serde::{
@@ -25,7 +25,7 @@ use super::{
     native::{KillRuns, StartAnswer, StartRuns},
 };
 use crate::{
-    Problem, read_text, with_causes,
+    Problem, Reloading, Secret, read_text, with_causes,
     workers::jobs::settings::{ExecutorSettings, Networks},
 };
 
@@ -75,39 +75,39 @@ pub(crate) struct Target {
 pub(crate) struct ExecutorClient {
     /// The addresses that were last found to have `trigger`, which is what version 3.5 calls `run`.
     with_trigger: Mutex<HashSet<String>>,
-    http: Client,
+    http: Reloading<Client>,
+    token: Secret,
     allowed: Networks,
     timeout: Duration,
 }
 
+fn http_client(allowed: &Networks, timeout: Duration, ca: Option<&Path>) -> Result<Client, String> {
+    let mut http = Client::builder()
+        .dns_resolver(allowed.clone())
+        .no_proxy()
+        .redirect(redirect::Policy::none())
+        .retry(retry::never())
+        .pool_idle_timeout(KEEP_CONNECTIONS)
+        // It must run out before the whole call's limit does, to prove that nothing was sent.
+        .connect_timeout(timeout * 2 / 3);
+    if let Some(ca) = ca {
+        let pem = read_text(ca).map_err(|error| format!("{}: {error}", ca.display()))?;
+        let authorities = Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|found| !found.is_empty());
+        http = http.tls_certs_only(authorities.ok_or_else(|| format!("{}: holds no PEM certificate", ca.display()))?);
+    }
+    http.build().map_err(|error| with_causes(&error))
+}
+
 impl ExecutorClient {
     pub(crate) fn new(settings: &ExecutorSettings) -> Result<Self, Problem> {
-        let mut token =
-            HeaderValue::from_str(settings.token.expose()).map_err(|error| Problem::new("executors.token", error))?;
-        token.set_sensitive(true);
-        let mut headers = HeaderMap::new();
-        headers.insert(TOKEN_HEADER, token);
-        let mut http = Client::builder()
-            .default_headers(headers)
-            .dns_resolver(settings.allow.clone())
-            .no_proxy()
-            .redirect(redirect::Policy::none())
-            .retry(retry::never())
-            .pool_idle_timeout(KEEP_CONNECTIONS)
-            // It must run out before the whole call's limit does, to prove that nothing was sent.
-            .connect_timeout(*settings.call_timeout * 2 / 3);
-        if let Some(ca) = &settings.ca {
-            let bad = |cause: String| Problem::new("executors.ca", format!("{}: {cause}", ca.display()));
-            let pem = read_text(ca).map_err(|error| bad(error.to_string()))?;
-            let authorities = Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|found| !found.is_empty());
-            http = http.tls_certs_only(authorities.ok_or_else(|| bad("holds no PEM certificate".to_owned()))?);
-        }
-        let http = http.build().map_err(|error| Problem::new("executors", with_causes(&error)))?;
+        let (allowed, timeout, ca) = (settings.allow.clone(), *settings.call_timeout, settings.ca.clone());
+        let http = Reloading::new(ca.clone(), move || http_client(&allowed, timeout, ca.as_deref()));
         Ok(Self {
             with_trigger: Mutex::default(),
-            http,
+            http: http.map_err(|cause| Problem::new("executors.ca", cause))?,
+            token: settings.token.clone(),
             allowed: settings.allow.clone(),
-            timeout: *settings.call_timeout,
+            timeout,
         })
     }
 
@@ -185,8 +185,8 @@ impl ExecutorClient {
         timeout: Duration,
     ) -> Result<Option<T>, CallError> {
         let url = self.url(&target.address, verb).map_err(|error| CallError::Unreachable(error.to_string()))?;
-        let response =
-            self.http.post(url).header(APP_HEADER, target.app.as_bytes()).json(body).timeout(timeout).send().await?;
+        let request = self.http.get().post(url).header(TOKEN_HEADER, self.token.expose());
+        let response = request.header(APP_HEADER, target.app.as_bytes()).json(body).timeout(timeout).send().await?;
         let status = response.status();
         match serde_json::from_slice::<Reply<T>>(&read_body(response).await?) {
             // An executor refuses with HTTP 200. A gateway's error, JSON or not, says nothing of what the executor did.

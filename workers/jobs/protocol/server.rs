@@ -12,7 +12,7 @@ use axum::{
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{FAILURE, LARGEST_CALLBACK, Reply, SUCCESS, TOKEN_HEADER};
-use crate::{Node, workers::jobs::settings::ExecutorSettings};
+use crate::{Node, throttle_wrong_tokens, workers::jobs::settings::ExecutorSettings};
 
 /// The body of a call that came with the executors' token. It is not read otherwise.
 pub(crate) struct Authorized<T>(pub T);
@@ -36,7 +36,11 @@ impl<T: DeserializeOwned> FromRequest<Node> for Authorized<T> {
             return Err((StatusCode::NOT_FOUND, "these routes are off; set executors.token\n").into_response());
         };
         let token = request.headers().get(TOKEN_HEADER).and_then(|token| token.to_str().ok());
-        if !token.is_some_and(|token| settings.token.matches(token)) {
+        let is_right = token.is_some_and(|token| settings.token.matches(token));
+        if let Some(token) = token {
+            throttle_wrong_tokens(request.extensions(), token, is_right).await;
+        }
+        if !is_right {
             return Err(refuse("the access token is missing or wrong".to_owned()));
         }
         let body = Bytes::from_request(request, node).await.map_err(|rejection| match rejection.status() {

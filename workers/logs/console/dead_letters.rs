@@ -20,7 +20,7 @@ fn path(name: &str, after: &str) -> String {
 }
 
 pub(super) fn replay_button(name: &str) -> Button {
-    Button::new("Replay", path(name, ""))
+    Button::new("Replay", path(name, "")).for_operators()
 }
 
 fn none() -> Markup {

@@ -16,7 +16,7 @@ use maud::{Markup, html};
 
 use super::log_type::LogType;
 use super::parse::LogTypes;
-use crate::{Node, Registry};
+use crate::{Node, Registry, TokenRole};
 
 const SECTION: &str = "Logs";
 
@@ -26,12 +26,12 @@ pub(super) fn register(registry: &mut Registry) {
     explore::register(registry);
     let routes = Router::new()
         .route("/dead-letters", get(dead_letters::list))
-        .route("/dead-letters/{name}", get(dead_letters::show).post(dead_letters::replay))
+        .route("/dead-letters/{name}", get(dead_letters::show))
         .route("/log-types", get(log_types::list))
         .route("/log-types/{name}", get(log_types::show).post(log_types::save).layer(with_sample))
         .route("/new/log-types", get(log_types::create).post(log_types::save).layer(with_sample))
         .route("/add-log", get(add::show).post(add::submit))
-        // It reads files, which a read-only token may not.
+        // It reads files, which only an admin may.
         .route(add::PREVIEW_PATH, post(add::inquire));
     registry
         .console()
@@ -42,7 +42,8 @@ pub(super) fn register(registry: &mut Registry) {
         .suggest("logType", log_type_names)
         .style(include_str!("logs.css"))
         .routes(routes)
-        .read_only_routes(Router::new().route(tester::PATH, post(tester::inquire).layer(with_sample)));
+        .routes_for(TokenRole::Operator, Router::new().route("/dead-letters/{name}", post(dead_letters::replay)))
+        .routes_for(TokenRole::ReadOnly, Router::new().route(tester::PATH, post(tester::inquire).layer(with_sample)));
 }
 
 /// Those that are stored, then the built-in ones.

@@ -27,7 +27,10 @@ pub(super) fn routes() -> Router<Node> {
         .route("/dead-letters/{log_type}/reasons", get(reasons))
         .route_layer(from_fn(admit))
         .route("/search/{log_type}/delete", post(delete))
-        .route("/dead-letters/{log_type}/replay", post(replay))
+}
+
+pub(super) fn operator_routes() -> Router<Node> {
+    Router::new().route("/dead-letters/{log_type}/replay", post(replay))
 }
 
 async fn search(node: State<Node>, log_type: Path<String>, request: Parameters<SearchRequest>) -> Reply<SearchReply> {

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use reqwest::Certificate;
 use reqwest::header::HeaderValue;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -15,7 +14,7 @@ use url::Url;
 
 use super::opensearch::{Client, Cluster};
 use crate::workers::logs::backend::CaCertificates;
-use crate::{Period, Problem, Secret, Section, with_causes};
+use crate::{Period, Problem, Secret, Section};
 
 const LONGEST_PREFIX: usize = 30;
 
@@ -50,7 +49,7 @@ impl Section for SearchSettings {
 }
 
 /// The OpenSearch or Elasticsearch cluster that keeps the index. Without it the index is embedded.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct OpenSearchSettings {
     /// Nodes of one cluster. The next is tried when one fails.
@@ -94,10 +93,9 @@ impl Section for OpenSearchSettings {
 
 impl OpenSearchSettings {
     pub fn cluster(&self) -> Result<Cluster, Problem> {
-        let no_tls = |error: reqwest::Error| Problem::new("opensearch.caFile", with_causes(&error));
-        let pem = self.ca_file.as_ref().map_or("", |authorities| &authorities.pem);
-        let authorities = Certificate::from_pem_bundle(pem.as_bytes()).map_err(no_tls)?;
-        let client = Client::new(self.urls()?, self.authorization()?, authorities).map_err(no_tls)?;
+        let settings = self.clone();
+        let client = Client::new(self.urls()?, move || settings.authorization().ok().flatten(), self.ca_file.clone());
+        let client = client.map_err(|cause| Problem::new("opensearch.caFile", cause))?;
 
         let mut index_settings = match self.replicas {
             Some(replicas) => json!({"number_of_replicas": replicas}),

@@ -11,7 +11,7 @@ use super::embedded::{EmbeddedStreams, FORMAT};
 use super::rabbitmq::{self, Brokers, RabbitMqStreams};
 use super::{Streams, Topology, api, check_name, declare_metrics};
 use crate::workers::logs::backend::{CaCertificates, Database, Outage};
-use crate::{Error, Finding, Node, Problem, Registry, Secret, Section, Settings};
+use crate::{Error, Finding, Node, Problem, Registry, Reloading, Secret, Section, Settings};
 
 const FILE: &str = "streams.sqlite";
 const LEAST_MEGABYTES: u32 = 20;
@@ -43,7 +43,7 @@ impl Section for StreamSettings {
 }
 
 /// The broker that keeps the streams. Without it they are embedded.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct RabbitMqSettings {
     /// Such as `amqps://mq1:5671/vhost`.
@@ -109,11 +109,13 @@ fn max_bytes(settings: &Settings) -> i64 {
     i64::from(settings.get().unwrap_or(&StreamSettings::default()).max_megabytes) * 1_000_000
 }
 
-fn brokers(settings: &Settings) -> Option<Brokers> {
-    let rabbitmq = settings.get::<RabbitMqSettings>()?;
-    Some(Brokers {
-        uris: rabbitmq.uris().expect("the URLs were checked with the settings"),
-        ca_certificates: rabbitmq.ca_file.clone().map(|certificates| certificates.pem),
+fn brokers(settings: &Settings, rabbitmq: &RabbitMqSettings) -> Result<Brokers, Problem> {
+    let follow = |file: CaCertificates| Reloading::new([file.path.clone()], move || file.read_pem());
+    let (ca_certificates, copy) = (rabbitmq.ca_file.clone().map(follow).transpose(), rabbitmq.clone());
+    Ok(Brokers {
+        uris: rabbitmq.uris().map_err(|problem| problem.within("rabbitmq"))?,
+        reread_uri: Box::new(move |index| copy.uris().ok()?.into_iter().nth(index)),
+        ca_certificates: ca_certificates.map_err(|cause| Problem::new("rabbitmq.caFile", cause))?,
         prefix: rabbitmq.prefix.clone(),
         max_bytes: max_bytes(settings).cast_unsigned(),
         preferred: 0.into(),
@@ -130,7 +132,8 @@ pub(crate) fn start(node: &Node, topology: Arc<dyn Topology>) -> Result<(), Erro
     Outage::describe_metrics();
     declare_metrics();
     let settings = node.settings();
-    let streams: Arc<dyn Streams> = if let Some(brokers) = brokers(settings) {
+    let streams: Arc<dyn Streams> = if let Some(rabbitmq) = settings.get() {
+        let brokers = brokers(settings, rabbitmq).map_err(Error::usage)?;
         Arc::new(RabbitMqStreams { brokers: brokers.into(), topology, counts: Arc::new(node.store().clone()) })
     } else {
         let streams = EmbeddedStreams::open(&settings.data_dir().join(FILE), max_bytes(settings), topology)?;
@@ -165,10 +168,14 @@ pub(crate) fn is_embedded(settings: &Settings) -> bool {
 }
 
 pub(crate) async fn diagnose(settings: &Settings) -> Vec<Finding> {
-    let Some(brokers) = brokers(settings) else {
+    let Some(rabbitmq) = settings.get() else {
         let unreadable = Database::check_format(&settings.data_dir().join(FILE), FORMAT).err();
         let remedy = "run the release that wrote this file, or a later one";
         return Vec::from_iter(unreadable.map(|error| Finding::problem(error.to_string(), remedy)));
+    };
+    let brokers = match brokers(settings, rabbitmq) {
+        Ok(brokers) => brokers,
+        Err(problem) => return vec![Finding::problem(problem.to_string(), "mend that setting")],
     };
     let findings = brokers.iter().map(async |broker| {
         if let Err(error) = broker.connect().await {

@@ -330,7 +330,7 @@ document.addEventListener("input", ({ target }) => {
 const definition = document.getElementById("definition");
 definition?.addEventListener("input", () => definition.classList.add("unsaved"));
 addEventListener("beforeunload", (event) => {
-  if (definition?.matches("body:not(.read-only) .unsaved:not([aria-busy])")) event.preventDefault();
+  if (definition?.matches("body:not(.read-only, .operator) .unsaved:not([aria-busy])")) event.preventDefault();
 });
 
 document.addEventListener("keydown", (event) => {

@@ -127,7 +127,7 @@ pub(super) async fn history(State(node): State<Node>, Path(id): Path<DefinitionI
             section.card {
                 header {
                     h2 { "Revision " (version.revision) }
-                    span.hint.grow { (ago(version.written_at)) }
+                    span.hint.grow { (ago(version.written_at)) @if let Some(by) = &version.by { ", by " (by) } }
                     @if index == 0 { (badge(Tone::Good, "current")) } @else { (roll_back_button(&id, version.revision, versions[0].revision)) }
                 }
                 (diff(&history::diff(versions.get(index + 1).map(|earlier| &earlier.definition), &version.definition)))

@@ -12,16 +12,20 @@ use axum::{
 };
 
 use super::{FIRST_SECTION, LAST_SECTION};
-use crate::extension::console::Pages;
+use crate::{config::TokenRole, extension::console::Pages, runtime::Node};
+
+fn operator_routes() -> Router<Node> {
+    Router::new()
+        .route("/tasks/{group}/{name}/{action}", post(task::control))
+        .route("/nodes/{name}/drain", post(nodes::drain))
+        .route("/nodes/{name}/undrain", post(nodes::undrain))
+}
 
 pub(super) fn register(pages: &mut Pages) {
     let routes = Router::new()
         .route("/", get(overview::show))
         .route("/tasks/{group}/{name}", get(task::show))
-        .route("/tasks/{group}/{name}/{action}", post(task::control))
         .route("/nodes", get(nodes::list))
-        .route("/nodes/{name}/drain", post(nodes::drain))
-        .route("/nodes/{name}/undrain", post(nodes::undrain))
         .route("/definitions", get(definitions::list))
         .route("/export", get(definitions::export))
         .route("/new", get(definitions::choose_group))
@@ -37,5 +41,6 @@ pub(super) fn register(pages: &mut Pages) {
         .link(LAST_SECTION, "Definitions", "/definitions")
         .link(LAST_SECTION, "Templates", "/templates")
         .suggest("host", nodes::names)
-        .routes(routes);
+        .routes(routes)
+        .routes_for(TokenRole::Operator, operator_routes());
 }

@@ -41,7 +41,7 @@ pub(super) async fn list(State(node): State<Node>) -> Result<Page, ApiError> {
 
 fn row(peer: &Peer, active: u64) -> Markup {
     let name = &peer.process.node;
-    let button = |label, action| Button::new(label, path_with(&format!("/nodes/{name}/{action}"), &[]));
+    let button = |label, action| Button::new(label, path_with(&format!("/nodes/{name}/{action}"), &[])).for_operators();
     html! {
         tr {
             td.lead {

@@ -132,13 +132,13 @@ fn action_path(task: &TaskStatus, action: &str, to: &str) -> String {
 
 fn controls(task: &TaskStatus) -> Markup {
     let id = task.id().whole();
-    let button = |label, action| Button::new(label, path_with(&format!("/tasks/{id}/{action}"), &[]));
+    let button = |label, action| Button::new(label, path_with(&format!("/tasks/{id}/{action}"), &[])).for_operators();
     html! {
         @if task.state == TaskState::Paused {
             (button("Resume", "resume").primary())
         } @else {
             (button("Pause", "pause").confirm(format!("Pause {id}? It does no work until it is resumed.")))
-            @if task.state != TaskState::Waiting || !task.workers.is_empty() { (Button::new("Restart", action_path(task, "restart", ""))) }
+            @if task.state != TaskState::Waiting || !task.workers.is_empty() { (Button::new("Restart", action_path(task, "restart", "")).for_operators()) }
         }
         a.button.changes href=(path_to("/edit", &id.definition())) { "Edit" }
         (manage(&id.definition()))
@@ -199,7 +199,7 @@ fn seat_list(task: &TaskStatus) -> Markup {
                                 td { @if worker.role == Role::Active { (badge(Tone::Good, "active")) } @else { (badge(Tone::Plain, "standby")) } }
                                 td.controls {
                                     @if index > 0 && !owners[..index].contains(&owners[index]) {
-                                        (Button::new("Hand over", action_path(task, "handover", &worker.node)))
+                                        (Button::new("Hand over", action_path(task, "handover", &worker.node)).for_operators())
                                     }
                                 }
                             }

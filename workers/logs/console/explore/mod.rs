@@ -24,7 +24,7 @@ use super::{SECTION, add_a_log, log_type_names, log_types, reach};
 use crate::console::{Page, Tone, count, empty, notice, path_with, prose};
 use crate::workers::logs::search::admission::admit;
 use crate::workers::logs::search::operations::{self, SearchReply};
-use crate::{ApiError, Node, Registry};
+use crate::{ApiError, Node, Registry, TokenRole};
 
 const EVENTS: usize = 50;
 const BUCKETS: u32 = 90;
@@ -44,7 +44,7 @@ pub(super) fn register(registry: &mut Registry) {
         .link(SECTION, "Views", "/views")
         .style(include_str!("explore.css"))
         .routes(routes)
-        .read_only_routes(Router::new().route(complete::PATH, post(complete::complete)));
+        .routes_for(TokenRole::ReadOnly, Router::new().route(complete::PATH, post(complete::complete)));
 }
 
 async fn show(State(node): State<Node>, Query(parameters): Query<Parameters>) -> Page {

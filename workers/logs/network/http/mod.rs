@@ -29,7 +29,7 @@ use super::settings::{HttpSettings, InputSettings};
 use crate::workers::logs::backend::blocking;
 use crate::workers::logs::parse::Mask;
 use crate::workers::logs::stream::{self, check_name};
-use crate::{ApiError, Error, Node, Secret};
+use crate::{ApiError, Error, Node, Secret, throttle_wrong_tokens};
 
 const REFUSED: &str = "hotseat_input_refused_requests_total";
 
@@ -91,7 +91,12 @@ async fn route(node: &Node, target: Target, parts: &Parts, body: &mut BodyDataSt
         Some(inputs) if inputs.http.is_some() => ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the node is starting"),
         _ => ApiError::new(StatusCode::NOT_FOUND, "/ingest is off; set inputs.http.token in the node's settings"),
     })?;
-    if !offered_token(&parts.headers).is_some_and(|token| ingest.token.matches(&token)) {
+    let offered = offered_token(&parts.headers);
+    let is_right = offered.as_ref().is_some_and(|token| ingest.token.matches(token));
+    if let Some(offered) = &offered {
+        throttle_wrong_tokens(&parts.extensions, offered, is_right).await;
+    }
+    if !is_right {
         return Err(ApiError::new(StatusCode::UNAUTHORIZED, "give inputs.http.token as a bearer token or a password"));
     }
     check_name(&target.stream).map_err(bad_request)?;
@@ -168,9 +173,10 @@ impl Ingest {
         let reservation = in_turn(appender.reserve(lines.memory())).await?;
         drop((memory, decoder));
 
-        let peer = parts.extensions.get::<ConnectInfo<SocketAddr>>().expect("the listener notes every peer");
+        // A service that embeds the node may not note the peer.
+        let peer = parts.extensions.get::<ConnectInfo<SocketAddr>>().map_or([0_u8; 4].into(), |peer| peer.ip());
         refusal()?;
-        appender.append(reservation, peer.ip().to_canonical(), lines).await?;
+        appender.append(reservation, peer.to_canonical(), lines).await?;
         Ok(reply)
     }
 

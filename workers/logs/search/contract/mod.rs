@@ -30,7 +30,7 @@ pub(super) fn real_url() -> String {
 }
 
 pub(super) fn cluster(urls: &[&str]) -> Arc<Cluster> {
-    let client = Client::new(urls.iter().map(|url| url.parse().unwrap()).collect(), None, Vec::new()).unwrap();
+    let client = Client::new(urls.iter().map(|url| url.parse().unwrap()).collect(), || None, None).unwrap();
     let prefix = format!("contract{:x}", fastrand::u64(..));
     Arc::new(Cluster::new(client, prefix, json!({"auto_expand_replicas": "0-1"})))
 }

@@ -3,14 +3,15 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use reqwest::{Certificate, Method, RequestBuilder, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
-use crate::with_causes;
+use crate::workers::logs::backend::CaCertificates;
 use crate::workers::logs::search::find::MAX_RESULT_BYTES;
+use crate::{Reloading, with_causes};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than the minute for which the server itself waits for a shard.
@@ -45,30 +46,38 @@ impl ServerError {
 }
 
 pub(crate) struct Client {
-    http: reqwest::Client,
+    http: Reloading<reqwest::Client>,
+    /// Called for each request, since a password in a file may change.
+    authorization: Box<dyn Fn() -> Option<HeaderValue> + Send + Sync>,
     urls: Vec<Url>,
     /// Counts failures. The URL in use moves on with it.
     failures: AtomicUsize,
+}
+
+fn http_client(has_tls: bool, authorities: &str) -> reqwest::Result<reqwest::Client> {
+    let builder = reqwest::Client::builder()
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .timeout(REQUEST_TIMEOUT);
+    let authorities = Certificate::from_pem_bundle(authorities.as_bytes())?;
+    // Plain HTTP must work on a host that has no system certificates to load.
+    if has_tls { builder.tls_certs_merge(authorities) } else { builder.tls_certs_only([]) }.build()
 }
 
 impl Client {
     /// `urls` is not empty. `authorities` are trusted besides the system's.
     pub fn new(
         urls: Vec<Url>,
-        authorization: Option<HeaderValue>,
-        authorities: Vec<Certificate>,
-    ) -> reqwest::Result<Self> {
-        let headers: HeaderMap = authorization.into_iter().map(|value| (AUTHORIZATION, value)).collect();
-        let builder = reqwest::Client::builder()
-            .default_headers(headers)
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(REQUEST_TIMEOUT);
-        // Plain HTTP must work on a host that has no system certificates to load.
+        authorization: impl Fn() -> Option<HeaderValue> + Send + Sync + 'static,
+        authorities: Option<CaCertificates>,
+    ) -> Result<Self, String> {
         let has_tls = urls.iter().any(|url| url.scheme() == "https");
-        let builder = if has_tls { builder.tls_certs_merge(authorities) } else { builder.tls_certs_only([]) };
-        Ok(Self { http: builder.build()?, urls, failures: AtomicUsize::new(0) })
+        let http = Reloading::new(authorities.clone().map(|authorities| authorities.path), move || {
+            let pem = authorities.as_ref().map(CaCertificates::read_pem).transpose()?;
+            http_client(has_tls, &pem.unwrap_or_default()).map_err(|error| with_causes(&error))
+        })?;
+        Ok(Self { http, authorization: Box::new(authorization), urls, failures: AtomicUsize::new(0) })
     }
 
     pub fn urls(&self) -> &[Url] {
@@ -118,8 +127,11 @@ impl Client {
             url: url.to_owned(),
             cause: with_causes(&error.without_url()),
         };
-        let mut response =
-            fill(self.http.request(method, format!("{url}/{path}"))).send().await.map_err(unreachable)?;
+        let mut request = self.http.get().request(method, format!("{url}/{path}"));
+        if let Some(authorization) = (self.authorization)() {
+            request = request.header(AUTHORIZATION, authorization);
+        }
+        let mut response = fill(request).send().await.map_err(unreachable)?;
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
             body.extend_from_slice(&chunk);

@@ -68,7 +68,14 @@ impl ByteCounts for Cluster {
 
 fn brokers(max_bytes: u64) -> Brokers {
     let uris = vec![std::env::var("TEST_RABBITMQ").expect("TEST_RABBITMQ").parse().unwrap()];
-    Brokers { uris, ca_certificates: None, prefix: String::new(), max_bytes, preferred: 0.into() }
+    Brokers {
+        uris,
+        reread_uri: Box::new(|_| None),
+        ca_certificates: None,
+        prefix: String::new(),
+        max_bytes,
+        preferred: 0.into(),
+    }
 }
 
 async fn channel() -> Channel {

@@ -11,6 +11,7 @@ use lapin::uri::AMQPUri;
 use lapin::{Channel, Connection, ConnectionProperties, ErrorKind};
 use tokio::time::timeout;
 
+use crate::Reloading;
 use crate::workers::logs::stream::StreamError;
 
 /// The `app-id` of hotseat's own messages, and the name of its connections.
@@ -51,8 +52,10 @@ impl BrokerError {
 pub(crate) struct Brokers {
     /// The members of one cluster. There is at least one.
     pub uris: Vec<AMQPUri>,
+    /// Gives one of `uris` as it is now, since a URL or a password in a file may change. `None` keeps the first value.
+    pub reread_uri: Box<dyn Fn(usize) -> Option<AMQPUri> + Send + Sync>,
     /// PEM certificates to trust besides the system's.
-    pub ca_certificates: Option<String>,
+    pub ca_certificates: Option<Reloading<String>>,
     /// Goes before every stream's name.
     pub prefix: String,
     pub max_bytes: u64,
@@ -106,9 +109,13 @@ pub(super) fn segment_bytes(max_bytes: u64) -> u64 {
 }
 
 impl Broker<'_> {
+    fn uri(self) -> AMQPUri {
+        (self.all.reread_uri)(self.index).unwrap_or_else(|| self.all.uris[self.index].clone())
+    }
+
     /// Host and port, without the credentials.
     pub fn address(self) -> String {
-        let authority = &self.all.uris[self.index].authority;
+        let authority = self.uri().authority;
         format!("{}:{}", authority.host, authority.port)
     }
 
@@ -121,10 +128,10 @@ impl Broker<'_> {
     }
 
     pub async fn connect(self) -> Result<Connection, BrokerError> {
-        let mut uri = self.all.uris[self.index].clone();
+        let mut uri = self.uri();
         uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
         let properties = ConnectionProperties::default().with_connection_name(APP_ID.into());
-        let tls = OwnedTLSConfig { identity: None, cert_chain: self.all.ca_certificates.clone() };
+        let tls = OwnedTLSConfig { identity: None, cert_chain: self.all.ca_certificates.as_ref().map(Reloading::get) };
         let runtime = lapin::runtime::default_runtime()?;
         with_timeout(Connection::connect_uri_with_config(uri, properties, tls, runtime)).await
     }
