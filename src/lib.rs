@@ -53,7 +53,7 @@ pub use crate::{
     },
     election::{CommitError, Progress, Report},
     extension::{
-        ApiError, ChildStatus, Extension, Finding, Listener, Registry, Socket, Supervisor, cli, console,
+        ApiError, ChildStatus, Extension, Finding, Listener, Registry, Socket, Supervisor, cli, console, openapi,
         throttle_wrong_tokens,
     },
     runtime::{

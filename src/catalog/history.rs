@@ -1,10 +1,12 @@
 //! The earlier versions of a definition, kept in one znode that is written with each edit.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Applied, Bundle, Catalog, CatalogError, DefinitionId, definition_type::LARGEST_DEFINITION};
+use crate::config::schema::DateTime;
 use crate::store::{Entry, Op};
 
 const VERSIONS_KEPT: usize = 10;
@@ -23,13 +25,14 @@ pub(crate) async fn authored_by<T>(author: String, work: impl Future<Output = T>
 }
 
 /// One version of a definition.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Version {
     /// A number that increases with each write of the definition.
     pub revision: u64,
     /// When this version was stored.
+    #[schemars(with = "DateTime")]
     pub written_at: Timestamp,
     /// Who stored it: a token's name, or `node NAME` for a node's own definitions. `None` if that is not known, as after
     /// an edit with `zkCli`.

@@ -9,6 +9,7 @@ use std::{
 use backon::Retryable;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -22,7 +23,7 @@ use crate::{
 const ATTEMPTS: usize = 8;
 
 /// The result of applying a bundle, or of a dry run.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Applied {
     /// The definitions that were new or different.
@@ -34,7 +35,7 @@ pub struct Applied {
 }
 
 /// A definition that was new or different.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Change {
     /// The definition's id.

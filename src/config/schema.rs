@@ -1,10 +1,29 @@
 //! Reads what people wrote against a type's JSON schema, for settings and definitions alike.
 
-use schemars::{JsonSchema, generate::SchemaSettings};
+use std::borrow::Cow;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 
 use super::{Problem, did_you_mean};
+
+/// The schema of a time in RFC 3339, for a field whose own type has none: `#[schemars(with = "DateTime")]`.
+pub struct DateTime;
+
+impl JsonSchema for DateTime {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        "DateTime".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "string", "format": "date-time" })
+    }
+}
 
 /// `T`'s schema, with every part inlined.
 pub(crate) fn of<T: JsonSchema>() -> Value {

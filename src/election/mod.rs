@@ -13,6 +13,7 @@ mod seats;
 mod sweep;
 mod task_id;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
@@ -34,7 +35,7 @@ pub use self::{
 };
 
 /// The process that a seat belongs to, as the seat's value names it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct ProcessInfo {
     pub(crate) node: String,

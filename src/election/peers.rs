@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -13,7 +14,7 @@ pub(crate) const NODES: &str = "/hotseat/nodes";
 /// ZooKeeper expires sessions only at its ticks, which are two seconds apart by default.
 const EXPIRY_DELAY: Duration = Duration::from_secs(3);
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct Peer {
     #[serde(flatten)]

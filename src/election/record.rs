@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{SeatQueue, TaskId, owner_of, to_json};
 use crate::{
+    config::schema::DateTime,
     election::Report,
     store::{Entry, Op, Session, StoreError},
 };
@@ -72,11 +74,13 @@ pub(crate) struct OpenTerm {
     pub(crate) since: Timestamp,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct PastTerm {
     pub(crate) epoch: u64,
     pub(crate) node: String,
+    #[schemars(with = "DateTime")]
     pub(crate) since: Timestamp,
+    #[schemars(with = "DateTime")]
     pub(crate) until: Timestamp,
     pub(crate) reason: String,
 }

@@ -1,3 +1,4 @@
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::config::shorten;
@@ -9,7 +10,7 @@ const LONGEST_NOTE: usize = 500;
 ///
 /// Start from [`Report::default`], set the fields that apply, and pass it to
 /// [`TermHandle::report`](crate::TermHandle::report).
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Report {
@@ -27,7 +28,7 @@ pub struct Report {
 }
 
 /// How much of a task is done, in the worker's own unit.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
     /// The amount that is done.
     pub done: u64,

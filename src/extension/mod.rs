@@ -4,6 +4,7 @@ mod api_error;
 pub mod cli;
 pub mod console;
 mod listener;
+pub mod openapi;
 mod registry;
 mod routes_by_role;
 mod supervisor;

@@ -7,7 +7,7 @@ use futures_util::{FutureExt, future::LocalBoxFuture};
 use crate::{
     catalog::{Bundle, DefinitionType, DefinitionTypes, Kind},
     config::{Error, Layer, Section, SectionType, Settings, TokenRole, check_name, did_you_mean},
-    extension::{Extension, RoutesByRole, cli::Cli, console::Pages},
+    extension::{Extension, RoutesByRole, cli::Cli, console::Pages, openapi::Operation},
     runtime::{Node, Worker, WorkerType},
 };
 
@@ -24,6 +24,7 @@ pub struct Registry {
     pub(crate) commands: Vec<(Command, Handler)>,
     pub(crate) checker: Option<Checker>,
     pub(crate) gauges: Vec<Gauges>,
+    pub(crate) operations: Vec<Operation>,
     pub(crate) api: RoutesByRole,
     pub(crate) open: Router<Node>,
     pub(crate) pages: Pages,
@@ -63,6 +64,7 @@ impl Registry {
             commands: Vec::new(),
             checker: None,
             gauges: Vec::new(),
+            operations: Vec::new(),
             api: RoutesByRole::default(),
             open: Router::new(),
             pages: Pages::default(),
@@ -137,6 +139,18 @@ impl Registry {
     /// Such gauges last for one scrape, so a series disappears once `set` no longer sets it.
     pub fn gauges(&mut self, set: impl Fn(&Node) + Send + Sync + 'static) -> &mut Self {
         self.gauges.push(Arc::new(set));
+        self
+    }
+
+    /// Adds routes like [`Registry::api`], and lists them under `tag` in the [OpenAPI document](crate::openapi).
+    pub fn operations(&mut self, tag: &str, operations: impl IntoIterator<Item = Operation>) -> &mut Self {
+        self.operations.extend(operations.into_iter().map(|operation| operation.tagged(tag, false)));
+        self
+    }
+
+    /// Adds routes like [`Registry::open`], and lists them under `tag` in the OpenAPI document.
+    pub fn open_operations(&mut self, tag: &str, operations: impl IntoIterator<Item = Operation>) -> &mut Self {
+        self.operations.extend(operations.into_iter().map(|operation| operation.tagged(tag, true)));
         self
     }
 

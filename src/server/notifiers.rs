@@ -2,10 +2,9 @@
 
 use async_trait::async_trait;
 use axum::{
-    Json, Router,
+    Json,
     extract::{Path, State},
     http::StatusCode,
-    routing::post,
 };
 use clap::{Parser, Subcommand};
 
@@ -14,6 +13,7 @@ use crate::{
     extension::{
         ApiError, Extension, Registry,
         cli::{Cli, Connection, print},
+        openapi::Operation,
     },
     runtime::{
         Node, Notification,
@@ -27,7 +27,11 @@ pub(crate) struct Notifications;
 impl Extension for Notifications {
     fn register(&self, registry: &mut Registry) {
         registry.settings::<Notifiers>().worker(Sender).command(notifier);
-        registry.api_for(TokenRole::Operator, Router::new().route("/notifiers/{name}/test", post(send_test)));
+        let test = Operation::post("/notifiers/{name}/test", send_test)
+            .role(TokenRole::Operator)
+            .about("testNotifier", "Sends a test message from this node.")
+            .refuses(StatusCode::BAD_GATEWAY, "The message could not be delivered.");
+        registry.operations("Notifications", [test]);
     }
 
     async fn join(&self, node: &Node) -> Result<(), Error> {

@@ -2,6 +2,7 @@
 
 use axum::http::StatusCode;
 use backon::Retryable;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
@@ -17,7 +18,7 @@ use crate::{ApiError, Backoff, Node, store::StoreError, workers::text::nearest};
 /// How often a write is tried that the healer or the member keeps getting in before.
 const ATTEMPTS: usize = 5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum MemberAction {
     Start,

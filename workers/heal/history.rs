@@ -1,6 +1,7 @@
 //! The recoveries that have ended. Only the healer writes them, all in one znode.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -8,16 +9,19 @@ use super::{
     records::{Recovery, to_json},
 };
 use crate::Notification;
+use crate::openapi::DateTime;
 use crate::store::{Op, Store, StoreError};
 
 const PATH: &str = "/hotseat/recoveries";
 const KEPT: usize = 100;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(super) struct PastRecovery {
     pub(super) id: String,
     pub(super) outcome: RecoveryOutcome,
+    #[schemars(with = "DateTime")]
     pub(super) since: Timestamp,
+    #[schemars(with = "DateTime")]
     pub(super) ended: Timestamp,
     pub(super) by: String,
     pub(super) tries: u32,
@@ -25,7 +29,7 @@ pub(super) struct PastRecovery {
     pub(super) error: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum RecoveryOutcome {
     Recovered,

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::{Url, form_urlencoded};
 
@@ -17,7 +18,7 @@ pub(super) const ADMIN_PREFIX: &str = "a-";
 const LARGEST_ENTRY: usize = 4 << 10;
 const LONGEST_NAME: usize = 255;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Member {
     pub(super) ip: String,
@@ -42,7 +43,7 @@ pub(super) struct MemberId {
     web_app: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum MemberRole {
     Admin,

@@ -26,7 +26,7 @@ use futures_util::future::join_all;
 
 use self::{endpoint::ManagerFlags, healer::Healer, registration::NodeMember, settings::HealSettings};
 use crate::{
-    Error, Extension, Finding, Node, Period, Registry, Settings, Supervisor, TokenRole,
+    Error, Extension, Finding, Node, Period, Registry, Settings, Supervisor,
     store::{Store, StoreError},
 };
 
@@ -45,7 +45,7 @@ pub fn heal() -> Heal {
 impl Extension for Heal {
     fn register(&self, registry: &mut Registry) {
         registry.worker(Healer).settings::<HealSettings>().flags::<ManagerFlags>();
-        registry.api_for(TokenRole::Operator, routes::routes()).gauges(metrics::gauges);
+        registry.operations("Healing", routes::operations()).gauges(metrics::gauges);
         commands::register(registry);
         console::register(registry);
     }

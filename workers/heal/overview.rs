@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -12,9 +13,10 @@ use super::{
     records::Recovery,
     settings::HealSettings,
 };
-use crate::{ApiError, Node, Worker};
+use crate::{ApiError, Node, Worker, openapi::DateTime};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Members")]
 pub(super) struct Overview {
     /// The node that is the healer now.
     pub(super) healer: Option<String>,
@@ -25,7 +27,7 @@ pub(super) struct Overview {
     pub(super) skipped: Vec<Skipped>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub(super) struct MemberView {
     /// The identity, or the name of a node that has no manager.
     pub(super) id: String,
@@ -34,10 +36,11 @@ pub(super) struct MemberView {
     pub(super) state: MemberState,
     /// This and the next are known while it is registered.
     pub(super) role: Option<MemberRole>,
+    #[schemars(with = "Option<DateTime>")]
     pub(super) registered: Option<Timestamp>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub(super) struct BoardView {
     pub(super) id: String,
     #[serde(flatten)]

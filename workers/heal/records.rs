@@ -1,6 +1,7 @@
 //! What the store keeps on one member: its roster entry and, during a recovery, its board entry.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -9,6 +10,7 @@ use super::{
 };
 use crate::{
     Period,
+    openapi::DateTime,
     store::{Entry, Op, Store, StoreError},
     workers::text::shorten,
 };
@@ -53,9 +55,10 @@ pub(super) struct Recovered {
     pub(super) tries: u32,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Recovery {
+    #[schemars(with = "DateTime")]
     pub(super) since: Timestamp,
     /// Who made the last try.
     pub(super) by: String,
@@ -65,7 +68,9 @@ pub(super) struct Recovery {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) earlier_tries: Option<u32>,
     /// Until then the member may still be starting.
+    #[schemars(with = "DateTime")]
     pub(super) deadline: Timestamp,
+    #[schemars(with = "DateTime")]
     pub(super) next_try: Timestamp,
     pub(super) error: Option<String>,
     pub(super) given_up: bool,

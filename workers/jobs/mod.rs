@@ -49,7 +49,7 @@ pub use self::{
     operations::Triggered,
     typed::{Enqueue, JobArgs, JobQueue, NodeJobs, days, hours, minutes},
 };
-use crate::{Error, Extension, Finding, Node, Registry, Settings, TokenRole};
+use crate::{Error, Extension, Finding, Node, Registry, Settings};
 
 /// The jobs family, as an [`Extension`].
 #[must_use]
@@ -106,7 +106,7 @@ impl Jobs {
 impl Extension for Jobs {
     fn register(&self, registry: &mut Registry) {
         registry.settings::<ExecutorSettings>().settings::<JobSettings>().kind(JobKind).worker(Admin);
-        registry.api(api::routes()).api_for(TokenRole::Operator, api::operator_routes());
+        registry.operations("Jobs", api::operations()).open_operations("XXL-JOB", api::protocol_operations());
         registry.open(admin::routes()).open(executor::routes());
         cli::register(registry);
         console::register(registry);

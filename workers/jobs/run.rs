@@ -4,15 +4,16 @@ use std::{fmt, time::Duration};
 
 use clap::ValueEnum;
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Notification, Period};
+use crate::{Notification, Period, openapi::DateTime};
 
 /// Of a message; and of a parameter, once its run has ended and cannot be retried.
 pub(super) const BYTES_KEPT: usize = 2_000;
 
 /// One attempt at a job, on one executor. It is sent at most once: a retry is another run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Run {
     pub(super) id: u64,
@@ -24,15 +25,20 @@ pub(crate) struct Run {
     pub(super) origin: u64,
     /// Counts from 1.
     pub(super) attempt: u32,
+    #[schemars(with = "DateTime")]
     pub(super) created_at: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<DateTime>")]
     pub(super) scheduled_for: Option<Timestamp>,
     /// When a delayed run or a retry may be sent.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<DateTime>")]
     pub(super) not_before: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<DateTime>")]
     pub(super) sent_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<DateTime>")]
     pub(super) ended_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) executor: Option<String>,
@@ -41,7 +47,7 @@ pub(crate) struct Run {
     /// The executor that its shard is meant for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) shard_of: Option<String>,
-    /// The [process](crate::Node::owner) that has the run, if its executor is a node of this cluster.
+    /// The owner tag of the process that has the run, if its executor is a node of this cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) owner: Option<String>,
     /// The application that any other executor had registered under. XXL-JOB 3.5 wants it with each call.
@@ -52,6 +58,7 @@ pub(crate) struct Run {
     pub(super) key: Option<String>,
     /// When the key may be used again. Without this, that is when the run leaves the history.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<DateTime>")]
     pub(super) key_until: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) message: Option<String>,
@@ -84,14 +91,14 @@ pub(crate) struct Run {
     pub(super) triggered: Vec<RunRef>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct RunRef {
     pub(super) job: String,
     pub(super) run: u64,
 }
 
 /// An earlier run, which stands for its shards and retries too.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Dependency {
     pub(super) job: String,
     pub(super) run: u64,
@@ -99,23 +106,25 @@ pub(crate) struct Dependency {
 }
 
 /// What has come of a run with all its shards and retries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "RunOutcome")]
 pub(crate) enum Outcome {
     Pending,
     Succeeded,
     Failed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Shard {
     pub(super) index: u32,
     pub(super) total: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[value(rename_all = "camelCase")]
+#[schemars(rename = "RunState")]
 pub(crate) enum State {
     Queued,
     Sending,
@@ -130,8 +139,9 @@ pub(crate) enum State {
     Misfired,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "RunCause")]
 pub(crate) enum Cause {
     Trigger,
     Schedule,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, stream};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{TaskDetail, TaskState, TaskStatus};
@@ -16,8 +17,9 @@ use crate::{
     store::PIPELINE,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "TaskAction")]
 pub(crate) enum Action {
     Pause,
     Resume,
@@ -26,7 +28,7 @@ pub(crate) enum Action {
 }
 
 /// What came of an action on several tasks.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Controlled {
     pub(crate) done: Vec<String>,
     /// Why it failed, by task.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{TaskState, WorkerStatus};
@@ -13,7 +14,7 @@ use crate::{
 };
 
 /// How far the draining of a node has come.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Drain {
     /// Tasks that it gives up, and that do not run elsewhere yet.
     pub(crate) leaving: usize,

@@ -9,6 +9,7 @@ mod task;
 mod trends;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::task::{ActiveTerm, Role, TaskState, TaskStatus, WorkerStatus};
@@ -33,7 +34,7 @@ impl TaskId {
 }
 
 /// A live node.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct NodeStatus {
     pub(crate) owner: String,
     #[serde(flatten)]

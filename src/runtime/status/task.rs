@@ -1,15 +1,17 @@
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::{
     catalog::{DefinitionId, Version},
+    config::schema::DateTime,
     election::{Part, PastTerm, Progress, Report, TaskId, owner_of},
     runtime::Node,
 };
 
 /// A task, or one part of a split task, as `hotseat status` shows it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct TaskStatus {
@@ -40,7 +42,7 @@ pub struct TaskStatus {
 }
 
 /// What a task is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum TaskState {
@@ -52,12 +54,12 @@ pub enum TaskState {
     Paused,
     /// Every node refuses the task, or its worker failed permanently. This lasts until the task is edited or restarted.
     Failed,
-    /// The worker has [finished](crate::Term::finish). This lasts until the task is edited or restarted.
+    /// The worker has finished. This lasts until the task is edited or restarted.
     Done,
 }
 
 /// A task's open term.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ActiveTerm {
     /// The node's name.
@@ -65,11 +67,12 @@ pub struct ActiveTerm {
     /// The term's epoch, which is higher than that of any earlier term.
     pub epoch: u64,
     /// When the term began, by that node's clock.
+    #[schemars(with = "DateTime")]
     pub since: Timestamp,
 }
 
 /// One of a task's workers, active or standby.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct WorkerStatus {
     /// The node's name.
@@ -83,7 +86,7 @@ pub struct WorkerStatus {
 }
 
 /// Whether a worker is active or a standby.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Role {
@@ -94,12 +97,13 @@ pub enum Role {
 }
 
 /// Everything that the store has on a task.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub(crate) struct TaskDetail {
     #[serde(flatten)]
     pub(crate) status: TaskStatus,
     #[serde(flatten)]
     pub(crate) version: Version,
+    #[schemars(with = "serde_json::Value")]
     pub(crate) checkpoint: Option<Box<RawValue>>,
     /// Newest first.
     pub(crate) terms: Vec<PastTerm>,

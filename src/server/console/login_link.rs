@@ -6,9 +6,10 @@ use std::{
     time::Duration,
 };
 
-use axum::{Extension, Json, Router, extract::State, routing::post};
+use axum::{Extension, Json, extract::State};
 use clap::Parser;
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -17,6 +18,7 @@ use crate::{
     extension::{
         Registry,
         cli::{Cli, Connection, print},
+        openapi::Operation,
     },
     runtime::Node,
     server::http::Token,
@@ -49,7 +51,7 @@ impl LoginCodes {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 struct LoginLink {
     link: String,
 }
@@ -60,8 +62,11 @@ fn login_link(node: &Node, token: Token) -> LoginLink {
 }
 
 pub(super) fn register(registry: &mut Registry) {
-    let route = post(async |State(node): State<Node>, Extension(token)| Json(login_link(&node, token)));
-    registry.api_for(TokenRole::ReadOnly, Router::new().route("/console/link", route)).command(console);
+    let make = async |State(node): State<Node>, Extension(token): Extension<Token>| Json(login_link(&node, token));
+    let link = Operation::post("/console/link", make)
+        .role(TokenRole::ReadOnly)
+        .about("makeConsoleLink", "Makes a link that signs a browser in to the console once, with the caller's role.");
+    registry.operations("Nodes", [link]).command(console);
 }
 
 /// Tells the user where the console is. Only a terminal gets a link that signs in: anything else may be a log.

@@ -4,6 +4,7 @@ mod access;
 mod api;
 mod change_log;
 pub(crate) mod metrics;
+mod openapi;
 pub(crate) mod prefix;
 mod scrape;
 
@@ -14,13 +15,11 @@ use axum::{
     http::{StatusCode, header},
     middleware,
     response::{IntoResponse, Response},
-    routing::get,
 };
 
 pub(crate) use self::access::{Token, require_roles};
 use crate::{
-    config::TokenRole,
-    extension::{ApiError, Gauges, Registry},
+    extension::{ApiError, Gauges, Registry, openapi::Operation},
     runtime::Node,
 };
 
@@ -28,11 +27,18 @@ const LARGEST_BODY: usize = 2 << 20;
 const LARGEST_APPLY: usize = 16 << 20;
 
 pub(crate) fn routes(node: &Node, registry: &Registry) -> Router<Node> {
-    let gauges = registry.gauges.clone();
     metrics::declare(node);
-    let mut api = registry.api.clone();
-    api.add(TokenRole::Admin, api::routes(node));
-    api.add(TokenRole::Operator, api::operator_routes());
+    let operations =
+        [own_operations(registry.gauges.clone()), api::operations(node), registry.operations.clone()].concat();
+    let (mut api, mut open) = (registry.api.clone(), Router::new());
+    for operation in &operations {
+        match operation.handler.clone() {
+            Some(handler) if operation.is_open => open = open.route(&operation.path, handler),
+            Some(handler) => api.add(operation.role, Router::new().route(&operation.path, handler)),
+            None => {}
+        }
+    }
+    node.provide(openapi::Operations(operations));
     let api = require_roles(api)
         .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "this node has no such route"))
         .method_not_allowed_fallback(async || {
@@ -40,25 +46,27 @@ pub(crate) fn routes(node: &Node, registry: &Registry) -> Router<Node> {
         })
         .layer(middleware::map_response(refuse_in_json))
         .layer(middleware::from_fn_with_state(node.clone(), access::require_token));
-    Router::new()
-        .route("/healthz", get("ok\n"))
-        .route("/readyz", get(readiness))
-        .route("/metrics", get(async move |State(node): State<Node>| scrape(&node, &gauges)))
-        .nest("/api", api)
-        .merge(registry.open.clone())
-        .layer(DefaultBodyLimit::max(LARGEST_BODY))
+    open.nest("/api", api).merge(registry.open.clone()).layer(DefaultBodyLimit::max(LARGEST_BODY))
 }
 
-async fn readiness(State(node): State<Node>) -> (StatusCode, String) {
-    match node.unready() {
-        None => (StatusCode::OK, "ready\n".to_owned()),
-        Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason + "\n"),
-    }
+fn own_operations(gauges: Vec<Gauges>) -> Vec<Operation> {
+    let scrape = async move |State(node): State<Node>| {
+        ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics::render(&node, &gauges))
+    };
+    let probes = [
+        Operation::get("/healthz", async || "ok\n".to_owned()).about("getHealth", "Answers while the process serves."),
+        Operation::get("/readyz", readiness)
+            .about("getReadiness", "Tells whether the node has started, and can use the store.")
+            .refuses(StatusCode::SERVICE_UNAVAILABLE, "It is not ready. The body says why."),
+        Operation::get("/metrics", scrape).about("getMetrics", "Gives the node's metrics, for Prometheus."),
+    ];
+    let document = Operation::get("/openapi.json", openapi::document).about("getOpenApi", "Gives this document.");
+    probes.into_iter().map(|probe| probe.tagged("Nodes", true)).chain([document.tagged("Nodes", false)]).collect()
 }
 
-fn scrape(node: &Node, gauges: &[Gauges]) -> Response {
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics::render(node, gauges))
-        .into_response()
+async fn readiness(State(node): State<Node>) -> Result<String, (StatusCode, String)> {
+    node.unready()
+        .map_or_else(|| Ok("ready\n".to_owned()), |reason| Err((StatusCode::SERVICE_UNAVAILABLE, reason + "\n")))
 }
 
 /// axum words its own refusals, such as that of a bad query, as plain text.

@@ -1,69 +1,100 @@
 //! The routes that use a template. Those that store one are every kind's.
 
 use axum::{
-    Json, Router,
-    body::Bytes,
-    extract::{Path, Query, State, rejection::BytesRejection},
+    Json,
+    extract::{Path, Query, State},
     http::StatusCode,
-    response::{IntoResponse, Response},
-    routing::{get, post},
 };
-use serde::Deserialize;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{Plan, Values, find, library, merge::Merged, plan};
-use crate::{catalog::history::to_toml, extension::ApiError, runtime::Node};
+use crate::{
+    catalog::{Applied, history::to_toml},
+    extension::{
+        ApiError,
+        openapi::{JsonBody, Operation},
+    },
+    runtime::Node,
+};
 
-type Body = Result<Bytes, BytesRejection>;
-
-pub(super) fn routes() -> Router<Node> {
-    Router::new()
-        .route("/template-library", get(async |State(node): State<Node>| Json(library(&node))))
-        .route("/templates/{name}/render", post(render))
-        .route("/templates/{name}/apply", post(apply))
+pub(super) fn operations() -> [Operation; 3] {
+    [
+        Operation::get("/template-library", async |State(node): State<Node>| Json(library(&node)))
+            .about("listTemplateLibrary", "Lists every template, stored or built in, with its parameters."),
+        Operation::post("/templates/{name}/render", render)
+            .about("renderTemplate", "Merges values into a template, and stores nothing."),
+        Operation::post("/templates/{name}/apply", apply)
+            .about("applyTemplate", "Merges values into a template, and stores or publishes the result.")
+            .refuses(StatusCode::CONFLICT, "The result is no longer the one that `seen` stands for."),
+    ]
 }
 
-async fn render(State(node): State<Node>, Path(name): Path<String>, body: Body) -> Result<Json<Value>, ApiError> {
-    Ok(Json(match plan::merge(&find(&node, &name).await?, values(body)?).await? {
-        Merged::Definitions(document) => json!({ "text": to_toml(&document), "definitions": document }),
-        Merged::Properties(properties) => json!({ "text": properties.masked, "znode": properties.znode }),
+/// The values, by parameter.
+// Read as any JSON, because serde would quote a value of the wrong type, and that may be a secret.
+#[derive(Deserialize, JsonSchema)]
+struct Given(#[schemars(with = "Values")] Value);
+
+impl Given {
+    fn values(self) -> Result<Values, ApiError> {
+        let Value::Object(values) = self.0 else {
+            return Err(ApiError::new(StatusCode::BAD_REQUEST, "the body must be an object of values by parameter"));
+        };
+        Ok(values)
+    }
+}
+
+/// A template's result. Its `text` has secrets masked.
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+enum Rendered {
+    Definitions { text: String, definitions: Value },
+    Properties { text: String, znode: String },
+}
+
+async fn render(
+    State(node): State<Node>,
+    Path(name): Path<String>,
+    JsonBody(given): JsonBody<Given>,
+) -> Result<Json<Rendered>, ApiError> {
+    Ok(Json(match plan::merge(&find(&node, &name).await?, given.values()?).await? {
+        Merged::Definitions(definitions) => Rendered::Definitions { text: to_toml(&definitions), definitions },
+        Merged::Properties(properties) => Rendered::Properties { text: properties.masked, znode: properties.znode },
     }))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct ApplyOptions {
+    /// Only shows the changes.
     #[serde(default)]
     dry_run: bool,
     /// The fingerprint of the dry run that the caller has seen.
     seen: Option<String>,
 }
 
+#[derive(Serialize, JsonSchema)]
+struct AppliedTemplate {
+    #[serde(flatten)]
+    applied: Applied,
+    /// After a dry run, what to pass as `seen`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fingerprint: Option<String>,
+}
+
 async fn apply(
     State(node): State<Node>,
     Path(name): Path<String>,
     Query(options): Query<ApplyOptions>,
-    body: Body,
-) -> Result<Response, ApiError> {
-    let plan = Plan::new(&node, &find(&node, &name).await?, values(body)?).await?;
+    JsonBody(given): JsonBody<Given>,
+) -> Result<Json<AppliedTemplate>, ApiError> {
+    let plan = Plan::new(&node, &find(&node, &name).await?, given.values()?).await?;
     if options.dry_run {
-        let mut preview = json!(plan.preview());
-        preview["fingerprint"] = plan.fingerprint().into();
-        return Ok(Json(preview).into_response());
+        return Ok(Json(AppliedTemplate { applied: plan.preview().clone(), fingerprint: Some(plan.fingerprint()) }));
     }
     if options.seen.is_some_and(|seen| seen != plan.fingerprint()) {
         return Err(ApiError::new(StatusCode::CONFLICT, "the result has changed since that dry run"));
     }
-    Ok(Json(plan.carry_out(&node).await?).into_response())
-}
-
-/// Read as any JSON first, because serde would quote a value of the wrong type, and that may be a secret.
-fn values(body: Body) -> Result<Values, ApiError> {
-    let body = body.map_err(|rejection| ApiError::new(rejection.status(), rejection.body_text()))?;
-    let bad = |cause: String| ApiError::new(StatusCode::BAD_REQUEST, cause);
-    match serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body)) {
-        Ok(Value::Object(values)) => Ok(values),
-        Ok(_) => Err(bad("the body must be an object of values by parameter".to_owned())),
-        Err(error) => Err(bad(format!("the body is not JSON: {error}"))),
-    }
+    Ok(Json(AppliedTemplate { applied: plan.carry_out(&node).await?, fingerprint: None }))
 }

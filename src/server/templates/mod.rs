@@ -11,6 +11,7 @@ mod template;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{plan::Plan, template::Template};
@@ -44,7 +45,7 @@ impl Kind for Templates {
 }
 
 pub(crate) fn register(registry: &mut Registry) {
-    registry.settings::<publish::TemplateSettings>().api(api::routes()).command(command::run);
+    registry.settings::<publish::TemplateSettings>().operations("Templates", api::operations()).command(command::run);
 }
 
 /// Checks the built-in templates and adds the `templates` table. Call it once every extension has registered.
@@ -87,8 +88,9 @@ fn parse_built_in(definitions: &str) -> Result<BTreeMap<String, Template>, toml:
 }
 
 /// One template of the [`library`].
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "ListedTemplate")]
 pub(crate) struct Listed {
     pub(crate) name: String,
     pub(crate) built_in: bool,

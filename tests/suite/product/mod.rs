@@ -6,6 +6,7 @@ mod formats;
 mod getting_started;
 mod install;
 mod monitoring;
+mod openapi;
 
 use std::path::{Path, PathBuf};
 

@@ -8,6 +8,7 @@ use std::{
 use axum::http::StatusCode;
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::history::{self, RunFilter};
@@ -21,7 +22,7 @@ use crate::{
 };
 
 /// One job's part in a run of a flow.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct FlowStep {
     pub(crate) job: String,
     /// Its shards and retries, oldest first. There are none once they have left the history.
@@ -38,7 +39,7 @@ impl FlowStep {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Retried {
     /// How many runs are to be retried.
     pub(crate) runs: usize,

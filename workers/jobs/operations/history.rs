@@ -4,6 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap, pin::pin};
 
 use axum::http::StatusCode;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -18,7 +19,7 @@ use crate::{
 
 const USUAL_LIMIT: usize = 1_000;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct RunFilter {
     pub(crate) job: Option<String>,

@@ -1,6 +1,7 @@
 //! Reading a run's log from its executor.
 
 use axum::http::StatusCode;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -15,7 +16,7 @@ use crate::{
 /// How far an executor that cannot be asked for its last page is followed towards it.
 const MOST_PAGES_SKIPPED: usize = 100;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct LogPage {
     pub(crate) text: String,

@@ -9,6 +9,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use axum::http::StatusCode;
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -27,11 +28,11 @@ use super::{
     typed::TypedJobs,
     validation::{check_label, check_param, require},
 };
-use crate::{ApiError, DefinitionId, Node, Period, Problem, Worker};
+use crate::{ApiError, DefinitionId, Node, Period, Problem, Worker, openapi::DateTime};
 
 const LONGEST_WAIT: Duration = Duration::from_hours(100 * 365 * 24);
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Trigger {
     /// In place of the job's own. Anything but a string is passed on as JSON text.
@@ -44,11 +45,12 @@ pub(super) struct Trigger {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) delay: Option<Period>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<DateTime>")]
     pub(super) at: Option<Timestamp>,
 }
 
 /// A run that has been stored.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Triggered {
     /// The run's id.

@@ -2,11 +2,13 @@
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::history;
 use crate::{
     ApiError, Node, Problem,
+    openapi::DateTime,
     store::{Store, StoreError},
     workers::jobs::{
         job::{Job, JobKind},
@@ -17,7 +19,7 @@ use crate::{
     },
 };
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct JobStatus {
     pub(crate) name: String,
@@ -26,6 +28,7 @@ pub(crate) struct JobStatus {
     pub(crate) description: Option<String>,
     pub(crate) schedule: Option<String>,
     pub(crate) paused: bool,
+    #[schemars(with = "Option<DateTime>")]
     pub(crate) next_firing: Option<Timestamp>,
     pub(crate) last_run: Option<Run>,
     /// How many runs have yet to end.
@@ -38,11 +41,12 @@ pub(crate) struct JobStatus {
     pub(crate) error: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct ExecutorStatus {
     pub(crate) app: String,
     pub(crate) address: String,
+    #[schemars(with = "DateTime")]
     pub(crate) last_seen: Timestamp,
     pub(crate) available: bool,
     #[serde(default)]

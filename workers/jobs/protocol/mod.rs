@@ -13,7 +13,7 @@ pub(super) use self::{
 use super::run::{BYTES_KEPT, State};
 use crate::workers::text::shorten;
 
-const TOKEN_HEADER: &str = "xxl-job-access-token";
+pub(super) const TOKEN_HEADER: &str = "xxl-job-access-token";
 
 const APP_HEADER: &str = "xxl-job-appname";
 

@@ -9,14 +9,14 @@ mod status;
 mod watcher;
 mod wording;
 
+use axum::Json;
 use axum::extract::State;
-use axum::routing::get;
-use axum::{Json, Router};
 use metrics::gauge;
 use serde_json::json;
 
 use self::definition::Alerts;
 use self::watcher::{Gauges, TASK, Watcher};
+use crate::openapi::Operation;
 use crate::{Backoff, Node, Registry, Worker};
 
 /// Of each alert, the groups with the greatest values get a series.
@@ -24,7 +24,8 @@ const GROUPS_WITH_A_GAUGE: usize = 20;
 
 pub(super) fn register(registry: &mut Registry) {
     registry.kind(Alerts).worker(Watcher).command(status::list).gauges(set_gauges);
-    registry.api(Router::new().route("/alert-status", get(async |State(node)| status::all(&node).await.map(Json))));
+    let list = Operation::get("/alert-status", async |State(node): State<Node>| status::all(&node).await.map(Json));
+    registry.operations("Alerts", [list.about("listAlertStatus", "Lists log alerts, with their states and history.")]);
     console::register(registry);
 }
 

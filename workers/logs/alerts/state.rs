@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::definition::Alert;
+use crate::openapi::DateTime;
 
 pub(super) const STATES: &str = "/hotseat/alert-states";
 
@@ -17,10 +19,11 @@ pub(super) const CHANGES_AT_ONCE: usize = 10;
 /// The measure for each value of the alert's field. An alert with no field has one group, named by the empty string.
 pub(super) type Values = BTreeMap<String, f64>;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct AlertState {
     /// Since when, by group.
+    #[schemars(with = "BTreeMap<String, DateTime>")]
     pub firing: BTreeMap<String, Timestamp>,
     /// Why the alert cannot be judged.
     pub unknown: Option<String>,
@@ -28,8 +31,10 @@ pub(crate) struct AlertState {
     pub history: Vec<Change>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "AlertChange")]
 pub(crate) struct Change {
+    #[schemars(with = "DateTime")]
     pub time: Timestamp,
     pub to: Phase,
     pub group: String,
@@ -37,8 +42,9 @@ pub(crate) struct Change {
     pub cause: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "AlertPhase")]
 pub(crate) enum Phase {
     Firing,
     Resolved,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use clap::Parser;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::definition::Alerts;
@@ -11,7 +12,7 @@ use super::watcher::{TASK, Watcher};
 use crate::cli::{Cli, Connection, Table, print, print_json};
 use crate::{ApiError, Error, Node, TaskState, Worker};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub(super) struct AlertStatus {
     pub name: String,
     /// `ok`, `firing` or `unknown`.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::str::FromStr;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{AddedFields, Table, Zone};
@@ -12,7 +13,7 @@ use super::{AddedFields, Table, Zone};
 /// Names an event within its log type. It is fixed where the event is first read, so a repeat has the same id.
 ///
 /// The embedded index is fastest when many events share a `source` and their positions rise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "String", try_from = "String")]
 pub(crate) struct EventId {
     /// A hash of the identity of the file or stream.

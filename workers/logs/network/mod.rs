@@ -14,7 +14,7 @@ use self::settings::InputSettings;
 use crate::{Error, Node, Registry, Settings};
 
 pub(super) fn register(registry: &mut Registry) {
-    registry.settings::<InputSettings>().open(http::routes());
+    registry.settings::<InputSettings>().open(http::routes()).open_operations("Ingest", http::operations());
 }
 
 /// Opens the inputs. A writer needs the definitions, to know its stream's readers.

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_8};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::workers::logs::event::{DeadLetter, decode};
@@ -12,8 +13,8 @@ const MAX_REASON_BYTES: usize = 500;
 const PAGE_LETTERS: usize = 500;
 const PAGE_BYTES: usize = 4 << 20;
 
-/// How many dead letters have one [cause](DeadLetter::cause).
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// How many dead letters have one cause.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Reason {
     pub reason: String,
     pub count: u64,

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::find::Target;
@@ -21,7 +22,7 @@ const MOST_MASKED: u64 = 4096;
 const LINES_AT_ONCE: usize = 500;
 
 /// The result of replaying one page. Each count is of texts as the log type now cuts them.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Replayed {
     /// Texts that became events.
     pub replayed: usize,

@@ -13,7 +13,7 @@ use super::settings::{OpenSearchSettings, SearchSettings};
 use super::{Search, SearchError, api, commands, retention};
 use crate::workers::logs::backend::blocking;
 use crate::workers::logs::parse::LogTypes;
-use crate::{Error, Finding, Node, Registry, Settings, TokenRole, Worker};
+use crate::{Error, Finding, Node, Registry, Settings, Worker};
 
 /// The embedded index's place in the data directory.
 pub(super) const DIRECTORY: &str = "index";
@@ -22,7 +22,7 @@ const CHECK_TIME: Duration = Duration::from_secs(10);
 
 pub(crate) fn register(registry: &mut Registry) {
     registry.settings::<SearchSettings>().settings::<OpenSearchSettings>();
-    registry.worker(Mappings).api(api::routes()).api_for(TokenRole::Operator, api::operator_routes());
+    registry.worker(Mappings).operations("Search", api::operations());
     commands::register(registry);
 }
 

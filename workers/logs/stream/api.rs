@@ -2,22 +2,24 @@
 
 use std::sync::Arc;
 
+use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
-use axum::routing::{delete, get};
-use axum::{Json, Router};
 use clap::{Parser, Subcommand};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Size, StreamError, StreamTasks, Streams, Topology, check_name};
 use crate::cli::{Cli, Connection, Table, print, print_json};
+use crate::openapi::Operation;
 use crate::{ApiError, Error, Node};
 
 /// On RabbitMQ, each size takes a connection.
 const SIZES_AT_ONCE: usize = 8;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Stream")]
 struct Listed {
     name: String,
     #[serde(flatten)]
@@ -26,14 +28,20 @@ struct Listed {
     tasks: StreamTasks,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 struct Deletion {
+    /// Deletes it even though tasks use it.
     #[serde(default)]
     force: bool,
 }
 
-pub(super) fn routes() -> Router<Node> {
-    Router::new().route("/streams", get(list)).route("/streams/{name}", delete(remove))
+pub(super) fn operations() -> [Operation; 2] {
+    [
+        Operation::get("/streams", list).about("listStreams", "Lists streams, with their writers and readers."),
+        Operation::delete("/streams/{name}", remove)
+            .about("deleteStream", "Deletes a stream and its messages, read or not.")
+            .refuses(StatusCode::CONFLICT, "Tasks use the stream, and `force` is not set."),
+    ]
 }
 
 type Parts = (Arc<dyn Streams>, Arc<dyn Topology>);

@@ -14,6 +14,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use metrics::{counter, describe_counter};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::setup::{diagnose, is_embedded, join, of, register, start, topology};
@@ -53,7 +54,7 @@ pub(crate) trait Streams: Send + Sync {
 }
 
 /// How much a stream holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Size {
     pub messages: u64,
     /// RabbitMQ does not tell.

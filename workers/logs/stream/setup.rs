@@ -124,7 +124,7 @@ fn brokers(settings: &Settings, rabbitmq: &RabbitMqSettings) -> Result<Brokers, 
 
 pub(crate) fn register(registry: &mut Registry) {
     registry.settings::<StreamSettings>().settings::<RabbitMqSettings>();
-    registry.api(api::routes()).command(api::command);
+    registry.operations("Streams", api::operations()).command(api::command);
 }
 
 /// Opens the node's streams. RabbitMQ need not be up yet.

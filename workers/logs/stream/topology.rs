@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use async_trait::async_trait;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Position;
@@ -20,7 +21,7 @@ pub(crate) trait Topology: Send + Sync {
 }
 
 /// The tasks of one stream, as `GROUP/NAME`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct StreamTasks {
     pub writers: Vec<String>,
     pub readers: Vec<String>,

@@ -2,6 +2,7 @@
 
 mod body;
 mod bulk;
+mod openapi;
 mod otlp;
 mod plain;
 
@@ -24,6 +25,7 @@ use serde::Deserialize;
 use tokio::sync::Semaphore;
 
 use self::body::{BodyReader, Decoded, Encoding, bad_request, in_turn};
+pub(super) use self::openapi::operations;
 use super::appender::{Appender, Refusal, WhenBlocked, stopping};
 use super::settings::{HttpSettings, InputSettings};
 use crate::workers::logs::backend::blocking;

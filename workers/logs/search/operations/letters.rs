@@ -4,6 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use encoding_rs::{Encoding, UTF_8};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{compile, log_type};
@@ -12,11 +13,11 @@ use crate::workers::logs::parse::EventParser;
 use crate::workers::logs::search::dead_letters::Reason;
 use crate::workers::logs::search::replay::{self, Framing, Replayed};
 use crate::workers::logs::search::{Mapping, of};
-use crate::{ApiError, Node};
+use crate::{ApiError, Node, openapi::DateTime};
 
 const DEFAULT_LIMIT: usize = 20;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct PageRequest {
     /// The `next` of the page before.
@@ -24,7 +25,7 @@ pub(crate) struct PageRequest {
     pub limit: Option<usize>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Letters {
     /// Newest first.
     pub letters: Vec<Letter>,
@@ -32,10 +33,11 @@ pub(crate) struct Letters {
 }
 
 /// A dead letter as users see it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Letter {
     pub id: EventId,
+    #[schemars(with = "DateTime")]
     pub time: Timestamp,
     pub reason: String,
     pub host: String,
@@ -48,7 +50,7 @@ pub(crate) struct Letter {
     pub raw_base64: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Reasons {
     pub count: u64,
     /// Commonest first.

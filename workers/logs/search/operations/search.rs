@@ -6,6 +6,7 @@ use std::ops::Not;
 use axum::http::StatusCode;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -27,13 +28,15 @@ const MOST_LINES: usize = 1000;
 const FOLLOWED_AT_ONCE: usize = 2000;
 const LARGEST_BOOKMARKS: usize = 4 << 20;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct SearchRequest {
+    /// The query, such as `response:>=500`.
     pub q: String,
     /// A day, a time, or a period ago such as `15m`.
     pub since: Option<String>,
     pub until: Option<String>,
+    /// 20 by default, and up to 10,000. A page of very large events holds fewer.
     pub limit: Option<usize>,
     /// Asks for a histogram of about this many buckets at most.
     pub buckets: Option<u32>,
@@ -43,7 +46,7 @@ pub(crate) struct SearchRequest {
     pub after: Option<String>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct SearchReply {
     /// How many events match. On a page after the first, how many it holds.
     pub count: u64,
@@ -51,7 +54,7 @@ pub(crate) struct SearchReply {
     /// From `since` to `until`, or else from the oldest match to the newest. There is none if nothing matches.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub histogram: Option<Histogram>,
-    /// Where the next page begins, if there may be one.
+    /// Where the next page begins, if there may be one. Pass it as `after`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next: Option<String>,
     /// What the answer lacks, and what may be wrong with the question.
@@ -59,25 +62,28 @@ pub(crate) struct SearchReply {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct FollowRequest {
+    /// The query, such as `response:>=500`.
     pub q: String,
     /// The `next` of the reply before. Without it, the reply has no events, and its `next` is the present.
     pub after: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct AroundRequest {
+    /// The event's `_id`.
     pub id: EventId,
-    /// How many events on each side.
+    /// How many events on each side: 10 by default, and up to 1,000.
     pub lines: Option<usize>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct DeleteRequest {
+    /// The query, such as `response:>=500`.
     pub q: String,
     pub since: Option<String>,
     pub until: Option<String>,
@@ -85,13 +91,13 @@ pub(crate) struct DeleteRequest {
     pub allow_reread: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Deleted {
     pub deleted: u64,
     pub warnings: Vec<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Fields {
     /// By dotted path, with the declared type if there is one.
     pub fields: BTreeMap<String, Option<FieldType>>,

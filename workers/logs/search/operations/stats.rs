@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
@@ -16,7 +17,7 @@ use crate::workers::logs::search::mapping::LOG_TYPE;
 use crate::workers::logs::search::query::Scope;
 use crate::workers::logs::search::query::{Field, Number, Query, Value};
 use crate::workers::logs::search::{Search, SearchError};
-use crate::{ApiError, Period, Problem};
+use crate::{ApiError, Period, Problem, openapi::DateTime};
 
 const MOST_FIELDS: usize = 8;
 const MOST_MEASURES: usize = 16;
@@ -27,10 +28,12 @@ const DAY: i64 = 86_400;
 /// The widths that a histogram's buckets may have, in seconds, until whole days take over.
 const ROUND_WIDTHS: [i64; 13] = [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 3 * 3600, 12 * 3600];
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct StatsRequest {
+    /// The query, such as `response:>=500`.
     pub q: String,
+    /// A day, a time, or a period ago such as `15m`.
     pub since: Option<String>,
     pub until: Option<String>,
     /// Fields to group by, with commas between them.
@@ -43,7 +46,7 @@ pub(crate) struct StatsRequest {
     pub top: Option<usize>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct StatsReply {
     /// The keys of each row that name its group: `@timestamp` if there are buckets, then the fields.
     pub keys: Vec<String>,
@@ -238,7 +241,7 @@ fn cells(Group { time: start, keys, values }: Group, aggregation: &Aggregation) 
     start.map(time).into_iter().chain(keys).chain(values.into_iter().zip(&aggregation.measures).map(value))
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Histogram {
     pub interval_seconds: i64,
@@ -246,8 +249,9 @@ pub(crate) struct Histogram {
     pub buckets: Vec<Bucket>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Bucket {
+    #[schemars(with = "DateTime")]
     pub start: Timestamp,
     pub count: u64,
 }
