@@ -6,7 +6,7 @@ use futures_util::{FutureExt, future::LocalBoxFuture};
 
 use crate::{
     catalog::{Bundle, DefinitionType, DefinitionTypes, Kind},
-    config::{Error, Layer, Section, SectionType, Settings, TokenRole, check_name, did_you_mean},
+    config::{Error, Layer, Section, SectionType, Settings, SharedState, TokenRole, check_name, did_you_mean},
     extension::{Extension, RoutesByRole, cli::Cli, console::Pages, openapi::Operation},
     runtime::{Node, Worker, WorkerType},
 };
@@ -30,6 +30,8 @@ pub struct Registry {
     pub(crate) pages: Pages,
     /// The text of each file of built-in templates.
     pub(crate) templates: Vec<String>,
+    /// What the layers above have made of the registry, such as the parsed templates.
+    pub(crate) state: SharedState,
     pub(crate) extensions: Vec<Box<dyn Extension>>,
     /// The tasks that the program declares in its code.
     pub(crate) declared: Bundle,
@@ -69,6 +71,7 @@ impl Registry {
             open: Router::new(),
             pages: Pages::default(),
             templates: Vec::new(),
+            state: SharedState::default(),
             extensions: Vec::new(),
             declared: Bundle::default(),
             version: env!("CARGO_PKG_VERSION"),

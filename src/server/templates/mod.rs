@@ -50,22 +50,34 @@ pub(crate) fn register(registry: &mut Registry) {
 
 /// Checks the built-in templates and adds the `templates` table. Call it once every extension has registered.
 pub(crate) fn check_built_in(registry: &mut Registry) {
-    for text in registry.templates.clone() {
-        match parse_built_in(&text) {
-            Ok(templates) => templates.keys().for_each(|name| registry.take("template", name)),
+    let mut built_in = BuiltInTemplates::default();
+    for text in std::mem::take(&mut registry.templates) {
+        match toml::from_str::<BuiltInFile>(&text) {
+            Ok(file) => {
+                file.templates.keys().for_each(|name| registry.take("template", name));
+                built_in.0.extend(file.templates);
+            }
             Err(error) => registry.mistakes.push(format!("a built-in template is not valid: {error}")),
         }
     }
-    registry.kind(Templates { built_in: BuiltInTemplates::of_registry(registry) });
+    registry.state.insert(built_in.clone());
+    registry.kind(Templates { built_in });
+}
+
+/// A definitions file that holds nothing but templates.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct BuiltInFile {
+    templates: BTreeMap<String, Template>,
 }
 
 /// The templates that extensions have brought, by name.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct BuiltInTemplates(BTreeMap<String, Template>);
 
 impl BuiltInTemplates {
-    pub(crate) fn of_registry(registry: &Registry) -> Self {
-        Self(registry.templates.iter().filter_map(|text| parse_built_in(text).ok()).flatten().collect())
+    pub(crate) fn of_registry(registry: &Registry) -> Arc<Self> {
+        registry.state.get().unwrap_or_default()
     }
 
     fn of(node: &Node) -> Arc<Self> {
@@ -77,17 +89,7 @@ impl BuiltInTemplates {
     }
 }
 
-/// The templates in the text of a definitions file that holds nothing else.
-fn parse_built_in(definitions: &str) -> Result<BTreeMap<String, Template>, toml::de::Error> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct File {
-        templates: BTreeMap<String, Template>,
-    }
-    toml::from_str(definitions).map(|File { templates }| templates)
-}
-
-/// One template of the [`library`].
+/// One template of the library.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "ListedTemplate")]
