@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Plan, Values, find, library, merge::Merged, plan};
+use super::{PreparedResult, Values, find, library, merge::Merged, plan};
 use crate::{
     catalog::{Applied, history::to_toml},
     extension::{
@@ -89,7 +89,7 @@ async fn apply(
     Query(options): Query<ApplyOptions>,
     JsonBody(given): JsonBody<Given>,
 ) -> Result<Json<AppliedTemplate>, ApiError> {
-    let plan = Plan::new(&node, &find(&node, &name).await?, given.values()?).await?;
+    let plan = PreparedResult::new(&node, &find(&node, &name).await?, given.values()?).await?;
     if options.dry_run {
         return Ok(Json(AppliedTemplate { applied: plan.preview().clone(), fingerprint: Some(plan.fingerprint()) }));
     }

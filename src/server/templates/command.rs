@@ -22,7 +22,7 @@ pub(super) struct Arguments {
     #[command(subcommand)]
     verb: Verb,
     #[command(flatten)]
-    source: Source,
+    source: TemplateSource,
 }
 
 #[derive(Subcommand)]
@@ -63,7 +63,7 @@ struct TemplateArgs {
 /// Where templates are found.
 #[derive(Args)]
 #[group(skip)]
-struct Source {
+struct TemplateSource {
     /// Take templates from this definitions file rather than from a node
     #[arg(long, global = true, value_name = "FILE", help_heading = "Node")]
     definitions: Option<PathBuf>,
@@ -91,7 +91,7 @@ pub(super) async fn run(Arguments { verb, mut source }: Arguments, cli: Cli) -> 
     }
 }
 
-async fn list(source: &Source, json: bool, cli: &Cli) -> Result<(), Error> {
+async fn list(source: &TemplateSource, json: bool, cli: &Cli) -> Result<(), Error> {
     // The built-in ones are worth listing even when no node answers.
     let (library, outcome) = match source.library(cli).await {
         Ok(library) => (library, Ok(())),
@@ -119,7 +119,7 @@ fn render(filled: Filled) -> Result<(), Error> {
     }
 }
 
-async fn apply(filled: Filled, dry_run: bool, source: &Source) -> Result<(), Error> {
+async fn apply(filled: Filled, dry_run: bool, source: &TemplateSource) -> Result<(), Error> {
     if source.definitions.is_some() {
         return Err(Error::usage("--definitions does not go with apply; store the file with `hotseat apply` first"));
     }
@@ -132,7 +132,7 @@ async fn apply(filled: Filled, dry_run: bool, source: &Source) -> Result<(), Err
 
 impl TemplateArgs {
     /// `None` if the flags asked for help.
-    async fn read(self, verb: &str, source: &mut Source, cli: &Cli) -> Result<Option<Filled>, Error> {
+    async fn read(self, verb: &str, source: &mut TemplateSource, cli: &Cli) -> Result<Option<Filled>, Error> {
         let Some((name, words)) = self.words.split_first() else { return Ok(None) };
         source.update(words)?;
         let template = source.find(name, cli).await?;
@@ -140,7 +140,7 @@ impl TemplateArgs {
         let dry_run = Arg::new("dry-run").long("dry-run").action(ArgAction::SetTrue).hide(verb != "apply");
         let command = Command::new(format!("hotseat template {verb} {name}"));
         let command = flags::add(command.arg(dry_run.help("Show what would change, and store nothing")), &template);
-        let own = Source::augment_args(Command::new("source"));
+        let own = TemplateSource::augment_args(Command::new("source"));
         // An id with a space is no parameter's.
         let own = own.get_arguments().map(|argument| argument.clone().id(format!("own {}", argument.get_id())));
         let Some(matches) = flags::parse(command.args(own), words)? else { return Ok(None) };
@@ -163,7 +163,7 @@ impl Filled {
     }
 }
 
-impl Source {
+impl TemplateSource {
     /// Takes this struct's own flags from among the parameters, which cannot be parsed until the template is found.
     fn update(&mut self, words: &[String]) -> Result<(), Error> {
         let is_own = |word: &str| word.strip_prefix("--").is_some_and(|flag| flags::LOCATING.contains(&flag));

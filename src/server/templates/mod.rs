@@ -14,7 +14,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::{plan::Plan, template::Template};
+pub(crate) use self::{plan::PreparedResult, template::Template};
 use crate::{
     catalog::{CatalogError, DefinitionId, Kind, ValidationContext},
     config::{Problem, did_you_mean},

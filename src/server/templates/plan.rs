@@ -12,24 +12,24 @@ use crate::{
 };
 
 /// A merged and checked result. Carrying it out fails if what it replaces has changed since it was made.
-pub(crate) struct Plan {
+pub(crate) struct PreparedResult {
     preview: Applied,
     /// Of what it replaces.
     revisions: Vec<u64>,
-    work: Work,
+    write: PendingWrite,
 }
 
-enum Work {
+enum PendingWrite {
     Store(Bundle),
     Publish(Box<Publication>),
 }
 
-impl Plan {
+impl PreparedResult {
     pub(crate) async fn new(node: &Node, template: &Template, values: Values) -> Result<Self, CatalogError> {
         match merge(template, values.clone()).await? {
             Merged::Definitions(document) => {
                 let bundle = node.catalog().definition_types().parse(document)?;
-                let warnings = left_behind(node, template, &values, &bundle).await;
+                let warnings = stale_definition_warnings(node, template, &values, &bundle).await;
                 let mut plan = Self::storing(node, bundle).await?;
                 plan.preview.warnings.extend(warnings);
                 Ok(plan)
@@ -37,7 +37,7 @@ impl Plan {
             Merged::Properties(properties) => {
                 let publication = Publication::prepare(node, properties).await?;
                 let (preview, revisions) = (publication.preview(node), vec![publication.replaced_revision()]);
-                Ok(Self { preview, revisions, work: Work::Publish(Box::new(publication)) })
+                Ok(Self { preview, revisions, write: PendingWrite::Publish(Box::new(publication)) })
             }
         }
     }
@@ -54,9 +54,9 @@ impl Plan {
     }
 
     pub(crate) async fn carry_out(self, node: &Node) -> Result<Applied, CatalogError> {
-        match self.work {
-            Work::Store(bundle) => node.catalog().apply(bundle).await,
-            Work::Publish(publication) => publication.write(node).await.map(|()| self.preview),
+        match self.write {
+            PendingWrite::Store(bundle) => node.catalog().apply(bundle).await,
+            PendingWrite::Publish(publication) => publication.write(node).await.map(|()| self.preview),
         }
     }
 
@@ -69,12 +69,16 @@ impl Plan {
             bundle = bundle.expecting(id, revision);
             revisions.push(revision);
         }
-        Ok(Self { preview: node.catalog().preview(bundle.clone()).await?, revisions, work: Work::Store(bundle) })
+        Ok(Self {
+            preview: node.catalog().preview(bundle.clone()).await?,
+            revisions,
+            write: PendingWrite::Store(bundle),
+        })
     }
 }
 
 /// A warning for each stored definition that the template makes with one of its options set otherwise, but not now.
-async fn left_behind(node: &Node, template: &Template, values: &Values, made: &Bundle) -> Vec<String> {
+async fn stale_definition_warnings(node: &Node, template: &Template, values: &Values, made: &Bundle) -> Vec<String> {
     let mut stored = BTreeSet::new();
     for other_values in template.variations(values) {
         // A variation that does not merge was never stored.

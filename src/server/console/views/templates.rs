@@ -19,7 +19,7 @@ use crate::{
         },
     },
     runtime::Node,
-    server::templates::{self, Plan, Template, Templates},
+    server::templates::{self, PreparedResult, Template, Templates},
 };
 
 pub(super) async fn list(State(node): State<Node>) -> Page {
@@ -56,7 +56,7 @@ pub(super) async fn submit(
     let mut form = form(&node, &template).with(&posted);
     let Some(values) = form.read() else { return Ok(rejected(page(&node, &name, &template, &form, None))) };
     let attempt = async {
-        let plan = Plan::new(&node, &template, values).await?;
+        let plan = PreparedResult::new(&node, &template, values).await?;
         if posted.get("@seen") != Some(&plan.fingerprint()) {
             let preview = preview(&plan, posted.get("@seen").is_some());
             return Ok(page(&node, &name, &template, &form, Some(preview)).into_response());
@@ -102,7 +102,7 @@ fn page(node: &Node, name: &str, template: &Template, form: &Form, preview: Opti
     Page::new(name, body).below("Templates", "/templates").actions(actions)
 }
 
-fn preview(plan: &Plan, is_outdated: bool) -> Markup {
+fn preview(plan: &PreparedResult, is_outdated: bool) -> Markup {
     let preview = plan.preview();
     let replaced = preview.changes.iter().filter(|change| !change.created).count() as u64;
     let question =

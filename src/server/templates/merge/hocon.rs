@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::slots::{Site, Slots, check_size};
+use super::slots::{MarkerPosition, Slots, check_size};
 
 const TRIPLE: &str = r#"""""#;
 
@@ -20,17 +20,17 @@ pub(super) fn fill(text: &str, slots: &Slots) -> Result<String, String> {
         let (token, following) = rest.split_at(length);
         filled += &match kind {
             _ if !slots.any_in(token) => token.to_owned(),
-            Token::Bare => slots.splice(token, |site| {
+            Token::Bare => slots.splice(token, |position| {
                 // An empty text beside another quote would open a triple-quoted one.
-                let touches_before = site.before.is_empty() && filled.ends_with('"');
-                let touches_after = site.after.is_empty() && following.starts_with('"');
-                if touches_before || touches_after || slots.begins(site.after) {
+                let touches_before = position.before.is_empty() && filled.ends_with('"');
+                let touches_after = position.after.is_empty() && following.starts_with('"');
+                if touches_before || touches_after || slots.begins(position.after) {
                     return Err("in HOCON, put values that touch each other inside one pair of quotes".to_owned());
                 }
-                Ok(site.value.to_string())
+                Ok(position.value.to_string())
             })?,
-            Token::Comment => slots.splice(token, |site| Ok(site.value.to_string()))?,
-            Token::Quoted => slots.splice(token, |site| inside_quotes(&site))?,
+            Token::Comment => slots.splice(token, |position| Ok(position.value.to_string()))?,
+            Token::Quoted => slots.splice(token, |position| inside_quotes(&position))?,
             // Triple quotes have no escapes, so the whole text moves into plain ones.
             Token::TripleQuoted => Value::from(slots.plain(&token[3..length - 3])?).to_string(),
         };
@@ -40,9 +40,9 @@ pub(super) fn fill(text: &str, slots: &Slots) -> Result<String, String> {
     Ok(filled)
 }
 
-fn inside_quotes(site: &Site<'_>) -> Result<String, String> {
-    site.check_no_open_escape()?;
-    let quoted = Value::from(site.text()?).to_string();
+fn inside_quotes(position: &MarkerPosition<'_>) -> Result<String, String> {
+    position.check_no_open_escape()?;
+    let quoted = Value::from(position.text()?).to_string();
     Ok(quoted[1..quoted.len() - 1].to_owned())
 }
 

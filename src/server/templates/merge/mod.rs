@@ -110,8 +110,8 @@ fn merge_with(markers: Markers, template: &Template, values: &Values) -> Result<
     let znode = slots.plain(&znode).map_err(in_znode)?;
     let znode = slots.splice(&znode, |_| Err("a secret cannot be part of a path".to_owned())).map_err(in_znode)?;
     let body = properties::fill(&body, &slots).map_err(in_body)?;
-    let reveal = |site: slots::Site<'_>| {
-        let secret = secrets.get(site.index).and_then(Value::as_str);
+    let reveal = |position: slots::MarkerPosition<'_>| {
+        let secret = secrets.get(position.index).and_then(Value::as_str);
         Ok(properties::escape(secret.unwrap_or_default(), false))
     };
     Ok(Merged::Properties(Properties {
@@ -127,11 +127,11 @@ fn render(source: &str, context: &Values, slots: &Arc<Mutex<Slots>>) -> Result<S
     let (mut environment, held) = (environment()?, slots.clone());
     filters::resolve_markers(&mut environment, slots);
     environment.set_formatter(move |output, _, value| {
-        let marker = held.lock().hold(value);
+        let marker = held.lock().insert(value);
         Ok(output.write_str(&marker.map_err(|cause| minijinja::Error::new(ErrorKind::InvalidOperation, cause))?)?)
     });
     let text = environment.render_str(&source, Serde(context)).map_err(|error| describe(&error, &source))?;
-    slots.lock().charge(text.len())?;
+    slots.lock().count_bytes(text.len())?;
     Ok(text)
 }
 

@@ -6,9 +6,9 @@ pub(super) fn fill(text: &str, slots: &Slots) -> Result<String, String> {
     let mut filled = String::new();
     for line in text.split_inclusive(['\n', '\r']) {
         let separator = line.match_indices('=').map(|(index, _)| index).find(|index| !line[..*index].ends_with('\\'));
-        filled += &slots.splice(line, |site| {
-            site.check_no_open_escape()?;
-            Ok(escape(&site.text()?, separator.is_some_and(|separator| separator < site.before.len())))
+        filled += &slots.splice(line, |position| {
+            position.check_no_open_escape()?;
+            Ok(escape(&position.text()?, separator.is_some_and(|separator| separator < position.before.len())))
         })?;
         check_size(filled.len())?;
     }

@@ -40,14 +40,14 @@ pub(super) struct Slots {
 }
 
 /// Where a marker stands in a text.
-pub(super) struct Site<'a> {
+pub(super) struct MarkerPosition<'a> {
     pub(super) index: usize,
     pub(super) value: &'a Value,
     pub(super) before: &'a str,
     pub(super) after: &'a str,
 }
 
-impl Site<'_> {
+impl MarkerPosition<'_> {
     /// The value as part of a longer text.
     pub(super) fn text(&self) -> Result<String, String> {
         match self.value {
@@ -79,7 +79,7 @@ impl Slots {
     }
 
     /// Keeps a value that the body writes, and returns its marker.
-    pub(super) fn hold(&mut self, value: &minijinja::Value) -> Result<String, String> {
+    pub(super) fn insert(&mut self, value: &minijinja::Value) -> Result<String, String> {
         let value = match (value.kind(), value.try_iter()) {
             (ValueKind::Seq | ValueKind::Iterable, Ok(items)) => items.map(|item| self.scalar(&item)).collect(),
             _ => self.scalar(value),
@@ -88,7 +88,7 @@ impl Slots {
     }
 
     /// Counts toward the size of the result.
-    pub(super) fn charge(&mut self, bytes: usize) -> Result<(), String> {
+    pub(super) fn count_bytes(&mut self, bytes: usize) -> Result<(), String> {
         self.bytes += bytes;
         check_size(self.bytes)
     }
@@ -108,22 +108,26 @@ impl Slots {
 
     /// `text` with its values put in as they are.
     pub(super) fn plain(&self, text: &str) -> Result<String, String> {
-        self.splice(text, |site| site.text())
+        self.splice(text, |position| position.text())
     }
 
     /// `text` with what `write` returns in the place of each marker.
     pub(super) fn splice(
         &self,
         text: &str,
-        mut write: impl FnMut(Site<'_>) -> Result<String, String>,
+        mut write: impl FnMut(MarkerPosition<'_>) -> Result<String, String>,
     ) -> Result<String, String> {
         let (mut spliced, mut done) = (String::new(), 0);
         for (start, _) in text.match_indices(&self.prefix) {
             let Some(index) = self.index_at(&text[start..]).filter(|_| start >= done) else { continue };
             spliced += &text[done..start];
             done = start + PREFIX_DIGITS + INDEX_DIGITS;
-            spliced +=
-                &write(Site { index, value: &self.values[index], before: &text[..start], after: &text[done..] })?;
+            spliced += &write(MarkerPosition {
+                index,
+                value: &self.values[index],
+                before: &text[..start],
+                after: &text[done..],
+            })?;
             check_size(spliced.len())?;
         }
         spliced += &text[done..];
@@ -141,7 +145,7 @@ impl Slots {
             }
             _ => return Err("only text, a number, a boolean or a list of those can be written".to_owned()),
         };
-        self.charge(scalar.as_str().map_or(0, str::len) + 1)?;
+        self.count_bytes(scalar.as_str().map_or(0, str::len) + 1)?;
         Ok(scalar)
     }
 
