@@ -46,7 +46,7 @@ pub use self::{
     editor::Editor,
     form::{Form, Posted},
     page::{Page, done},
-    widgets::{Button, Tone, ago, badge, count, empty, manage, notice, path_with, prose},
+    widgets::{Button, Tone, ago, badge, count, empty, manage, notice, path_with, prose, sparkline},
 };
 use super::RoutesByRole;
 use crate::{catalog::DefinitionId, config::TokenRole, runtime::Node};

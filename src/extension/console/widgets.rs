@@ -176,6 +176,22 @@ pub(crate) fn compact(number: f64) -> String {
     format!("{}{suffix}", digits.trim_end_matches(".0"))
 }
 
+/// A small chart of `values`, with the CSS class `class`. Its line passes over those that are missing.
+pub fn sparkline(class: &str, values: &[Option<f64>]) -> Markup {
+    let points = || values.iter().enumerate().filter_map(|(x, value)| Some((x, (*value)?)));
+    let (lowest, highest) = points().fold((0.0, f64::MIN_POSITIVE), |(low, high), (_, y)| (y.min(low), y.max(high)));
+    let line: String =
+        points().map(|(x, y)| format!(" {x},{:.1}", 29.0 - (y - lowest) / (highest - lowest) * 27.0)).collect();
+    html! {
+        svg class={ "spark " (class) } viewBox={ "0 0 " (values.len().max(2) - 1) " 30" } preserveAspectRatio="none" aria-hidden="true" {
+            @if let Some((first, _)) = points().next() {
+                path.area d={ "M" (line) "V30H" (first) "Z" } {}
+                path.line d={ "M" (line) "h0" } {}
+            }
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

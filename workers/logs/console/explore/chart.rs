@@ -131,7 +131,7 @@ fn draw(scope: &Scope, histogram: &Histogram, measure: &str, all: &[Series]) -> 
 }
 
 /// An SVG path that breaks where there is no value. A value between two breaks is a dot.
-pub(super) fn line(points: &[Option<f64>], x: impl Fn(usize) -> usize, y: impl Fn(f64) -> f64) -> String {
+fn line(points: &[Option<f64>], x: impl Fn(usize) -> usize, y: impl Fn(f64) -> f64) -> String {
     let step = |(place, value): (usize, &Option<f64>)| {
         let is_joined = place > 0 && points[place - 1].is_some();
         Some(format!("{}{} {:.1}h0", if is_joined { 'L' } else { 'M' }, x(place), y((*value)?)))

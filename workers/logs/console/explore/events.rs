@@ -24,10 +24,9 @@ const LINES_AROUND: usize = 25;
 type Event = Map<String, Value>;
 
 /// One page of events, and the link to the next.
-pub(super) async fn list(scope: &Scope, reply: &SearchReply) -> Result<Markup, ApiError> {
-    let view = &scope.view;
-    let marks = operations::highlighter(&scope.node, &view.types(), &view.query).await?;
-    Ok(html! {
+pub(super) fn list(scope: &Scope, reply: &SearchReply) -> Markup {
+    let (view, marks) = (&scope.view, operations::highlighter(reply));
+    html! {
         #events.card.flush {
             @if !view.columns.is_empty() {
                 .headings {
@@ -42,7 +41,7 @@ pub(super) async fn list(scope: &Scope, reply: &SearchReply) -> Result<Markup, A
                 a #more.button href=(view.link_to(PATH, &[("after", next)])) rel="next" data-more { "Show more" }
             }
         }
-    })
+    }
 }
 
 /// An event among its neighbours in its file, whatever the query.

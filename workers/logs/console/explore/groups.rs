@@ -5,12 +5,11 @@ use std::collections::HashMap;
 use maud::{Markup, html};
 use serde_json::{Map, Value};
 
-use super::chart::line;
 use super::fields::{filters, measured};
 use super::scope::{Scope, time_of};
 use super::warnings;
 use crate::ApiError;
-use crate::console::count;
+use crate::console::{count, sparkline};
 use crate::workers::logs::log_type::TIMESTAMP;
 use crate::workers::logs::search::operations::Histogram;
 
@@ -36,7 +35,7 @@ pub(super) async fn table(scope: &Scope, histogram: &Histogram) -> Result<Markup
         [buckets.first(), buckets.last()].map(|end| end.map_or(0, |end| end.start.as_second().div_euclid(width)));
     let trend = |row| {
         let point = |bucket| points.get(&(key(row), bucket)).copied().or(view.measure().is_none().then_some(0.0));
-        sparkline(&Vec::from_iter((first..=last).map(point)))
+        sparkline("", &Vec::from_iter((first..=last).map(point)))
     };
     let heading = |measure: &str| match measure {
         FIRST_SEEN => "First seen".to_owned(),
@@ -64,13 +63,4 @@ pub(super) async fn table(scope: &Scope, histogram: &Histogram) -> Result<Markup
             }
         }
     })
-}
-
-fn sparkline(points: &[Option<f64>]) -> Markup {
-    let values = || points.iter().flatten().copied();
-    let (lowest, highest) = (values().fold(0.0, f64::min), values().fold(f64::MIN_POSITIVE, f64::max));
-    let path = line(points, |place| place, |value| 19.0 - (value - lowest) / (highest - lowest) * 18.0);
-    html! {
-        svg.spark viewBox={ "0 0 " (points.len().max(2) - 1) " 20" } preserveAspectRatio="none" aria-hidden="true" { path.line d=(path) {} }
-    }
 }

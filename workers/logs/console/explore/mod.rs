@@ -83,7 +83,7 @@ async fn results(scope: &Scope, parameters: &Parameters) -> Result<Markup, ApiEr
         return events::around(scope, parameters.text("around")).await;
     }
     let reply = scope.search(EVENTS, after.is_empty().then_some(BUCKETS), after).await?;
-    let list = events::list(scope, &reply).await?;
+    let list = events::list(scope, &reply);
     if !after.is_empty() {
         return Ok(list);
     }

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::console::path_with;
+use crate::workers::logs::search::operations::has_outer_or;
 
 pub(super) const PATH: &str = "/search";
 
@@ -153,33 +154,4 @@ pub(super) fn toggle(list: &mut Vec<String>, item: &str) {
 /// `value` as a query has it.
 pub(super) fn quoted(value: &str) -> String {
     format!("\"{}\"", value.replace('\\', r"\\").replace('"', "\\\""))
-}
-
-/// Whether `OR` stands outside all quotes and parentheses, where a further `AND` would bind to its last part alone.
-fn has_outer_or(query: &str) -> bool {
-    let (mut outer, mut depth, mut is_quoted, mut letters) = (String::new(), 0, false, query.chars());
-    while let Some(letter) = letters.next() {
-        match letter {
-            '\\' => drop(letters.next()),
-            // A quote inside a word is text to the parser. Parentheses are right whatever follows.
-            '"' if !is_quoted && outer.ends_with(|last| !" (:=".contains(last)) => return true,
-            '"' => is_quoted = !is_quoted,
-            '(' if !is_quoted => depth += 1,
-            ')' if !is_quoted => depth -= 1,
-            _ => {}
-        }
-        outer.push(if is_quoted || depth > 0 || "\")".contains(letter) { ' ' } else { letter });
-    }
-    outer.split_whitespace().any(|word| word.eq_ignore_ascii_case("or") || word == "||")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_an_or_outside_quotes_and_parentheses_needs_parentheses() {
-        assert_eq!(["a or b", "a || b", r#"1.1" OR b"#, "(a)OR(b)", r#""\"" OR b"#].map(has_outer_or), [true; 5]);
-        assert_eq!(["(a OR b) AND c", "\"a or b\"", "order", "x:(1 OR 2)"].map(has_outer_or), [false; 4]);
-    }
 }

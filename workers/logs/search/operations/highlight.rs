@@ -2,21 +2,19 @@
 
 use regex::{Regex, RegexBuilder, escape};
 
-use super::{Filter, Index};
-use crate::ApiError;
+use super::SearchReply;
 use crate::workers::logs::search::query::{Query, Value};
 use crate::workers::logs::search::words::{joins, words};
 
 /// A pattern for the words and values that the query wants to be there, if it names any.
-pub(crate) async fn highlighter(index: impl Into<Index>, types: &str, q: &str) -> Result<Option<Regex>, ApiError> {
-    let plan = index.into().plan(types, Filter { q, ..Filter::default() }, &[]).await?;
-    let mut patterns: Vec<_> = plan.targets.iter().flat_map(|target| wanted(&target.query)).collect();
+pub(crate) fn highlighter(reply: &SearchReply) -> Option<Regex> {
+    let mut patterns: Vec<_> = reply.queries.iter().flat_map(wanted).collect();
     patterns.retain(|pattern| !pattern.is_empty());
     // The longest goes first, so that a phrase wins over one of its words.
     patterns.sort_by(|a, b| (b.len(), b).cmp(&(a.len(), a)));
     patterns.dedup();
     // A pattern that is too large to compile only leaves the text unmarked.
-    Ok(RegexBuilder::new(&patterns.join("|")).case_insensitive(true).build().ok().filter(|_| !patterns.is_empty()))
+    RegexBuilder::new(&patterns.join("|")).case_insensitive(true).build().ok().filter(|_| !patterns.is_empty())
 }
 
 fn wanted(query: &Query) -> Vec<String> {

@@ -22,6 +22,7 @@ pub(crate) use self::stats::{Histogram, StatsReply, StatsRequest, check_stats, s
 use super::SearchError;
 pub(crate) use super::dead_letters::Reason;
 use super::opensearch::ServerError;
+pub(crate) use super::query::has_outer_or;
 pub(crate) use super::replay::Replayed;
 use crate::workers::logs::backend::blocking;
 use crate::workers::logs::log_type::LogType;

@@ -20,6 +20,7 @@ use crate::workers::logs::search::SearchError;
 use crate::workers::logs::search::find::{BadCursor, Bookmarks, Found, Hit, MAX_EVENTS, Wanted};
 use crate::workers::logs::search::mapping::LOG_TYPE;
 use crate::workers::logs::search::opensearch::ServerError;
+use crate::workers::logs::search::query::Query;
 
 const DEFAULT_LIMIT: usize = 20;
 const MAX_BUCKETS: u32 = 1000;
@@ -60,6 +61,9 @@ pub(crate) struct SearchReply {
     /// What the answer lacks, and what may be wrong with the question.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// The query as it was read for each log type.
+    #[serde(skip)]
+    pub queries: Vec<Query>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -109,7 +113,14 @@ impl Plan {
             event.extend(self.is_mixed.then(|| (LOG_TYPE.to_owned(), Value::from(&*cursor.log_type))));
             event
         };
-        SearchReply { count, events: hits.into_iter().map(event).collect(), warnings, ..SearchReply::default() }
+        let queries = self.targets.iter().map(|target| target.query.clone()).collect();
+        SearchReply {
+            count,
+            events: hits.into_iter().map(event).collect(),
+            warnings,
+            queries,
+            ..SearchReply::default()
+        }
     }
 }
 

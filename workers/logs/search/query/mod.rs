@@ -10,9 +10,10 @@ use std::collections::BTreeSet;
 use std::ops::Bound;
 
 pub(super) use self::number::Number;
+pub(crate) use self::parser::has_outer_or;
 pub(super) use self::value::{Value, time_span};
 use super::Mapping;
-use super::mapping::LOG_TYPE;
+use super::mapping::{LOG_TYPE, RAW};
 use crate::workers::logs::log_type::{EXTRA, FieldType, TIMESTAMP};
 use crate::workers::text::nearest;
 
@@ -59,6 +60,10 @@ pub(crate) struct Scope<'a> {
 impl Field {
     pub fn time() -> Self {
         Self { name: TIMESTAMP.to_owned(), kind: FieldType::Date, is_declared: true }
+    }
+
+    fn raw() -> Self {
+        Self { name: RAW.to_owned(), kind: FieldType::Text, is_declared: true }
     }
 
     pub fn undeclared(name: &str) -> Self {

@@ -8,12 +8,12 @@
 //! comparison = (">" | ">=" | "<" | "<=") value
 //! ```
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use super::{Field, MAX_BYTES, MAX_DEPTH, MAX_TERMS, Query, QueryError, Scope};
 use crate::workers::logs::log_type::FieldType;
-use crate::workers::logs::search::mapping::{LOG_TYPE, RAW};
+use crate::workers::logs::search::mapping::{LOG_TYPE, Mapping, RAW};
 use crate::workers::logs::search::words::fits_wildcard;
 
 type Result<T> = std::result::Result<T, QueryError>;
@@ -28,9 +28,16 @@ pub(super) fn parse(text: &str, scope: Scope) -> Result<(Query, Misfits)> {
     if text.trim().is_empty() {
         return Ok((Query::everything(), Misfits::new()));
     }
-    let mut parser = Parser { text, rest: text, scope, terms: 0, misfits: Misfits::new() };
-    let query = parser.any(&Field { name: RAW.to_owned(), kind: FieldType::Text, is_declared: true }, 0)?;
+    let mut parser = Parser::new(text, scope);
+    let query = parser.any(&Field::raw(), 0)?;
     if parser.rest.is_empty() { Ok((query, parser.misfits)) } else { Err(parser.expected("a `(` before the `)`")) }
+}
+
+/// Whether `OR` stands outside all quotes and parentheses, where a further `AND` would bind to its last part alone.
+pub(crate) fn has_outer_or(text: &str) -> bool {
+    let (mapping, stored) = (Mapping::undefined(""), BTreeSet::new());
+    let mut parser = Parser::new(text, Scope { mapping: &mapping, stored: &stored });
+    parser.all(&Field::raw(), 0).is_err() || !parser.rest.is_empty()
 }
 
 struct Parser<'a> {
@@ -42,6 +49,10 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
+    fn new(text: &'a str, scope: Scope<'a>) -> Self {
+        Self { text, rest: text, scope, terms: 0, misfits: Misfits::new() }
+    }
+
     /// `field` is the one that a term searches if it names none.
     fn any(&mut self, field: &Field, depth: usize) -> Result<Query> {
         let mut parts = vec![self.all(field, depth)?];

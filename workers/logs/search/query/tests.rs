@@ -110,3 +110,9 @@ proptest! {
         prop_assert_eq!(parse(&format!("verb:\"{quoted}\"")), Ok(Query::Equals(verb, Value::Keyword(text))));
     }
 }
+
+#[test]
+fn only_an_or_outside_quotes_and_parentheses_is_an_outer_one() {
+    assert_eq!(["a or b", "a || b", r#"1.1" OR b"#, "(a)OR(b)", r#""\"" OR b"#].map(super::has_outer_or), [true; 5]);
+    assert_eq!(["(a OR b) AND c", "\"a or b\"", "order", "x:(1 OR 2)", "a=b"].map(super::has_outer_or), [false; 5]);
+}
