@@ -60,3 +60,73 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Scheduled jobs missed their time. See `hotseat job runs`."
+
+      - alert: HotseatNodesAreEvicted
+        # One eviction is a lost host. More mean that failover.detectAfter is too short for the hosts or the network.
+        expr: sum by (job) (increase(hotseat_evictions_total[1h])) > 2.5
+        labels: { severity: warning }
+        annotations:
+          summary: "Nodes keep being evicted for a missed heartbeat. Consider a longer failover.detectAfter."
+
+      - alert: HotseatStreamIsFull
+        # A writer that outruns its reader waits briefly, so only a lasting wait counts.
+        expr: rate(hotseat_stream_full_total[2m]) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "A full stream holds writers back on {{ $labels.instance }}. See `hotseat status`."
+
+      - alert: HotseatLogsAreLost
+        expr: >
+          sum by (job) (increase(hotseat_log_lost_files_total[15m])) > 0
+          or sum by (job) (increase(hotseat_stream_gaps_total[15m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Log files or stream messages were gone before they were read. See `hotseat status`."
+
+      - alert: HotseatSyslogIsDropped
+        expr: sum by (job, instance) (increase(hotseat_input_dropped_datagrams_total[15m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is dropping syslog datagrams."
+
+      - alert: HotseatIngestIsRefused
+        expr: sum by (job, instance, status) (rate(hotseat_input_refused_requests_total[5m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} keeps answering {{ $labels.status }} to senders of logs."
+
+      - alert: HotseatIndexIsDamaged
+        expr: hotseat_index_damaged_files > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "The index on {{ $labels.instance }} has damaged files. See `hotseat doctor`."
+
+      - alert: HotseatJobGivenUp
+        expr: sum by (job, job_name) (increase(hotseat_job_given_up_total[15m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A run of {{ $labels.job_name }} failed, and no retry follows. See `hotseat job runs`."
+
+      - alert: HotseatNotificationsFail
+        expr: >
+          sum by (job, notifier) (increase(hotseat_notification_deliveries_total{outcome="failed"}[5m])) > 0
+          unless sum by (job, notifier) (increase(hotseat_notification_deliveries_total{outcome="sent"}[5m])) > 0
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "The notifier {{ $labels.notifier }} cannot deliver. See `hotseat status`."
+
+      - alert: HotseatLogAlertIsFiring
+        expr: max by (job, alert) (hotseat_alert_firing) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The log alert {{ $labels.alert }} is firing. See `hotseat alerts`."
+
+      - alert: HotseatLogAlertIsUnknown
+        expr: max by (job, alert) (hotseat_alert_unknown) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The log alert {{ $labels.alert }} cannot be checked. See `hotseat alerts`."

@@ -1,4 +1,6 @@
 //! Metrics. The active admin does the counting, so sum them over the nodes.
+//!
+//! The label is `job_name`, because Prometheus keeps `job` for itself.
 
 use std::collections::HashSet;
 
@@ -46,7 +48,7 @@ impl JobMetrics {
     }
 
     pub(super) fn triggered(&self, job: &str) {
-        counter!(TRIGGERS, "job" => self.label(job)).increment(1);
+        counter!(TRIGGERS, "job_name" => self.label(job)).increment(1);
     }
 
     pub(super) fn accepted(due: Timestamp) {
@@ -55,16 +57,16 @@ impl JobMetrics {
 
     pub(super) fn ended(&self, run: &Run) {
         let job = self.label(&run.job);
-        counter!(RUNS, "job" => job.clone(), "outcome" => run.state.to_string()).increment(1);
+        counter!(RUNS, "job_name" => job.clone(), "outcome" => run.state.to_string()).increment(1);
         if run.state.is_failure() {
-            counter!(FAILURES, "job" => job.clone()).increment(1);
-            counter!(GIVEN_UP, "job" => job).increment(run.has_given_up().into());
+            counter!(FAILURES, "job_name" => job.clone()).increment(1);
+            counter!(GIVEN_UP, "job_name" => job).increment(run.has_given_up().into());
             tracing::warn!(job = run.job, run = run.id, outcome = %run.state, cause = run.message, "a run failed");
         }
     }
 
     pub(super) fn misfired(&self, job: &str, firings: usize) {
-        counter!(MISFIRES, "job" => self.label(job)).increment(firings as u64);
+        counter!(MISFIRES, "job_name" => self.label(job)).increment(firings as u64);
         tracing::warn!(job, firings, "scheduled firings were missed");
     }
 
@@ -76,9 +78,9 @@ impl JobMetrics {
 /// So that a counter's first rise shows in a rate.
 fn start_at_zero(job: &str) {
     for name in [TRIGGERS, FAILURES, GIVEN_UP, MISFIRES] {
-        counter!(name, "job" => job.to_owned()).absolute(0);
+        counter!(name, "job_name" => job.to_owned()).absolute(0);
     }
     for state in State::value_variants().iter().filter(|state| !state.is_open()) {
-        counter!(RUNS, "job" => job.to_owned(), "outcome" => state.to_string()).absolute(0);
+        counter!(RUNS, "job_name" => job.to_owned(), "outcome" => state.to_string()).absolute(0);
     }
 }

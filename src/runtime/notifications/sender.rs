@@ -6,6 +6,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use futures_util::future::try_join_all;
+use metrics::{Counter, counter, describe_counter};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -30,6 +31,8 @@ const MOST_FAILURES: usize = 8;
 const FAILURES_BEFORE_REDUCING: usize = 2;
 /// How long a delivery may go on once the term is stopping. The successor repeats one that is cut short.
 const FINISH_WITHIN: Duration = Duration::from_secs(2);
+
+const DELIVERIES: &str = "hotseat_notification_deliveries_total";
 
 pub(crate) struct Sender;
 
@@ -87,6 +90,10 @@ struct SenderLoop<'a> {
 impl SenderLoop<'_> {
     async fn run(mut self) -> Result<(), Failure> {
         let (node, prefix) = (self.term.node().clone(), format!("{}@", self.term.name()));
+        describe_counter!(DELIVERIES, "Attempts to deliver a notifier's message, by outcome.");
+        for outcome in ["sent", "failed"] {
+            self.deliveries(outcome).increment(0);
+        }
         let mut tasks = TaskWatch::new(*self.notifier.tasks_after);
         let (mut queued, mut arrival) = node.store().watch_children(QUEUE).await?;
         while !self.term.is_stopping() {
@@ -140,6 +147,7 @@ impl SenderLoop<'_> {
             delivered = async { if message.is_empty() { self.repeat().await } else { self.send(&message).await } } => delivered,
             () = async { self.term.stopped().await; sleep(FINISH_WITHIN).await } => return Ok(()),
         };
+        self.deliveries(if delivered.is_ok() { "sent" } else { "failed" }).increment(1);
         if let Err(error) = delivered {
             tracing::warn!(notifier = self.term.name(), %error, "cannot deliver a notification");
             self.errors.push(format!("cannot deliver: {error}"));
@@ -179,6 +187,10 @@ impl SenderLoop<'_> {
             self.notifier.deliver(&message, self.term.node().url()).await?;
         }
         Ok(())
+    }
+
+    fn deliveries(&self, outcome: &'static str) -> Counter {
+        counter!(DELIVERIES, "notifier" => self.term.name().to_owned(), "outcome" => outcome)
     }
 
     fn report(&self, queued: usize) {

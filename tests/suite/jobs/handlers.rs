@@ -65,7 +65,7 @@ async fn waiting_follows_retries_and_success_triggers_the_children() {
     assert_eq!((failed.matches("exit status: 3").count(), failed.matches("attempt 2").count()), (3, 1), "{failed}");
     until("the runs are counted", async || node.metric("hotseat_job_runs_total", &[]).await == 5.0).await;
     assert_eq!(node.metric("hotseat_job_failures_total", &[]).await, 3.0);
-    assert_eq!(node.metric("hotseat_job_given_up_total", &[r#"job="parent""#]).await, 1.0);
+    assert_eq!(node.metric("hotseat_job_given_up_total", &[r#"job_name="parent""#]).await, 1.0);
     assert_eq!(children[0]["after"][0]["job"], "parent");
     until("delays are measured", async || node.metric("hotseat_job_dispatch_delay_seconds_count", &[]).await == 5.0)
         .await;

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeSet, process::Command};
 
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{project, read};
-use crate::support::{Node, Process, Scratch, eventually, free_port, run, shared_zookeeper};
+use crate::support::{Hook, Node, Process, Scratch, eventually, free_port, run, shared_zookeeper};
 
 async fn promtool(arguments: &[&str], input: String) {
     let mut command = Command::new("promtool");
@@ -56,6 +57,10 @@ impl Prometheus {
 async fn the_alert_rules_pass_their_unit_tests() {
     promtool(&["check", "config", "prometheus.yml"], String::new()).await;
     promtool(&["test", "rules", "alerts.test.yml"], String::new()).await;
+    let (tests, manual) = (read("conf/prometheus/alerts.test.yml"), read("docs/operations.md"));
+    for name in read("conf/prometheus/alerts.yml").lines().filter_map(|line| line.trim().strip_prefix("- alert: ")) {
+        assert!(tests.contains(name) && manual.contains(name), "{name} lacks a test, or a row in the manual");
+    }
 }
 
 #[tokio::test]
@@ -64,40 +69,56 @@ async fn prometheus_sees_a_failover_and_every_metric_that_the_rules_and_dashboar
     let (scratch, zookeeper) = (Scratch::new(), shared_zookeeper());
     let log = scratch.write("access.log", read("conf/sample-access.log") + "not an access line\n");
     let task = json!({"logType": "nginx-access", "from": {"files": [log]}, "to": {"file": scratch.join("out.ndjson")}});
-    let tasks = scratch.write("tasks.json", json!({"tasks": {"etl": {"t": task}}}).to_string());
+    let split =
+        json!({"logType": "json", "from": {"stream": "apps"}, "to": {"index": true}, "partitions": 2, "runOn": ["b"]});
+    let definitions = json!({
+        "tasks": {"etl": {"t": task, "split": split}},
+        "jobs": {"greet": {"app": "hotseat", "handler": "echo", "every": "1s"}},
+    });
+    let (tasks, hook) = (scratch.write("tasks.json", definitions.to_string()), Hook::start().await);
     let settings = format!(
         "balance.enabled = false\nzookeeper.sessionTimeout = '30s'\nexecutors.token = 'for-executors'\n\
+         executors.commands.echo = ['/bin/echo']\n{}\n\
          heal.managers = [{{ url = 'http://127.0.0.1:{}', user = 'ops', password = 'ops' }}]",
+        hook.settings("ops"),
         free_port()
     );
     let node = |name| Node::builder(&scratch, name).args(&["-z", &zookeeper, "--apply", &tasks]).settings(&settings);
     let mut a = node("a").start().await;
     a.task_where("etl/t", "it has read the log", |task| task["deadLetters"] == 1).await;
-    let b = node("b").start().await;
+    let syslog = format!("inputs.syslog = {{ stream = 'syslog', listen = '127.0.0.1:{}' }}", free_port());
+    let b = node("b").settings("inputs.http.token = 'for-senders'").settings(&syslog).start().await;
+    for token in ["for-senders", "wrong"] {
+        b.request(Method::POST, "/ingest/apps").bearer_auth(token).body("{}").send().await.unwrap();
+    }
     let prometheus = Prometheus::start(&scratch, &[&a, &b]);
-    let active_on = |node: &Node| {
+    let active_on = |node: &Node, count| {
         format!(
-            r#"hotseat_workers{{group="etl", role="active", instance="{}"}} == 1"#,
+            r#"hotseat_workers{{group="etl", role="active", instance="{}"}} == {count}"#,
             node.url.trim_start_matches("http://")
         )
     };
-    prometheus.await_series(&active_on(&a)).await;
+    prometheus.await_series(&active_on(&a, 1)).await;
     promtool(&["check", "metrics"], a.metrics().await).await;
 
     a.stop().await;
-    prometheus.await_series(&active_on(&b)).await;
+    prometheus.await_series(&active_on(&b, 3)).await;
     prometheus.await_series(r#"ALERTS{alertname="HotseatTaskHasNoStandby", group="etl"}"#).await;
+
+    b.put("alerts/any", json!({"logType": "json", "over": "1h", "every": "1s", "above": 100, "notify": ["ops"]})).await;
 
     let (rules, dashboard) = (read("conf/prometheus/alerts.yml"), read("conf/grafana/hotseat.json"));
     let words =
         [&rules, &dashboard].into_iter().flat_map(|text| text.split(|c: char| !c.is_ascii_lowercase() && c != '_'));
     let used: BTreeSet<_> = words.filter(|word| word.starts_with("hotseat_") || word.starts_with("process_")).collect();
-    assert!(used.len() > 12, "{used:?}");
+    assert!(used.len() > 25, "{used:?}");
     for metric in used {
         prometheus.await_series(metric).await;
     }
-    for panel in serde_json::from_str::<Value>(&dashboard).unwrap()["panels"].as_array().unwrap() {
-        let expression = panel["targets"][0]["expr"].as_str().unwrap();
+    let dashboard: Value = serde_json::from_str(&dashboard).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap().iter().filter(|panel| panel["type"] != "row");
+    for target in panels.flat_map(|panel| panel["targets"].as_array().unwrap()) {
+        let expression = target["expr"].as_str().unwrap();
         prometheus.await_series(&expression.replace("$job", "hotseat").replace("$__rate_interval", "1m")).await;
     }
 }

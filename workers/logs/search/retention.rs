@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use metrics::{describe_gauge, gauge};
 use tokio::time::{Instant, sleep};
 
 use super::embedded::Embedded;
@@ -13,6 +14,10 @@ use crate::{Backoff, Node};
 pub(super) const INTERVAL: Duration = Duration::from_hours(1);
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
 const DAY_SECONDS: i64 = 86_400;
+
+const BYTES: &str = "hotseat_index_bytes";
+const SEGMENTS: &str = "hotseat_index_segments";
+const DAMAGED: &str = "hotseat_index_damaged_files";
 
 /// Deletes the days that lie wholly beyond their log type's retention, if it has one.
 pub(super) async fn apply(node: &Node) -> Result<(), SearchError> {
@@ -38,8 +43,11 @@ pub(super) async fn keep_applying(node: Node) {
     }
 }
 
-/// Merges and mends an embedded index, holds it within `limit` bytes, and keeps its notes for `status` up to date.
+/// Merges and mends an embedded index, holds it within `limit` bytes, and keeps its notes and metrics up to date.
 pub(super) async fn keep_maintaining(index: Embedded, limit: Option<u64>) {
+    describe_gauge!(BYTES, "The size of this node's embedded index.");
+    describe_gauge!(SEGMENTS, "Segments in the embedded index. Merges keep their number down.");
+    describe_gauge!(DAMAGED, "Files of the embedded index that were set aside as damaged.");
     let (mut backoff, mut deletions) = (None, (Vec::new(), Instant::now()));
     loop {
         let step = async {
@@ -48,7 +56,11 @@ pub(super) async fn keep_maintaining(index: Embedded, limit: Option<u64>) {
             if !deleted.is_empty() || deletions.1.elapsed() > 24 * INTERVAL {
                 deletions = (deleted, Instant::now());
             }
-            index.set_notes([index.damage().await?, deletions.0.clone()].concat());
+            let (damage, (bytes, segments)) = (index.damage().await?, index.size().await?);
+            gauge!(BYTES).set(bytes as f64);
+            gauge!(SEGMENTS).set(segments);
+            gauge!(DAMAGED).set(damage.len() as f64);
+            index.set_notes([damage, deletions.0.clone()].concat());
             index.maintain().await
         };
         match step.await {

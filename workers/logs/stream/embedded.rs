@@ -138,7 +138,7 @@ impl StreamWriter for Writer {
         let slowest;
         (self.bytes, slowest) =
             self.streams.trim(&self.stream, max_bytes - MOST_SPARE_BYTES.min(max_bytes / 10)).await?;
-        Ok((self.bytes >= max_bytes).then(|| Full { stream: self.stream.clone(), slowest }))
+        Ok((self.bytes >= max_bytes).then(|| Full::found(&self.stream, slowest)))
     }
 
     /// This never waits: what was taken in before the stream filled may exceed the limit.

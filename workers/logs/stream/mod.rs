@@ -29,6 +29,7 @@ pub(crate) const MAX_MESSAGE_BYTES: usize = 16 << 20;
 const READ_BYTES: usize = 1 << 20;
 const READ_MESSAGES: usize = 8192;
 
+const FULL: &str = "hotseat_stream_full_total";
 const GAPS: &str = "hotseat_stream_gaps_total";
 const LOST: &str = "hotseat_stream_lost_messages_total";
 
@@ -181,6 +182,7 @@ impl Delivery {
 
 /// No label names a stream, since a counter's series would outlive it. The log and the task's status do.
 fn declare_metrics() {
+    describe_counter!(FULL, "Times that a writer found its stream full, and waited.");
     describe_counter!(GAPS, "Times that a reader found a stream's messages gone.");
     describe_counter!(LOST, "Messages that retention removed unread.");
     // From zero, so that the first loss shows in a rate.
@@ -188,6 +190,7 @@ fn declare_metrics() {
         counter!(GAPS, "cause" => cause).absolute(0);
     }
     counter!(LOST).absolute(0);
+    counter!(FULL).absolute(0);
 }
 
 /// Why a stream could not be written or read. Trying again may help with all but `TooLarge`.

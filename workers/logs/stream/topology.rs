@@ -52,6 +52,14 @@ pub(crate) struct Full {
     pub slowest: Option<ReadingTask>,
 }
 
+impl Full {
+    /// Counts the wait too.
+    pub(super) fn found(stream: &str, slowest: Option<ReadingTask>) -> Self {
+        metrics::counter!(super::FULL).increment(1);
+        Self { stream: stream.to_owned(), slowest }
+    }
+}
+
 impl fmt::Display for Full {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "the stream `{}` is full", self.stream)?;

@@ -170,6 +170,14 @@ impl Embedded {
         self.run(&self.0.chores, move |store| store.cap(bytes)).await
     }
 
+    /// Its bytes on disk, and its number of segments.
+    pub async fn size(&self) -> Result<(u64, u32), SearchError> {
+        let measure = |catalog: &mut Connection| {
+            Ok((removal::size(catalog)?, catalog.query_row("SELECT count(*) FROM segments", [], |row| row.get(0))?))
+        };
+        self.run(&self.0.chores, move |store| store.with_catalog(measure)).await
+    }
+
     pub fn set_notes(&self, notes: Vec<String>) {
         *self.0.notes.lock() = notes;
     }

@@ -189,6 +189,7 @@ fn losses_in_any_number_of_streams_make_the_same_few_series() {
     assert_eq!(
         series,
         [
+            "full_total 0",
             r#"gaps_total{cause="expired"} 2"#,
             r#"gaps_total{cause="recreated"} 0"#,
             r#"gaps_total{cause="truncated"} 0"#,

@@ -55,7 +55,7 @@ impl Writer {
             self.all_read = self.publisher.ends_at(offset).await?;
             self.standstill.1 = None;
         }
-        Ok((!self.all_read).then(|| Full { stream: self.quota.stream.clone(), slowest: Some(slowest.clone()) }))
+        Ok((!self.all_read).then(|| Full::found(&self.quota.stream, Some(slowest.clone()))))
     }
 
     /// Waits until `bytes` may be published, and returns the count before them.
