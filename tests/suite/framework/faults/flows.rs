@@ -67,8 +67,13 @@ impl Flows {
 
     /// Waits until every run of the flow has ended, and returns the runs of all its jobs.
     pub async fn finished(&self, node: &Node) -> Vec<Value> {
-        let open = async || node.get("/api/runs?open=true").await;
-        eventually("no run is open", open, |open| *open == json!([])).await;
+        // A busy machine builds up a backlog, so the wait is for progress.
+        let look = async || (fs::metadata(&self.trail).unwrap().len(), node.get("/api/runs?open=true").await);
+        let (mut written, mut open) = look().await;
+        while open != json!([]) {
+            let has_moved = move |(length, open): &(u64, Value)| *length > written || *open == json!([]);
+            (written, open) = eventually("the open runs go on", look, has_moved).await;
+        }
         let ended = async || {
             let runs = node.get(&format!("/api/runs?job={DOOMED}&limit=10000")).await;
             runs.as_array().into_iter().flatten().filter(|run| run["endedAt"].is_string()).count()
