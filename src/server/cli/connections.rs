@@ -34,7 +34,7 @@ pub(super) async fn check(settings: &Settings, ensemble: &ZooKeeperSettings, reg
     let remedy = format!("set maxClientCnxns to {each} or more in each server's zoo.cfg");
     Some(match limits.iter().flatten().min() {
         Some(limit) if *limit < each => Finding::problem(format!("{need}, but maxClientCnxns is {limit}"), remedy),
-        _ if limits.contains(&None) && DEFAULT_LIMIT < each => Finding::problem(
+        _ if limits.contains(&None) && DEFAULT_LIMIT < each => Finding::warning(
             format!("{need}, but maxClientCnxns is {DEFAULT_LIMIT} unless it has been raised"),
             format!("{remedy}; doctor can read the value if 4lw.commands.whitelist includes conf"),
         ),
