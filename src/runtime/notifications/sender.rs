@@ -184,7 +184,7 @@ impl SenderLoop<'_> {
 
     async fn repeat(&self) -> Result<(), DeliveryError> {
         for message in self.repeats.as_ref().map(Repeats::messages).unwrap_or_default() {
-            self.notifier.deliver(&message, self.term.node().url()).await?;
+            self.send(&message).await?;
         }
         Ok(())
     }
