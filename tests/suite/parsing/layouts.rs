@@ -188,6 +188,7 @@ async fn one_file_has_one_order_of_dates_and_a_guess_is_said() {
         ("DATE 10:00:00 INFO [main] c.e.App - up", "17/06/09", "2017-06-09", "are read year first"),
         (r#"{"time":"DATE 10:00:00"}"#, "13/03/2025 01/04/2025", "2025-04-01", ""),
         ("DATE 10:00:00 up", "01/04/2025", "2025-01-04", "whether the day or the month comes first"),
+        ("DATE 10:00:00 up", "02/05/2025 03/05/2025 01/31/2025 04/05/2025", "2025-05-04", "the day or the month"),
     ] {
         let ran = parse(&[], dates.split(' ').map(|date| line.replace("DATE", date) + "\n").collect::<String>()).await;
         assert_eq!(
@@ -218,6 +219,9 @@ async fn a_containers_zone_is_the_one_that_agrees_with_its_runtime() {
     for (number, (written, time)) in cases.into_iter().enumerate() {
         assert_eq!(found[number]["@timestamp"], format!("2026-03-05T{time}:00Z"), "{written}");
     }
+    let undated = "2026-03-05T10:00:00.4Z stdout F 18:00:00.000 [main] INFO a.B - up\n";
+    let found = events(&parse(&["--definitions", &definitions, "--log-type", "app"], undated).await);
+    assert_eq!(found[0]["@timestamp"], "2026-03-05T10:00:00Z");
 }
 
 #[tokio::test]

@@ -106,8 +106,10 @@ pub(super) fn nearest_to_runtime(
     const QUARTER: i64 = 15 * 60;
     let in_utc = read(&TimeZone::UTC)?;
     let ahead = in_utc.duration_since(took).as_secs();
+    // A time with no date that is hours ahead has been taken for yesterday's.
+    let ahead = if ahead < -14 * 3600 - 1 { ahead + 24 * 3600 } else { ahead };
     let quarters = (ahead + QUARTER / 2).div_euclid(QUARTER);
-    if quarters == 0 {
+    if in_utc.duration_since(took).as_secs().abs() < QUARTER / 2 {
         return Some(in_utc);
     }
     // Output that waited in a buffer is late too, so only an exact fit shows another zone.

@@ -91,8 +91,9 @@ impl NumericDate {
 struct Reading {
     order: DateOrder,
     days: Vec<Timestamp>,
-    /// How many dates do not exist, and then how many are in the future or before the date above them.
-    faults: (usize, usize),
+    /// How many dates do not exist, are in the future, or are before the date above them. No kind of fault is final,
+    /// since a line may quote a date in another order.
+    faults: usize,
 }
 
 impl OrderFinding {
@@ -106,9 +107,10 @@ impl OrderFinding {
                 Vec::from_iter(dates.iter().filter_map(|date| date.read(order, Parts::default(), home, written)));
             let ends = days.iter().skip(1).chain([&written]);
             let backward = days.iter().zip(ends).filter(|(day, next)| day.duration_since(**next) > SLACK).count();
-            Reading { order, faults: (dates.len() - days.len(), backward), days }
+            Reading { order, faults: dates.len() - days.len() + backward, days }
         };
         let mut readings = Vec::from(first.usual_orders(home, written).map(read));
+        readings.retain(|reading| !reading.days.is_empty());
         let fewest = readings.iter().map(|reading| reading.faults).min()?;
         readings.retain(|reading| reading.faults == fewest);
         let is_recent =
