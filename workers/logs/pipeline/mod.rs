@@ -151,7 +151,10 @@ impl Pipeline {
     pub async fn run(mut self, idle: Option<&IdleWatch>) -> Result<(), Failure> {
         loop {
             let (began, round) = (Instant::now(), idle.map(|watch| watch.begin_round(self.metrics.task())));
-            let mut plan = self.source.plan().await?;
+            let mut plan = match &mut self.schedule {
+                Some(schedule) => schedule.keep_place_during(self.source.plan()).await?,
+                None => self.source.plan().await?,
+            };
             plan.remarks.extend(self.sink.notes());
             let looked = began.elapsed();
             self.term.report(self.metrics.report(&plan, self.sink.waiting_for()));

@@ -79,6 +79,16 @@ impl Schedule {
         Some(turn)
     }
 
+    /// A queued task is given a turn even while it looks at its input. So a look that is stuck costs it its place.
+    pub async fn keep_place_during<T>(&mut self, look: impl Future<Output = T>) -> T {
+        let mut look = pin!(look);
+        if let Ok(outcome) = timeout(LONGEST_TURN, &mut look).await {
+            return outcome;
+        }
+        self.leave_queue();
+        look.await
+    }
+
     pub fn leave_queue(&mut self) {
         self.queued = None;
     }
@@ -119,6 +129,19 @@ mod tests {
         let served = async { while other.turn().await.is_none() {} };
         tokio::select! {
             () = round => unreachable!("it never ends"),
+            served = timeout(2 * LONGEST_TURN, served) => served.unwrap(),
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_queued_task_whose_look_is_stuck_does_not_hold_up_the_other_tasks() {
+        let [mut stuck, mut other] = tasks();
+        let turn = other.turn().await.unwrap();
+        assert!(stuck.turn().await.is_none());
+        drop(turn);
+        let served = async { while other.turn().await.is_none() {} };
+        tokio::select! {
+            () = stuck.keep_place_during(std::future::pending()) => unreachable!("it never ends"),
             served = timeout(2 * LONGEST_TURN, served) => served.unwrap(),
         }
     }
