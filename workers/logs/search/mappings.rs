@@ -76,6 +76,16 @@ impl Status {
     }
 }
 
+/// Runs on every node, leader or not. A migration can die with an index closed, and the next leader may be an older node.
+pub(super) async fn keep_reopening(cluster: Arc<Cluster>) {
+    loop {
+        sleep(RETRY_INTERVAL).await;
+        if let Err(error) = cluster.reopen_abandoned().await {
+            tracing::warn!(%error, "cannot look for indices that a migration left closed");
+        }
+    }
+}
+
 async fn keep_migrating(cluster: &Arc<Cluster>, status: &Status) -> Result<(), Failure> {
     loop {
         let (troubles, pause) = match cluster.unmigrated().await {

@@ -7,7 +7,8 @@ use futures_util::future::join_all;
 use serde_json::json;
 
 use super::embedded::Embedded;
-use super::mappings::Mappings;
+use super::mappings::{self, Mappings};
+use super::opensearch::Cluster;
 use super::operations::{Index, MappingCache, log_type};
 use super::settings::{OpenSearchSettings, SearchSettings};
 use super::{Search, SearchError, api, commands, retention};
@@ -59,6 +60,9 @@ pub(crate) async fn join(node: &Node) -> Result<(), Error> {
         });
     } else if node.settings().runs(Mappings::GROUP) {
         node.catalog().ensure_task(Mappings::GROUP, "indices", json!({})).await?;
+    }
+    if let Some(cluster) = node.state::<Arc<Cluster>>().filter(|_| node.settings().runs(Mappings::GROUP)) {
+        node.spawn(mappings::keep_reopening(Arc::clone(&cluster)));
     }
     Ok(())
 }

@@ -215,6 +215,7 @@ async fn a_line_that_is_read_again_by_a_changed_log_type_counts_once(bench: Benc
     bench.counts(&numbers(), "", 8).await;
 
     let mut again = only_letters(&[letter(40, b"junk", "no match"), letter(50, b"line 50", "no match")]);
+    again.dead_letters[0].read_at += jiff::SignedDuration::from_hours(48);
     push(&mut again, id(0), json!({"@raw": "fixed"}));
     push(&mut again, id(10), json!({"@raw": "panic\n at a\n at b"}));
     push(&mut again, id(60), json!({"@timestamp": "2026-02-28T12:00:00Z"}));

@@ -122,6 +122,15 @@ impl Cluster {
         replaced.map(drop)
     }
 
+    /// Opens the indices that a migration closed. If that migration is still alive, it fails and tries again.
+    pub async fn reopen_abandoned(&self) -> Result<(), ServerError> {
+        let _closing = self.closing.lock().await;
+        for index in self.marked(&self.all_patterns(), "closed").await? {
+            self.client.call(Method::POST, &format!("{index}/_open"), None).await?;
+        }
+        Ok(())
+    }
+
     /// Waits until this node holds no index closed.
     pub async fn reopened(&self) {
         drop(self.closing.lock().await);

@@ -131,6 +131,22 @@ async fn a_migration_that_died_with_its_index_closed_is_finished_and_an_operator
 
 #[tokio::test]
 #[ignore = "needs OpenSearch: run tests/run"]
+async fn a_node_that_does_not_lead_opens_only_the_index_that_a_migration_left_closed() {
+    let index = OldIndex::new().await;
+    index.write_as_old_node(1, "paid").await;
+    index.call(Method::POST, &format!("{}/_close", index.name), None).await;
+    let is_closed_after_a_look = async || {
+        index.cluster.reopen_abandoned().await.unwrap();
+        let path = format!("_cat/indices/{}?format=json&h=status", index.name);
+        index.cluster.client.call(Method::GET, &path, None).await.unwrap()[0]["status"] == "close"
+    };
+    assert!(is_closed_after_a_look().await);
+    index.call(Method::PUT, &format!("{}/_alias/{}@migrating", index.name, index.cluster.prefix), None).await;
+    assert!(!is_closed_after_a_look().await);
+}
+
+#[tokio::test]
+#[ignore = "needs OpenSearch: run tests/run"]
 async fn many_old_events_are_migrated_in_pages_and_one_that_is_deleted_meanwhile_stays_deleted() {
     let (index, mut lines) = (OldIndex::new().await, String::new());
     for position in 0..1200 {

@@ -164,6 +164,17 @@ impl Writer {
         }
     }
 
+    /// A letter's searchable copy is in the index of the day when it was read. A later date would make a second copy.
+    async fn keep_first_dates(&self, letters: &mut [DeadLetter]) -> Result<(), SearchError> {
+        let ids = letters.iter().map(|letter| letter.id).filter(|id| self.last_positions.may_be_stored(*id));
+        let stored = self.cluster.letters_with(&self.mapping.log_type, &Vec::from_iter(ids)).await?;
+        let dates = BTreeMap::from_iter(stored.iter().map(|letter| (letter.id, letter.read_at)));
+        for letter in letters {
+            letter.read_at = dates.get(&letter.id).copied().unwrap_or(letter.read_at);
+        }
+        Ok(())
+    }
+
     /// The searchable copy goes first: a letter that is stored counts as having one.
     async fn write_letters(&mut self, letters: &[DeadLetter]) -> Result<(), ServerError> {
         let documents: Vec<_> = letters.iter().map(|letter| document::of_letter(letter, &self.mapping)).collect();
@@ -205,6 +216,7 @@ impl IndexWriter for Writer {
         }
         letters.extend_from_slice(&rejected);
         if !letters.is_empty() {
+            self.keep_first_dates(&mut letters).await?;
             self.write_letters(&letters).await?;
         }
         Ok(rejected)
