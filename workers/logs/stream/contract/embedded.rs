@@ -6,7 +6,8 @@ use super::*;
 async fn a_stream_with_no_reader_fills_and_keeps_everything() {
     let fixture = Fixture::embedded();
     let (end, full) = fixture.fill(0).await;
-    assert_eq!(full.to_string(), "the stream `lines` is full, and no task reads it; add one");
+    let advice = r#"add a task with `from.stream = "lines"`, or remove this one"#;
+    assert_eq!(full.to_string(), format!("the stream `lines` is full, and no task reads it; {advice}"));
     assert!(fixture.drain(Position::default()).await.messages == numbered(0..end, 100_000));
 }
 
