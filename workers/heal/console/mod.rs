@@ -71,13 +71,15 @@ async fn act(
     let acting = node.clone();
     let acting = tokio::spawn(async move { actions::act(&acting, &member, action).await });
     tokio::select! {
-        outcome = acting => {
-            let outcome = outcome.map_err(|panic| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, panic))??;
-            Ok(done(PATH, format!("Done: {outcome}.")))
-        }
+        // The action ends too when this node stops, and a redirect would lead to a page that nobody serves.
+        biased;
         () = node.stopping() => {
             let advice = "It served this page. Use another node's console, or come back once it runs again.";
             Ok(Page::new(format!("{} is stopping", node.name()), notice(Tone::Warning, advice)).below("Members", PATH).into_response())
+        }
+        outcome = acting => {
+            let outcome = outcome.map_err(|panic| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, panic))??;
+            Ok(done(PATH, format!("Done: {outcome}.")))
         }
     }
 }
