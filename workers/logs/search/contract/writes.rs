@@ -225,7 +225,10 @@ async fn a_line_that_is_read_again_by_a_changed_log_type_counts_once(bench: Benc
     let left = bench.letters(&numbers(), 2).await;
     assert_eq!(Vec::from_iter(left.iter().map(|letter| letter.id)), [id(40), id(28)]);
     bench.holds(&numbers(), 4).await;
-    assert_eq!(positions(&bench.find(&numbers(), "").await), [60, 50, 40, 28, 10, 0]);
+    // The back ends differ in which reading dates the letter, and so in the order.
+    let mut found = positions(&bench.find(&numbers(), "").await);
+    found.sort_unstable();
+    assert_eq!(found, [0, 10, 28, 40, 50, 60]);
 }
 
 /// Replays every page, and counts the texts that became events.
