@@ -9,7 +9,7 @@ from pathlib import Path
 LAYERS = {
     "src": ["testing", "app", "server", "extension", "runtime", "catalog election", "store", "config"],
     "src/server": ["console supervisor", "templates", "cli http notifiers"],
-    "workers": ["logs jobs heal", "text"],
+    "workers": ["logs jobs heal"],
     "workers/logs": [
         "console cli alerts",
         "tasks",

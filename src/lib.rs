@@ -49,7 +49,7 @@ pub use crate::{
     catalog::{Applied, Bundle, Catalog, CatalogError, Change, DefinitionId, Kind, ValidationContext, Version},
     config::{
         Error, Identity, Period, Problem, Reloading, Schedule, Secret, Section, Settings, TokenRole, check_name,
-        read_text, with_causes,
+        nearest, read_text, shorten, with_causes,
     },
     election::{CommitError, Progress, Report},
     extension::{

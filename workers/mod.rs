@@ -6,8 +6,6 @@ pub mod heal;
 pub mod jobs;
 #[cfg(feature = "logs")]
 pub mod logs;
-#[cfg(any(feature = "heal", feature = "jobs", feature = "logs"))]
-mod text;
 
 #[cfg(feature = "heal")]
 pub use self::heal::heal;

@@ -27,7 +27,7 @@ pub(crate) use self::{
         default_data_dir, host_name,
     },
     state::SharedState,
-    text::{did_you_mean, matches_glob, nearest, panic_message, read_bytes, shorten},
+    text::{did_you_mean, matches_glob, panic_message, read_bytes},
 };
 pub use self::{
     error::Error,
@@ -39,5 +39,5 @@ pub use self::{
     schedule::Schedule,
     secret::Secret,
     settings::{Section, Settings, TokenRole},
-    text::{read_text, with_causes},
+    text::{nearest, read_text, shorten, with_causes},
 };

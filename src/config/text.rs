@@ -22,8 +22,8 @@ pub(crate) fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The candidate that `word` is most likely a misspelling of, if any is close.
-pub(crate) fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+/// Returns the candidate that `word` is most likely a misspelling of, if any is close.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = shorten(word, 100).to_lowercase();
     candidates
         .into_iter()
@@ -58,8 +58,8 @@ pub(crate) fn panic_message(panic: &(dyn std::any::Any + Send)) -> &str {
     panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }
 
-/// At most `bytes` of `text`, with an ellipsis if anything was cut.
-pub(crate) fn shorten(text: &str, bytes: usize) -> String {
+/// Returns at most `bytes` of `text`, with an ellipsis if anything was cut.
+pub fn shorten(text: &str, bytes: usize) -> String {
     if text.len() <= bytes { text.to_owned() } else { format!("{}…", &text[..text.floor_char_boundary(bytes)]) }
 }
 

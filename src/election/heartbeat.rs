@@ -223,7 +223,7 @@ impl Detector {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
 
@@ -255,8 +255,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
-
         #[test]
         fn no_peer_is_found_lost_before_its_period_has_passed(gaps in prop::collection::vec(0..900_u64, 1..60)) {
             prop_assert!(found_after(PERIOD, gaps).is_none_or(|millis| millis >= 600));

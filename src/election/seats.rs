@@ -196,6 +196,7 @@ impl Seats {
 
     async fn delete_from(&mut self, session: &Session, first: usize) -> Result<(), StoreError> {
         let deletes: Vec<_> = self.held[first..].iter().map(|seat| Op::delete(self.task.seat_path(seat))).collect();
+        let held = self.held.len();
         self.certain = false;
         match session.transact(&deletes).await {
             Ok(_) => {
@@ -203,8 +204,12 @@ impl Seats {
                 self.certain = true;
                 Ok(())
             }
-            // One was deleted by hand: the next refresh finds out which.
-            Err(error) if error.refusal() == Some(Refusal::Missing) => Ok(()),
+            // One may have been deleted by hand. If all are still listed, this server disagrees with its ensemble, and
+            // trying again at once would not help.
+            Err(error) if error.refusal() == Some(Refusal::Missing) => {
+                self.refresh(session).await?;
+                if self.held.len() < held { Ok(()) } else { Err(error) }
+            }
             Err(error) => Err(error),
         }
     }

@@ -176,14 +176,6 @@ impl Node {
         self.cluster().node(self.owner()).is_some_and(|own| own.draining)
     }
 
-    /// Waits until [`Node::is_draining`] returns `draining`. An operator can end a drain as well as begin one.
-    pub async fn until_draining_is(&self, draining: bool) {
-        let mut cluster = self.cluster();
-        while self.is_draining() != draining {
-            cluster.changed().await;
-        }
-    }
-
     /// Stores a value on this node, for [`Node::state`] to return. The node keeps one value of each type.
     pub fn provide<T: Send + Sync + 'static>(&self, value: T) {
         self.0.state.insert(value);

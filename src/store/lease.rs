@@ -155,7 +155,7 @@ impl Renewals {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
 
@@ -216,8 +216,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
-
         #[test]
         fn the_lease_rests_on_the_newest_confirmed_renewal(
             delays in prop::collection::vec((0..1_500_u64, 0..1_500_u64), 1..40),

@@ -13,7 +13,7 @@ use super::{
     records::{BOARD, Intent, MemberRecords, ROSTER, Recovery, RosterEntry},
     settings::HealSettings,
 };
-use crate::{ApiError, Backoff, Node, store::StoreError, workers::text::nearest};
+use crate::{ApiError, Backoff, Node, nearest, store::StoreError};
 
 /// How often a write is tried that the healer or the member keeps getting in before.
 const ATTEMPTS: usize = 5;

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use reqwest::{Certificate, Client, Response, StatusCode, header, redirect::Policy};
 
 use super::{metrics, settings::ManagerSettings};
-use crate::{Finding, cli::printable, read_text, with_causes, workers::text::shorten};
+use crate::{Finding, cli::printable, read_text, shorten, with_causes};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 const LIST_WITHIN: Duration = Duration::from_secs(10);

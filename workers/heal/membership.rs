@@ -12,8 +12,8 @@ use super::{
     settings::{HealSettings, ManagerSettings},
 };
 use crate::{
+    shorten,
     store::{Entries, Entry, Store, StoreError},
-    workers::text::shorten,
 };
 
 #[derive(Default)]

@@ -11,8 +11,8 @@ use super::{
 use crate::{
     Period,
     openapi::DateTime,
+    shorten,
     store::{Entry, Op, Store, StoreError},
-    workers::text::shorten,
 };
 
 pub(super) const ROSTER: &str = "/hotseat/members";

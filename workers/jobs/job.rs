@@ -11,9 +11,7 @@ use super::{
     upgrade::{QUEUES_AND_FLOWS, is_first_release_cron, require_protocol},
     validation::{check_label, check_param, require},
 };
-use crate::{
-    Cluster, DefinitionId, Kind, Notification, Period, Problem, Schedule, ValidationContext, workers::text::nearest,
-};
+use crate::{Cluster, DefinitionId, Kind, Notification, Period, Problem, Schedule, ValidationContext, nearest};
 
 const MOST_AT_ONCE: usize = 10_000;
 const MOST_RETRIES: u32 = 100;

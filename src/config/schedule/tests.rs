@@ -1,4 +1,4 @@
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 
 use super::*;
 
@@ -91,8 +91,6 @@ fn a_fixed_rate_keeps_its_phase_over_a_gap() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
-
     #[test]
     fn any_expression_is_refused_or_moves_forward(
         cron in r"((\*|[0-9]|[0-9]-[0-9](/[0-9])?|[*0-9]/[0-9]{1,3}) ){3}(\?|L|[0-9]W?|é) (\*|[0-9]-[0-9]) (\?|[0-9][L#]?)",

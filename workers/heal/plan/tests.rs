@@ -1,4 +1,4 @@
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 
 use super::*;
 use crate::workers::heal::member::{Member, MemberRole};
@@ -135,8 +135,6 @@ fn what_nobody_will_start_is_forgotten_in_time_but_maintenance_is_not() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
-
     /// `World::run` asserts that no call comes early, or for a member that is alive or to be left alone.
     #[test]
     fn whatever_happens_the_calls_end_and_a_dead_member_is_not_overlooked(

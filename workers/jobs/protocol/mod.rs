@@ -11,7 +11,7 @@ pub(super) use self::{
     server::{Answer, Authorized, Refused},
 };
 use super::run::{BYTES_KEPT, State};
-use crate::workers::text::shorten;
+use crate::shorten;
 
 pub(super) const TOKEN_HEADER: &str = "xxl-job-access-token";
 

@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::definition::Alert;
 use super::state::Values;
+use crate::shorten;
 use crate::workers::logs::search::operations::{StatsReply, StatsRequest, stats_with};
-use crate::workers::text::shorten;
 use crate::{ApiError, Node, Period, Problem};
 
 const MOST_GROUPS: usize = 1_000;

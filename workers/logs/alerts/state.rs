@@ -132,14 +132,11 @@ impl AlertState {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use serde_json::json;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
-
         #[test]
         fn each_group_fires_and_resolves_in_turn_and_missing_events_are_never_taken_for_silence_or_health(
             checks in prop::collection::vec((prop::collection::btree_map("[a-c]", 0.0..9.0, 0..4), any::<bool>()), 0..30),

@@ -16,8 +16,8 @@ use super::measure::Measurer;
 use super::pipeline::{Health, Pipelines};
 use super::state::{AlertState, CHANGES_AT_ONCE, Change, Phase, STATES, StoredAlert, Values};
 use super::wording;
+use crate::shorten;
 use crate::store::{Entries, Op};
-use crate::workers::text::shorten;
 use crate::{Failure, Node, Problem, Report, Term, Worker};
 
 pub(super) const TASK: &str = "watch";

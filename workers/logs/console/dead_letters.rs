@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::{log_type_names, log_types, origin, reach};
 use crate::console::{Button, Page, Tone, ago, count, done, empty, notice, path_with, prose};
 use crate::workers::logs::search::operations::{self, Letter, PageRequest, Reason, Reasons};
-use crate::{ApiError, Node, workers::text::shorten};
+use crate::{ApiError, Node, shorten};
 
 const LETTERS: usize = 50;
 const LONGEST_LETTER: usize = 4_000;

@@ -15,7 +15,7 @@ use crate::console::{Editor, Page, Posted, Tone, badge, count, manage, notice, p
 use crate::workers::logs::log_type::LogType;
 use crate::workers::logs::parse::LogTypes;
 use crate::workers::logs::search::operations;
-use crate::{ApiError, DefinitionId, Node, Problem, workers::text::shorten};
+use crate::{ApiError, DefinitionId, Node, Problem, shorten};
 
 const FEATURED: [&str; 5] = ["grok", "patternDefinitions", "timestamp", "multiline", "fields"];
 

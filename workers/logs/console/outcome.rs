@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use super::explore::flatten;
 use crate::console::prose;
+use crate::shorten;
 use crate::workers::logs::log_type::{FieldType, Schema, TIMESTAMP};
 use crate::workers::logs::parse::{Captured, Explanation, Miss, TracedStep};
-use crate::workers::text::shorten;
 
 /// How many the stylesheet has.
 const COLOURS: usize = 6;

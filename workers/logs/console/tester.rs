@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 
 use super::outcome;
 use crate::console::{Editor, Posted, Tone, badge, count, notice, path_with, prose};
+use crate::shorten;
 use crate::workers::logs::backend::blocking;
 use crate::workers::logs::event::{Zone, decode};
 use crate::workers::logs::files::Format;
@@ -19,7 +20,6 @@ use crate::workers::logs::parse::{
     Compiled, InputFormat, Parser, Plugins, Recognition, TEXT, TimeFindings, propose, recognize,
 };
 use crate::workers::logs::search::{self, Mapping, operations};
-use crate::workers::text::shorten;
 use crate::{ApiError, Node, Problem};
 
 pub(super) const PATH: &str = "/test-log-type";

@@ -1,6 +1,5 @@
 use encoding_rs::UTF_8;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -185,7 +184,7 @@ fn across_a_restart(new: impl Fn(u64) -> Framer<Prefix>, log: &[u8], crash: usiz
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig::with_cases(2000))]
 
     #[test]
     fn neither_chunks_nor_restarts_change_the_events(

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 pub(crate) use fields::{EXTRA, FieldType, Schema, TIMESTAMP, dotted, is_inside, segments};
 
-use crate::{Period, Problem, workers::text::nearest};
+use crate::{Period, Problem, nearest};
 
 /// How one kind of log is cut into events, parsed and typed. Give one of `grok`, `morphline`, `logstash`, `json` and `logfmt`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

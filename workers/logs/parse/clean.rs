@@ -115,7 +115,6 @@ fn journal_bytes(before: &str, rest: &str) -> Edit {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -153,12 +152,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(5),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
         #[test]
         fn no_text_panics(text in r#"\{?(\x1b|#0|12|33|\\u001|b|\[|\]|m|é|":| |\x07){0,12}"#) {
             for escapes in [None, Some(Escapes::Rsyslog), Some(Escapes::Journal)] {

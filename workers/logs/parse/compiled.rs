@@ -264,7 +264,7 @@ fn grok(patterns: Vec<Pattern>, typing: &mut Typing, purpose: Purpose) -> Result
         *known = known.common(field_type);
     }
     if let Some(name) = typing.time_field.as_ref().filter(|name| !schema.fields.contains_key(*name)) {
-        let nearest = crate::workers::text::nearest(name, schema.fields.keys().map(String::as_str));
+        let nearest = crate::nearest(name, schema.fields.keys().map(String::as_str));
         let advice = nearest.map(|field| format!("; did you mean `{field}`?")).unwrap_or_default();
         return Err(Problem::new("timestamp.field", format!("no pattern captures `{name}`{advice}")));
     }

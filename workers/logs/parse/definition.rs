@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Compiled, Plugins, Purpose, Sources};
 use crate::workers::logs::log_type::{LogType, Schema, dotted, is_inside};
-use crate::{Kind, Problem, ValidationContext, workers::text::nearest};
+use crate::{Kind, Problem, ValidationContext, nearest};
 
 /// The `logTypes` table.
 pub(crate) struct LogTypes(pub Plugins);

@@ -139,19 +139,12 @@ fn padded<const N: usize>(text: &[u8]) -> [u8; N] {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
     const TEXT: &str = r#"[a-z ]{0,40}["\\\x00-\x20é\x7fa]{0,5}[a-z ]{0,20}"#;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(5),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
         #[test]
         fn any_part_of_a_text_is_read_back(before in ".{0,9}", part in TEXT, after in prop_oneof!["", TEXT]) {
             let mut out = vec![b'{'];

@@ -174,7 +174,7 @@ pub(crate) fn repartition(stream: &str, old: &[Checkpoint], count: u32) -> Vec<C
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
@@ -193,8 +193,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
-
         /// In each layout, each partition delivers some messages and commits, then passes on three more and crashes.
         #[test]
         fn each_message_is_delivered_once_and_always_with_the_same_read_time(

@@ -48,13 +48,18 @@ pub(super) struct Turn {
 
 impl Turn {
     pub async fn run<T>(self, round: impl Future<Output = T>) -> T {
-        let mut round = pin!(round);
-        if let Ok(outcome) = timeout(LONGEST_TURN, &mut round).await {
-            return outcome;
-        }
-        drop(self);
-        round.await
+        release_if_stuck(round, || drop(self)).await
     }
+}
+
+/// Finishes `work`, but calls `release` once it has taken longer than a turn.
+async fn release_if_stuck<T>(work: impl Future<Output = T>, release: impl FnOnce()) -> T {
+    let mut work = pin!(work);
+    if let Ok(outcome) = timeout(LONGEST_TURN, &mut work).await {
+        return outcome;
+    }
+    release();
+    work.await
 }
 
 /// One task's part in the [`Scheduler`].
@@ -81,12 +86,7 @@ impl Schedule {
 
     /// A queued task is given a turn even while it looks at its input. So a look that is stuck costs it its place.
     pub async fn keep_place_during<T>(&mut self, look: impl Future<Output = T>) -> T {
-        let mut look = pin!(look);
-        if let Ok(outcome) = timeout(LONGEST_TURN, &mut look).await {
-            return outcome;
-        }
-        self.leave_queue();
-        look.await
+        release_if_stuck(look, || self.leave_queue()).await
     }
 
     pub fn leave_queue(&mut self) {

@@ -152,7 +152,6 @@ fn split_line(text: &[u8]) -> Option<(&[u8], &[u8])> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
     use crate::workers::logs::event::Origin;
@@ -236,8 +235,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
         #[test]
         fn an_id_is_spelt_the_same_in_files_and_the_index(source: u64, position: u64, shift in 0..64, ordinal in 0..300u32) {
             let (id, mut spelt) = (EventId { source: source >> shift, position: position >> shift, ordinal }, Vec::new());

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use maud::Render;
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -91,8 +91,6 @@ fn a_required_table_may_start_blank_but_a_stored_password_is_not_dropped() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Default::default() })]
-
     #[test]
     fn a_table_that_is_shown_comes_back_unchanged(
         shop_name in "[a\\\\\"\r\n =]{1,4}",

@@ -1,7 +1,4 @@
-use proptest::{
-    prelude::*,
-    test_runner::{Config, RngSeed},
-};
+use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
@@ -72,8 +69,6 @@ fn assert_refused(body: &str, words: &str) {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Config::default() })]
-
     #[test]
     fn any_text_arrives_intact_anywhere_in_toml_and_adds_no_key(v in awkward()) {
         let body = "bare = {{ v }} # {{ v }}\nbasic = \"<{{ v }}>\"\nliteral = '<{{ v }}>'\nlong = '''\n<{{ v }}>'''\n\

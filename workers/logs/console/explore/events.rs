@@ -9,10 +9,10 @@ use super::fields::filters;
 use super::scope::{Scope, time_of};
 use super::view::{PATH, toggle};
 use crate::ApiError;
+use crate::shorten;
 use crate::workers::logs::log_type::TIMESTAMP;
 use crate::workers::logs::search::export::{plain, value};
 use crate::workers::logs::search::operations::{self, AroundRequest, SearchReply};
-use crate::workers::text::shorten;
 
 const RAW: &str = "@raw";
 const ID: &str = "_id";

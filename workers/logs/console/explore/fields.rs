@@ -9,10 +9,10 @@ use super::view::{View, quoted, toggle};
 use super::{or_refusal, warnings};
 use crate::ApiError;
 use crate::console::count;
+use crate::shorten;
 use crate::workers::logs::log_type::{FieldType, TIMESTAMP};
 use crate::workers::logs::search::export::plain;
 use crate::workers::logs::search::operations;
-use crate::workers::text::shorten;
 
 const TOP_VALUES: usize = 8;
 const MOST_LISTED: usize = 300;

@@ -1,7 +1,6 @@
 //! Random histories of writes, rotations and crashes, with the follower's steps anywhere among them.
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -82,8 +81,6 @@ fn step() -> impl Strategy<Value = Step> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
     #[test]
     fn every_line_is_indexed_once_whatever_rotates_or_crashes(
         steps in prop::collection::vec(step(), 0..80),

@@ -134,7 +134,6 @@ pub(super) fn answer_setup_call(method: &Method, path: &[&str]) -> Result<Respon
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use serde_json::Value;
 
     use super::*;
@@ -164,8 +163,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
         #[test]
         fn each_item_is_answered_in_order_and_only_what_is_kept_is_acknowledged(
             actions in prop::collection::vec(prop::sample::select(vec!["index", "create", "update", "delete"]), 0..8),

@@ -130,7 +130,6 @@ fn character_boundary(text: &[u8], at: usize) -> usize {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -205,8 +204,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
         #[test]
         fn both_framings_can_be_mixed_and_split_anywhere(
             messages in prop::collection::vec(("<[0-9]{1,3}>[a-z0-9 <]{0,20}", any::<bool>()), 0..8), size in 1..40usize,

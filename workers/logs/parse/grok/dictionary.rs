@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::{Dialect, GrokError};
-use crate::workers::text::nearest;
+use crate::nearest;
 
 pub(super) const MAX_DEPTH: usize = 64;
 pub(super) const MAX_EXPANSION: usize = 256 << 10;

@@ -7,9 +7,9 @@ use super::custom::CustomFilters;
 use super::filters::BUILT_IN;
 use super::options::Options;
 use super::tree::{Branch, Node, Place, Plugin};
+use crate::nearest;
 use crate::workers::logs::parse::engine::{Action, Context, Next, Step, control_step, step};
 use crate::workers::logs::parse::reject::{Cause, Reject};
-use crate::workers::text::nearest;
 
 const MAX_STEPS: usize = 10_000;
 

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use super::tree::{Attribute, Literal, Place, Plugin};
+use crate::nearest;
 use crate::workers::logs::parse::engine::ConfigError;
-use crate::workers::text::nearest;
 
 /// Variables may add this much to one string.
 const MAX_EXPANSION_BYTES: usize = 256 << 10;

@@ -6,13 +6,13 @@ use super::config_value::ConfigValue;
 use super::custom::CustomCommands;
 use super::params::Params;
 use super::{BODY, MESSAGE};
+use crate::nearest;
 use crate::workers::logs::log_type::{FieldType, LogType};
 use crate::workers::logs::parse::engine::{Action, ConfigError, ConfigErrors, Language, Program, Step};
 use crate::workers::logs::parse::grok::Dictionary;
 use crate::workers::logs::parse::record::{Name, Names};
 use crate::workers::logs::parse::reject::Cause;
 use crate::workers::logs::parse::sources::{Sources, beside};
-use crate::workers::text::nearest;
 
 /// Commands call one another, so their number bounds the stack.
 const MAX_COMMANDS: usize = 1000;

@@ -2,7 +2,6 @@ use std::ops::Range;
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -91,12 +90,6 @@ pub(super) fn for_oniguruma(source: &str) -> onig::Regex {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(5),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn ruby_expressions_capture_what_oniguruma_captures(source in expression(), texts in texts()) {
         let (ours, theirs) = (Regex::new(&source, Dialect::Ruby, Mode::Replace).unwrap(), for_oniguruma(&source));

@@ -1,6 +1,7 @@
 //! Reads and writes times, by Java date patterns that are compiled once.
 
 mod auto;
+mod fixed;
 mod names;
 mod numeric;
 mod pattern;
@@ -64,7 +65,10 @@ impl TimeFormat {
             Self::Unix(unit) => {
                 Scanner::new(text).unix(*unit).or_else(|| Scanner::new(&without_exponent(text)?).unix(*unit))
             }
-            Self::Pattern(pattern) => Scanner::new(text).pattern(pattern)?.resolve(home, now),
+            Self::Pattern(pattern) => match pattern.fixed.as_ref().and_then(|layout| layout.read(text)) {
+                Some(parts) => parts.resolve(home, now),
+                None => Scanner::new(text).pattern(pattern)?.resolve(home, now),
+            },
         }
     }
 
@@ -130,7 +134,7 @@ pub(super) fn known_zone(name: &str) -> Option<TimeZone> {
 pub(super) fn zone(name: &str) -> Result<TimeZone, TimeError> {
     known_zone(name).ok_or_else(|| {
         let known: Vec<_> = jiff::tz::db().available().map(|name| name.to_string()).collect();
-        let example = crate::workers::text::nearest(name, known.iter().map(String::as_str)).unwrap_or("Asia/Shanghai");
+        let example = crate::nearest(name, known.iter().map(String::as_str)).unwrap_or("Asia/Shanghai");
         TimeError::Zone { name: name.to_owned(), example: example.to_owned() }
     })
 }

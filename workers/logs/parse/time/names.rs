@@ -125,10 +125,15 @@ const SEASONS: [Timestamp; 2] = [Timestamp::constant(1_705_276_800, 0), Timestam
 /// The month, from 1, whose name begins with `word`.
 #[inline]
 pub(super) fn month(word: &[u8]) -> Option<i32> {
-    // Nearly every log has the English abbreviation.
-    let (english, _) = b"JanFebMarAprMayJunJulAugSepOctNovDec".as_chunks::<3>();
-    let usual = <[u8; 3]>::try_from(word).ok().and_then(|word| english.iter().position(|name| *name == word));
-    Some(usual.or_else(|| month_in_any_language(word))? as i32 + 1)
+    english_month(word).or_else(|| Some(month_in_any_language(word)? as i32 + 1))
+}
+
+/// The same, for the English abbreviation that nearly every log has.
+#[inline]
+pub(super) fn english_month(word: &[u8]) -> Option<i32> {
+    let (names, _) = b"JanFebMarAprMayJunJulAugSepOctNovDec".as_chunks::<3>();
+    let word = <[u8; 3]>::try_from(word).ok()?;
+    Some(names.iter().position(|name| *name == word)? as i32 + 1)
 }
 
 fn month_in_any_language(word: &[u8]) -> Option<usize> {

@@ -1,6 +1,7 @@
 //! Java's date pattern language, as `SimpleDateFormat` and Joda-Time write it.
 
 use super::TimeError;
+use super::fixed::FixedLayout;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Unit {
@@ -45,6 +46,7 @@ pub(super) enum Token {
 #[derive(Clone)]
 pub(crate) struct DatePattern {
     pub(super) tokens: Vec<Token>,
+    pub(super) fixed: Option<Box<FixedLayout>>,
 }
 
 impl DatePattern {
@@ -72,7 +74,10 @@ impl DatePattern {
             }
         }
         correct_day_letter(&mut tokens);
-        if quoted { Err(TimeError::Quote(pattern.to_owned())) } else { Ok(Self { tokens }) }
+        if quoted {
+            return Err(TimeError::Quote(pattern.to_owned()));
+        }
+        Ok(Self { fixed: FixedLayout::new(&tokens).map(Box::new), tokens })
     }
 
     pub(super) fn has_words(&self) -> bool {

@@ -14,7 +14,7 @@ const DATE_LEEWAY: SignedDuration = SignedDuration::from_hours(1);
 /// How far ahead of the reader's clock the second reading of a repeated hour may be.
 const FOLD_LEEWAY: SignedDuration = SignedDuration::from_mins(15);
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Parts<'a> {
     pub year: Option<i32>,
     pub month: Option<i32>,
@@ -28,7 +28,7 @@ pub(super) struct Parts<'a> {
     pub zone: Option<Zone<'a>>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Zone<'a> {
     Offset(Offset),
     Name(&'a str),

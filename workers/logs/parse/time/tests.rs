@@ -1,5 +1,5 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+use proptest::sample::select;
 
 use super::*;
 
@@ -114,12 +114,6 @@ fn a_misspelt_zone_suggests_the_nearest() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(5),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn what_is_written_is_read_back(millisecond in 100_000_000_000..4_000_000_000_000_i64) {
         let (time, zone) = (Timestamp::from_millisecond(millisecond).unwrap(), zone("America/St_Johns").unwrap());
@@ -128,6 +122,29 @@ proptest! {
             let mut text = Vec::new();
             reader.formats[0].write(&mut text, time, &zone);
             prop_assert_eq!(reader.read(str::from_utf8(&text).unwrap(), time), Some(time), "{}", format);
+        }
+    }
+
+    #[test]
+    fn reading_by_position_agrees_with_reading_by_token(
+        parts in Just(vec!["dd", "HH", "mm", "ss"]).prop_flat_map(|always| {
+            let others = (select(&["MM", "MMM"][..]), select(&["", "yyyy"][..]), select(&["", ".SSS", "SSSSSS"][..]));
+            others.prop_map(move |(month, year, fraction)| [&always[..], &[month, year, fraction]].concat()).prop_shuffle()
+        }),
+        gaps in prop::array::uniform7(select(&["", " ", "/", ":", "-", ".", "'T'", "+"][..])),
+        zone in select(&["", "Z", "XXX", "z"][..]),
+        microsecond in 0..4_000_000_000_000_000_i64,
+        (place, typo) in (any::<prop::sample::Index>(), "[0-9a :.+]?"),
+    ) {
+        let format: String = parts.iter().zip(gaps).flat_map(|(part, gap)| [*part, gap]).chain([zone]).collect();
+        let (pattern, mut text) = (DatePattern::new(&format).unwrap(), Vec::new());
+        TimeFormat::Pattern(pattern.clone()).write(&mut text, Timestamp::from_microsecond(microsecond).unwrap(), &TimeZone::UTC);
+        let Some(layout) = &pattern.fixed else { return Ok(()) };
+        let (mut text, at) = (String::from_utf8(text.clone()).unwrap(), place.index(text.len()));
+        prop_assert!(layout.read(&text).is_some(), "{} in {}", text, format);
+        text.replace_range(at..at + typo.len(), &typo);
+        if let Some(parts) = layout.read(&text) {
+            prop_assert_eq!(Some(parts), Scanner::new(&text).pattern(&pattern), "{} in {}", text, format);
         }
     }
 

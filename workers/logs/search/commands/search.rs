@@ -8,13 +8,13 @@ use clap::Parser;
 use super::output::{Format, Object, Printer, warn};
 use super::{Answerer, TimeRange};
 use crate::cli::{Cli, Client, Connection, print};
+use crate::nearest;
 use crate::workers::logs::event::EventId;
 use crate::workers::logs::log_type::{TIMESTAMP, is_inside};
 use crate::workers::logs::search::export::OTHER;
 use crate::workers::logs::search::find::MAX_EVENTS;
 use crate::workers::logs::search::mapping::{ID, LOG_TYPE, RAW};
 use crate::workers::logs::search::operations::{AroundRequest, FollowRequest, SearchReply, SearchRequest};
-use crate::workers::text::nearest;
 use crate::{Backoff, Error};
 
 const DEFAULT_LIMIT: usize = 20;

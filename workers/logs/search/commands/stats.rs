@@ -9,10 +9,10 @@ use serde_json::Value;
 use super::output::{Format, Object, Printer};
 use super::{Answerer, TimeRange};
 use crate::cli::{Cli, Connection, print, printable};
+use crate::shorten;
 use crate::workers::logs::log_type::TIMESTAMP;
 use crate::workers::logs::search::export::plain;
 use crate::workers::logs::search::operations::{StatsReply, StatsRequest};
-use crate::workers::text::shorten;
 use crate::{Error, Period};
 
 /// How many groups a terminal shows unless told otherwise.

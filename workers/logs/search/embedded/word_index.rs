@@ -211,15 +211,12 @@ fn read_frame(file: &File, offset: u64, length: u64) -> io::Result<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
     use crate::workers::logs::search::words::{has_phrase, words};
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(3), cases: 60, failure_persistence: None, ..ProptestConfig::default()
-        })]
+        #![proptest_config(ProptestConfig::with_cases(60))]
 
         #[test]
         fn the_index_finds_the_rows_that_a_scan_finds(

@@ -8,13 +8,13 @@ use axum::http::StatusCode;
 use parking_lot::Mutex;
 
 use super::{bad_request, compile, log_type};
+use crate::nearest;
 use crate::workers::logs::log_type::LogType;
 use crate::workers::logs::search::embedded::Embedded;
 use crate::workers::logs::search::find::{Target, Wanted};
 use crate::workers::logs::search::mapping::LOG_TYPE;
 use crate::workers::logs::search::query::{Field, Query, QueryError, Scope, time_span};
 use crate::workers::logs::search::{Mapping, Search, of, setup};
-use crate::workers::text::nearest;
 use crate::{ApiError, Node};
 
 /// The mapping of each log type, with the definition that it was compiled from.

@@ -14,8 +14,8 @@ pub(crate) use self::parser::has_outer_or;
 pub(super) use self::value::{Value, time_span};
 use super::Mapping;
 use super::mapping::{LOG_TYPE, RAW};
+use crate::nearest;
 use crate::workers::logs::log_type::{EXTRA, FieldType, TIMESTAMP};
-use crate::workers::text::nearest;
 
 const MAX_BYTES: usize = 8192;
 const MAX_TERMS: usize = 256;

@@ -1,7 +1,7 @@
 //! Flows, and retries on request.
 
 use State::*;
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 
 use super::*;
 
@@ -149,7 +149,7 @@ fn a_firing_that_is_retried_on_request_does_not_misfire_in_a_failover() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 50, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig::with_cases(50))]
 
     #[test]
     fn each_job_succeeds_once_for_each_flow_and_only_after_those_before_it(

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use proptest::{prelude::*, sample::select, test_runner::RngSeed};
+use proptest::{prelude::*, sample::select};
 
 use super::*;
 
@@ -86,7 +86,7 @@ fn firings(run: &Run) -> i64 {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig::with_cases(200))]
 
     #[test]
     fn whatever_happens_every_trigger_and_firing_ends_in_the_history_and_no_run_is_sent_twice(

@@ -134,7 +134,6 @@ fn value(any: &AnyValue) -> Value {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use serde_json::json;
 
     use super::*;
@@ -173,8 +172,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
         #[test]
         fn any_bytes_are_refused_or_give_no_more_events_than_were_counted(
             body in prop::collection::vec(prop::sample::select(vec![0_u8, 2, 4, 6, 0x0A, 0x12, 0x1B, 0x1C, 0x32, 0xFF]), 0..12),

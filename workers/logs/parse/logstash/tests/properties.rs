@@ -1,5 +1,4 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -36,8 +35,6 @@ fn any_json() -> impl Strategy<Value = Value> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(20), failure_persistence: None, ..ProptestConfig::default() })]
-
     #[test]
     fn any_text_compiles_or_is_refused_with_its_file(tokens in prop::collection::vec(prop::sample::select(&TOKENS[..]), 0..14)) {
         let refusal = compile(&log_type(&format!("filter {{ {} }}", tokens.join(" "))), &Plugins::default()).err();
