@@ -39,10 +39,7 @@ use crate::{
     config::{Error, Layer, Secret, new_owner_tag, random_hex},
     election::{Part, TaskId},
     extension::Registry,
-    runtime::{
-        Launch, Node, Source, TaskState, TaskStatus, Worker,
-        status::{Action, TaskDetail},
-    },
+    runtime::{Launch, Node, Source, TaskState, TaskStatus, Worker, control::Action, status::TaskDetail},
     store::{Backend, Embedded},
 };
 

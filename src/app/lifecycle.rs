@@ -44,6 +44,7 @@ impl RunningNode {
         let store = Store::new(backend, coordination.handle().clone());
         let node = Node::new(launch, store, &registry.workers, registry.definition_types.clone());
         node.provide(Arc::unwrap_or_clone(BuiltInTemplates::of_registry(&registry)));
+        node.provide(Arc::clone(&registry));
         let started = Self { node, registry, reconcilers: Vec::new(), heartbeat: None, coordination };
         for extension in &started.registry.extensions {
             extension.start(&started.node).await?;

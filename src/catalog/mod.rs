@@ -7,6 +7,7 @@ mod error;
 pub(crate) mod history;
 mod id;
 mod kind;
+pub(crate) mod render;
 mod validation;
 mod write;
 

@@ -167,7 +167,7 @@ impl Catalog {
             let (entry, earlier) =
                 stored.get(id).map_or((None, None), |stored| (stored.entry.as_ref(), stored.history.as_ref()));
             check_expected(id, bundle.expected(id), entry, earlier)?;
-            let diff = history::diff(previous.get(id), table);
+            let diff = render::diff(previous.get(id), table);
             applied.changes.push(Change { id: id.clone(), created: entry.is_none(), diff });
             let write = match entry {
                 None => Op::create(id.path(), table.to_string()),

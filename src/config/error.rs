@@ -20,7 +20,8 @@ impl Error {
         Self { message: message.to_string(), status: 1 }
     }
 
-    pub(crate) fn is_usage(&self) -> bool {
+    /// Whether the command itself was at fault, so that repeating it would not help.
+    pub fn is_usage(&self) -> bool {
         self.status == 2
     }
 

@@ -1,6 +1,6 @@
 //! A certificate and its private key.
 
-use std::path::PathBuf;
+use std::{fmt::Display, path::PathBuf};
 
 use rustls::{
     crypto::aws_lc_rs::default_provider,
@@ -9,6 +9,8 @@ use rustls::{
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
+
+use super::read_text;
 
 /// A TLS certificate and its private key, as PEM files.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -27,10 +29,11 @@ impl Identity {
     /// Reads both files, and checks that they belong together. Errors name `setting`.
     pub(crate) fn load(&self, setting: &str) -> Result<CertifiedKey, String> {
         let Self { certificate, key } = self;
-        let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
-        let chain = chain.map_err(|error| format!("{setting}.certificate: {}: {error}", certificate.display()))?;
-        let key = PrivateKeyDer::from_pem_file(key)
-            .map_err(|_| format!("{setting}.key: {} is not a readable PEM file with a private key", key.display()))?;
+        let bad = |error: &dyn Display| format!("{setting}.certificate: {}: {error}", certificate.display());
+        let pem = read_text(certificate).map_err(|error| bad(&error))?;
+        let chain = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>().map_err(|error| bad(&error))?;
+        let key = read_text(key).ok().and_then(|pem| PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok())
+            .ok_or_else(|| format!("{setting}.key: {} is not a readable PEM file with a private key", key.display()))?;
         CertifiedKey::from_der(chain, key, &default_provider()).map_err(|error| format!("{setting}: {error}"))
     }
 }

@@ -6,7 +6,7 @@ use tracing_subscriber::{EnvFilter, fmt};
 use crate::config::{LogFormat, Settings};
 
 /// Libraries that log each retry or each merge. hotseat reports their failures itself, once.
-const QUIET: &str = "zookeeper_client=error,tantivy=warn,lapin=off,rustls=error";
+const QUIET: &str = "zookeeper_client=error,tantivy=warn,lapin=off,rustls=error,rustls_platform_verifier=off";
 
 /// While nobody reads standard error, lines beyond these are dropped. Waiting instead would cost the node its sessions.
 const QUEUED_LINES: usize = 32_768;

@@ -14,7 +14,7 @@ mod schedule;
 pub(crate) mod schema;
 mod secret;
 mod settings;
-mod state;
+mod shared_state;
 mod text;
 
 pub(crate) use self::{
@@ -26,7 +26,7 @@ pub(crate) use self::{
         ApiSettings, Credentials, Layer, LogFormat, SectionType, ZooKeeperSettings, ZooKeeperTls, check_worker_count,
         default_data_dir, host_name,
     },
-    state::SharedState,
+    shared_state::SharedState,
     text::{did_you_mean, matches_glob, panic_message, read_bytes},
 };
 pub use self::{

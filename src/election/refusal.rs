@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{TaskId, to_json};
-use crate::store::{Change, Mode, Op, Refusal, Session, StoreError};
+use crate::store::{Mode, Op, Refusal, Session, StoreError, Watch};
 
 /// No seat's name ends so, and every release ignores what is not a seat.
 const SUFFIX: &str = ".refused";
@@ -28,7 +28,7 @@ impl NodeRefusal {
     }
 
     /// Stores the refusal unless it is there. Returns a watch that fires when it is withdrawn.
-    pub(crate) async fn publish(&self, session: &Session, task: &TaskId, owner: &str) -> Result<Change, StoreError> {
+    pub(crate) async fn publish(&self, session: &Session, task: &TaskId, owner: &str) -> Result<Watch, StoreError> {
         let (path, value) = (path(task, owner), to_json(self));
         let create = Op::create_as(Mode::Ephemeral, &path, value.clone());
         loop {

@@ -11,7 +11,7 @@ use futures_util::{
 use serde::{Deserialize, Serialize};
 
 use super::{ProcessInfo, TaskId, to_json};
-use crate::store::{Backoff, Change, Entry, Op, Session, StoreError};
+use crate::store::{Backoff, Entry, Op, Session, StoreError, Watch};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", tag = "action")]
@@ -67,7 +67,7 @@ struct SeatWatcher {
     session: Arc<Session>,
     path: String,
     waiting: Option<Box<Waiting>>,
-    change: Change,
+    change: Watch,
 }
 
 /// A request in a seat, and the seat without it.
@@ -109,7 +109,7 @@ impl SeatWatcher {
     }
 }
 
-async fn rewatch(session: &Session, path: &str) -> Option<(Entry, Change)> {
+async fn rewatch(session: &Session, path: &str) -> Option<(Entry, Watch)> {
     let watch = (|| session.watch(path)).retry(Backoff::default());
     let watch = watch.when(|error| !matches!(error, StoreError::SessionEnded));
     let read = watch.notify(|error, _| error.log("cannot watch", path)).await;

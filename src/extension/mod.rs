@@ -52,6 +52,12 @@ pub trait Extension: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Whether the process with this [owner tag](Node::owner) is still doing work that is not elected. A drain of its
+    /// node waits for that. Any node may be asked, so the answer must come from the store.
+    async fn is_busy(&self, _node: &Node, _owner: &str) -> Result<bool, StoreError> {
+        Ok(false)
+    }
+
     /// Called in a graceful stop, after the workers have stopped and before the sessions end. It may take the rest of
     /// [`Settings::stop_grace`], plus five seconds.
     async fn stop(&self, _node: &Node) {}

@@ -55,9 +55,11 @@ impl Registry {
             "heartbeats",
             "own-tasks",
             "sign-outs",
+            "notifications",
+            "firing-notifications",
         ];
         let own_sections = ["worker", "balance", "failover", "zookeeper", "api", "log"];
-        let directories = own_directories.map(|name| format!("definition kind `{name}`"));
+        let directories = own_directories.map(|name| format!("directory `{name}`"));
         Self {
             definition_types: DefinitionTypes::default(),
             workers: Vec::new(),
@@ -91,8 +93,14 @@ impl Registry {
 
     /// Adds a kind of definition.
     pub fn kind<K: Kind>(&mut self, kind: K) -> &mut Self {
-        self.take("definition kind", K::DIRECTORY);
+        self.directory(K::DIRECTORY);
         self.definition_types.add(Arc::new(DefinitionType::of_kind(kind)));
+        self
+    }
+
+    /// Claims `/hotseat/NAME` for an extension's own znodes, so that no [`Kind`] can take them for definitions.
+    pub fn directory(&mut self, name: &str) -> &mut Self {
+        self.take("directory", name);
         self
     }
 

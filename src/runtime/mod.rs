@@ -3,15 +3,16 @@
 mod absent_nodes;
 mod cluster;
 mod contender;
+pub(crate) mod control;
 mod departures;
 mod desired_state;
-mod ending;
 mod group;
 mod node;
 pub(crate) mod notifications;
 mod plan;
 mod reconciler;
 pub(crate) mod status;
+mod term_end;
 mod term_runner;
 mod threads;
 mod worker;
@@ -25,10 +26,10 @@ pub use self::{
     worker::{Failure, Partition, Term, TermHandle, Worker},
 };
 pub(crate) use self::{
-    ending::ENDING_LABELS,
     group::Group,
     node::{Launch, Source},
     reconciler::reconcile,
+    term_end::TERM_END_LABELS,
     threads::Threads,
     worker_type::WorkerType,
 };

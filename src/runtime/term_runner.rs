@@ -1,7 +1,7 @@
 //! One term, from the start of its worker until that worker is gone.
 
 use std::{
-    future::pending,
+    future::{pending, ready},
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
@@ -17,8 +17,8 @@ use tokio::{
 use super::{
     Group,
     desired_state::{DesiredState, NoSeatReason, Participation, Spec},
-    ending::TermEndReason,
     group::{PollWatch, Running},
+    term_end::TermEndReason,
 };
 use crate::{
     config::panic_message,
@@ -102,16 +102,18 @@ impl TermRunner<'_> {
     /// Lets the worker finish and commit, unless it takes too long or the seat is lost meanwhile.
     async fn stop_gracefully(&mut self, worker: &mut Option<Running>, ending: TermEndReason) -> TermEndReason {
         let (task, grace) = (&self.term.0.task, self.term.node().settings().node.worker.stop_grace);
+        let mut requested = Vec::new();
+        let note = |request| ready(requested.push(request));
         tokio::select! {
             biased;
             lost = lost(&self.term) => return lost,
-            _ = self.requests.by_ref().count() => return TermEndReason::SeatLost,
+            () = self.requests.by_ref().for_each(note) => return TermEndReason::SeatLost,
             finished = finish(worker) => if let Some(trouble) = finished {
                 tracing::warn!(%task, "while stopping, the worker {trouble}");
             },
             () = sleep(*grace) => tracing::warn!(%task, "the worker did not stop within {grace}; dropping it"),
         }
-        ending
+        requested.into_iter().fold(ending, TermEndReason::followed_by)
     }
 }
 

@@ -6,10 +6,7 @@ use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
-use super::{Entry, Op, Outcome, StoreError};
-
-/// Resolves once, when what was read has changed or its session has ended.
-pub(crate) type Change = BoxFuture<'static, ()>;
+use super::{Entry, Op, Outcome, StoreError, Watch};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Health {
@@ -32,12 +29,12 @@ pub(crate) trait Backend: Send + Sync {
         None
     }
 
-    async fn connect(&self) -> Result<Box<dyn Link>, StoreError>;
+    async fn connect(&self) -> Result<Box<dyn BackendSession>, StoreError>;
 }
 
 /// One session. Reads give `None`, and set no watch, where the znode does not exist.
 #[async_trait]
-pub(crate) trait Link: Send + Sync {
+pub(crate) trait BackendSession: Send + Sync {
     fn id(&self) -> i64;
 
     /// How long the store keeps the session without hearing from it.
@@ -49,9 +46,9 @@ pub(crate) trait Link: Send + Sync {
 
     async fn children(&self, path: &str) -> Result<Option<Vec<String>>, StoreError>;
 
-    async fn watch(&self, path: &str) -> Result<Option<(Entry, Change)>, StoreError>;
+    async fn watch(&self, path: &str) -> Result<Option<(Entry, Watch)>, StoreError>;
 
-    async fn watch_children(&self, path: &str) -> Result<Option<(Vec<String>, Change)>, StoreError>;
+    async fn watch_children(&self, path: &str) -> Result<Option<(Vec<String>, Watch)>, StoreError>;
 
     /// Applies every step or none.
     async fn transact(&self, ops: &[Op]) -> Result<Vec<Outcome>, StoreError>;

@@ -20,7 +20,7 @@ use tokio::runtime::Handle;
 
 use self::pool::Pool;
 pub(crate) use self::{
-    backend::{Backend, Change, Link},
+    backend::{Backend, BackendSession},
     embedded::Embedded,
     pool::{PATH_BYTES_PER_SESSION, SessionSlot},
     retry::without_timeout,

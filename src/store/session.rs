@@ -7,8 +7,8 @@ use tokio::{
 };
 
 use super::{
-    Entry, LARGEST_TRANSACTION, Op, Outcome, Refusal, StoreError,
-    backend::{Backend, Change, Health, Link},
+    Entry, LARGEST_TRANSACTION, Op, Outcome, Refusal, StoreError, Watch,
+    backend::{Backend, BackendSession, Health},
     lease::{Lease, Renewals},
     newer_format,
 };
@@ -20,7 +20,7 @@ pub(crate) const ROOT: &str = "/hotseat";
 const FORMAT: i64 = 1;
 
 pub(crate) struct Session {
-    link: Box<dyn Link>,
+    link: Box<dyn BackendSession>,
     lease: Lease,
     requested: Instant,
     in_flight: Semaphore,
@@ -45,7 +45,7 @@ impl Session {
         entry.session == Some(self.link.id())
     }
 
-    pub(super) fn link(&self) -> &dyn Link {
+    pub(super) fn link(&self) -> &dyn BackendSession {
         &*self.link
     }
 
@@ -70,11 +70,11 @@ impl Session {
         Ok(self.with_permit(self.link.children(path)).await?.unwrap_or_default())
     }
 
-    pub(crate) async fn watch(&self, path: &str) -> Result<Option<(Entry, Change)>, StoreError> {
+    pub(crate) async fn watch(&self, path: &str) -> Result<Option<(Entry, Watch)>, StoreError> {
         self.with_permit(self.link.watch(path)).await
     }
 
-    pub(super) async fn watch_children(&self, path: &str) -> Result<Option<(Vec<String>, Change)>, StoreError> {
+    pub(super) async fn watch_children(&self, path: &str) -> Result<Option<(Vec<String>, Watch)>, StoreError> {
         self.with_permit(self.link.watch_children(path)).await
     }
 

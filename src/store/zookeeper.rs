@@ -14,8 +14,8 @@ use tokio::sync::watch;
 use zookeeper_client as zk;
 
 use super::{
-    Entry, Mode, Op, Outcome, Refusal, StoreError,
-    backend::{Backend, Change, Health, Link},
+    Entry, Mode, Op, Outcome, Refusal, StoreError, Watch,
+    backend::{Backend, BackendSession, Health},
     op::Action,
 };
 use crate::config::{Credentials, Reloading, ZooKeeperSettings, ZooKeeperTls, read_text};
@@ -147,7 +147,7 @@ impl Backend for ZooKeeper {
         self.chroot.len()
     }
 
-    async fn connect(&self) -> Result<Box<dyn Link>, StoreError> {
+    async fn connect(&self) -> Result<Box<dyn BackendSession>, StoreError> {
         let client = self.open_client().await.map_err(|error| match error {
             zk::Error::BadArguments(cause) => StoreError::Unusable(format!(
                 "`{}{}` is not a ZooKeeper address ({cause}); write host:port,host:port/chroot",
@@ -229,7 +229,7 @@ impl Session {
 }
 
 #[async_trait]
-impl Link for Session {
+impl BackendSession for Session {
     fn id(&self) -> i64 {
         self.id
     }
@@ -250,12 +250,12 @@ impl Link for Session {
         found(self.client()?.list_children(path).await)
     }
 
-    async fn watch(&self, path: &str) -> Result<Option<(Entry, Change)>, StoreError> {
+    async fn watch(&self, path: &str) -> Result<Option<(Entry, Watch)>, StoreError> {
         let read = found(self.client()?.get_and_watch_data(path).await)?;
         Ok(read.map(|(data, stat, watcher)| (entry(data, &stat), watcher.changed().map(drop).boxed())))
     }
 
-    async fn watch_children(&self, path: &str) -> Result<Option<(Vec<String>, Change)>, StoreError> {
+    async fn watch_children(&self, path: &str) -> Result<Option<(Vec<String>, Watch)>, StoreError> {
         let read = found(self.client()?.list_and_watch_children(path).await)?;
         Ok(read.map(|(names, watcher)| (names, watcher.changed().map(drop).boxed())))
     }

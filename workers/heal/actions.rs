@@ -87,7 +87,14 @@ impl MemberAction {
 }
 
 /// Acts on the member whose identity, node name or context path is `name`, and says what was done.
-pub(super) async fn act(node: &Node, name: &str, action: MemberAction) -> Result<String, ApiError> {
+///
+/// The action goes on if the caller stops waiting, since half of it would leave a wrong intent on record.
+pub(super) async fn act(node: Node, name: String, action: MemberAction) -> Result<String, ApiError> {
+    let acting = tokio::spawn(async move { carry_out(&node, &name, action).await });
+    acting.await.map_err(|panic| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, panic))?
+}
+
+async fn carry_out(node: &Node, name: &str, action: MemberAction) -> Result<String, ApiError> {
     let settings = HealSettings::of(node.settings());
     let membership = Membership::read(node.store(), settings).await?;
     let (identity, status) = find(&membership, name)?;

@@ -45,6 +45,7 @@ pub fn heal() -> Heal {
 impl Extension for Heal {
     fn register(&self, registry: &mut Registry) {
         registry.worker(Healer).settings::<HealSettings>().flags::<ManagerFlags>();
+        registry.directory("members").directory("recoveries");
         registry.operations("Healing", routes::operations()).gauges(metrics::gauges);
         commands::register(registry);
         console::register(registry);

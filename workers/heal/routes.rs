@@ -37,5 +37,5 @@ async fn act(
     State(node): State<Node>,
     Path((member, action)): Path<(String, MemberAction)>,
 ) -> Result<Json<Done>, ApiError> {
-    Ok(Json(Done { message: actions::act(&node, &member, action).await? }))
+    Ok(Json(Done { message: actions::act(node, member, action).await? }))
 }

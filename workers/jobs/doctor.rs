@@ -17,6 +17,8 @@ pub(super) async fn diagnose(node: &Settings, has_handlers: bool) -> Vec<Finding
     };
     let mut findings = vec![if settings.token.matches(WELL_KNOWN_TOKEN) {
         Finding::problem("executors.token is XXL-JOB's well-known default", "choose another, here and on each executor")
+    } else if node.is_api_token(&settings.token) {
+        Finding::problem("executors.token also opens the API, to every executor", "give it a value of its own")
     } else {
         Finding::ok("executors can register at /xxl-job-admin, with executors.token")
     }];

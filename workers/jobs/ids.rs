@@ -11,7 +11,7 @@ use std::{
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::layout::IDS;
+use super::znodes::IDS;
 use crate::store::{Op, Outcome, Store, StoreError};
 
 const START_OF_2020: i64 = 1_577_836_800_000;

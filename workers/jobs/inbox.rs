@@ -20,9 +20,9 @@ use tokio::{
 
 use super::{
     ids::Ids,
-    layout::{self, FULL, FullQueues, INBOX, KEYS, KeyClaim, to_json},
     run::{Run, State},
     upgrade::{OlderNode, QUEUES_AND_FLOWS, require_protocol},
+    znodes::{self, FULL, FullQueues, INBOX, KEYS, KeyClaim, to_json},
 };
 use crate::{
     ApiError, Node,
@@ -306,7 +306,7 @@ impl Writer {
 fn claim_of(message: &Message) -> Option<(String, KeyClaim)> {
     let Message::Trigger(run) = message else { return None };
     let claim = run.key_until.map_or(KeyClaim::WithRun(run.id), |until| KeyClaim::Until { run: run.id, until });
-    Some((layout::key(&run.job, run.key.as_ref()?), claim))
+    Some((znodes::key(&run.job, run.key.as_ref()?), claim))
 }
 
 /// The steps that claim the free keys and add the entry `id`, and the run that will then hold each key.

@@ -18,7 +18,6 @@ mod ids;
 mod inbox;
 mod job;
 mod job_metrics;
-mod layout;
 mod operations;
 mod protocol;
 mod registration;
@@ -27,6 +26,7 @@ mod settings;
 mod typed;
 mod upgrade;
 mod validation;
+mod znodes;
 
 use std::sync::Arc;
 
@@ -105,7 +105,12 @@ impl Jobs {
 #[async_trait]
 impl Extension for Jobs {
     fn register(&self, registry: &mut Registry) {
-        registry.settings::<ExecutorSettings>().settings::<JobSettings>().kind(JobKind).worker(Admin);
+        registry
+            .settings::<ExecutorSettings>()
+            .settings::<JobSettings>()
+            .kind(JobKind)
+            .worker(Admin)
+            .directory("dispatch");
         registry.operations("Jobs", api::operations()).open_operations("XXL-JOB", api::protocol_operations());
         registry.open(admin::routes()).open(executor::routes());
         cli::register(registry);
@@ -130,6 +135,10 @@ impl Extension for Jobs {
                 Ok(())
             }
         }
+    }
+
+    async fn is_busy(&self, node: &Node, owner: &str) -> Result<bool, crate::store::StoreError> {
+        registration::is_busy(node.store(), owner).await
     }
 
     async fn join(&self, node: &Node) -> Result<(), Error> {

@@ -4,9 +4,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    layout::{self, EXECUTORS, to_json},
     protocol::{AddressError, ExecutorClient},
     validation::check_label,
+    znodes::{self, EXECUTORS, to_json},
 };
 use crate::{
     NodeInfo, Problem,
@@ -25,6 +25,9 @@ pub(super) struct Registration {
     /// A node's handlers, in lower case.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) handlers: Vec<String>,
+    /// Whether the node has runs, or would take one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_busy: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,8 +88,15 @@ impl Registration {
     }
 
     fn path(&self) -> String {
-        layout::executor(&self.app, &self.address)
+        znodes::executor(&self.app, &self.address)
     }
+}
+
+/// Whether that process is an executor that has runs, or has yet to learn that it is draining.
+pub(super) async fn is_busy(store: &Store, owner: &str) -> Result<bool, StoreError> {
+    let registrations = store.list(EXECUTORS).await?;
+    let mut registrations = registrations.iter().filter_map(|(_, entry)| entry.json::<Registration>().ok());
+    Ok(registrations.any(|registration| registration.is_busy && registration.owner.as_deref() == Some(owner)))
 }
 
 /// Whether the step was applied, or else met the refusal that was expected.

@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 
 use super::{
     job::{Job, JobKind},
-    layout::{DECLARED, to_json},
     operations::{self, Trigger, Triggered},
     settings::{ExecutorSettings, own_app},
+    znodes::{DECLARED, to_json},
 };
 use crate::{ApiError, Bundle, CatalogError, DefinitionId, Node, Problem, store::Op};
 

@@ -52,7 +52,7 @@ impl Logs {
 #[async_trait]
 impl Extension for Logs {
     fn register(&self, registry: &mut Registry) {
-        registry.settings::<GeoipSettings>();
+        registry.settings::<GeoipSettings>().directory("files").directory("streams").directory("alert-states");
         registry.kind(LogTypes(self.plugins.clone()));
         cli::register(registry, self.plugins.clone());
         stream::register(registry);
@@ -84,7 +84,7 @@ impl Extension for Logs {
         search::join(node).await?;
         network::join(node)?;
         alerts::join(node);
-        tasks::join(node)
+        tasks::join(node).await
     }
 
     async fn stop(&self, node: &Node) {
@@ -93,6 +93,7 @@ impl Extension for Logs {
 
     async fn diagnose(&self, settings: &Settings) -> Vec<Finding> {
         let (streams, index) = tokio::join!(stream::diagnose(settings), search::diagnose(settings));
-        [files::diagnose(settings), GeoipSettings::diagnose(settings), streams, index].concat()
+        [files::diagnose(settings), GeoipSettings::diagnose(settings), network::diagnose(settings), streams, index]
+            .concat()
     }
 }

@@ -102,6 +102,12 @@ impl Settings {
         self.node.zookeeper.is_none()
     }
 
+    /// Whether `secret` also opens the API, and so should not be handed to other programs.
+    pub fn is_api_token(&self, secret: &super::Secret) -> bool {
+        let api = &self.node.api;
+        api.token.iter().chain(api.other_tokens().map(|(.., token)| token)).any(|token| token.matches(&secret.expose()))
+    }
+
     /// Whether the `groups` setting allows `group`.
     pub fn runs(&self, group: &str) -> bool {
         self.node.groups.as_ref().is_none_or(|groups| groups.iter().any(|name| name == group))

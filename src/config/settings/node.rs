@@ -152,6 +152,8 @@ impl NodeSettings {
         require(!self.data_dir.starts_with("~"), "dataDir", "write the whole path; only a shell expands `~`")?;
         require(self.log.has_a_valid_level(), "log.level", "write it like `info` or `warn,hotseat=debug`")?;
         self.api.check()?;
+        let has_comment = self.zookeeper.as_ref().is_some_and(|settings| settings.connect.contains(" #"));
+        require(!has_comment, "zookeeper.connect", "put the comment on a line of its own")?;
         let timeout = self.zookeeper.as_ref().map_or_else(default_session_timeout, |settings| settings.session_timeout);
         require((1..=3600).contains(&timeout.as_secs()), "zookeeper.sessionTimeout", "must be from 1s to 1h")?;
         let is_sensible = |after: Period| *after >= Duration::from_millis(200) && after < timeout;

@@ -15,7 +15,7 @@ const DEFAULT_URL: &str = "http://127.0.0.1:7480";
 #[derive(Args, Clone, Debug)]
 #[group(skip)]
 pub struct Connection {
-    /// The node to ask; any one answers for the cluster. Its token is read from HOTSEAT_TOKEN [default: the local node]
+    /// The node to ask; any one answers for the cluster, but searches only its own embedded index. Its token is read from HOTSEAT_TOKEN [default: the local node]
     #[arg(long, global = true, env = "HOTSEAT_NODE", value_name = "URL", help_heading = "Node")]
     node: Option<String>,
     /// The data directory of a local node, which holds its address and token
@@ -44,15 +44,17 @@ impl Connection {
         // A token found on disk goes only to the node that left it there.
         let local_token = local_token
             .filter(|_| local_url.is_some_and(|local| parse_url(&local).is_ok_and(|local| is_same_node(&local, &url))));
-        let token = std::env::var("HOTSEAT_TOKEN").ok().filter(|token| !token.is_empty()).map(Secret::new);
+        let token = std::env::var("HOTSEAT_TOKEN").ok().map(|token| token.trim().to_owned()).filter(|token| !token.is_empty()).map(Secret::new);
 
         let mut http = reqwest::Client::builder().no_proxy().connect_timeout(Duration::from_secs(5));
         if let Some(ca) = &self.ca {
             let bad = |cause: String| Error::usage(format!("--ca {}: {cause}", ca.display()));
             let pem = read_text(ca).map_err(|error| bad(error.to_string()))?;
-            http = http.tls_certs_only(
-                Certificate::from_pem_bundle(pem.as_bytes()).map_err(|error| bad(with_causes(&error)))?,
-            );
+            let authorities = Certificate::from_pem_bundle(pem.as_bytes()).map_err(|error| bad(with_causes(&error)))?;
+            if authorities.is_empty() {
+                return Err(bad("it holds no PEM certificate".to_owned()));
+            }
+            http = http.tls_certs_only(authorities);
         } else if url.scheme() == "http" {
             // Spares every command the loading of the system's certificates.
             http = http.tls_certs_only([]);
@@ -145,9 +147,14 @@ impl Call<'_> {
         let unreachable = |error: reqwest::Error| {
             let cause = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
             let cause = cause.map(ToString::to_string).unwrap_or_default();
-            Error::failed(format!(
-                "no answer from a node at {node}: {cause}; start one with `run`, or name one with --node"
-            ))
+            let advice = match &cause {
+                _ if error.is_builder() => "HOTSEAT_TOKEN may hold only ASCII letters, digits and signs",
+                cause if cause.contains("UnknownIssuer") => "give --ca the authority that signed its certificate",
+                cause if cause.contains("certificate") => "renew its certificate, or use a name that the certificate has",
+                cause if cause.contains("invalid HTTP version") => "if it has TLS, begin --node with https://",
+                _ => "start one with `run`, or name one with --node",
+            };
+            Error::failed(format!("no answer from a node at {node}: {cause}; {advice}"))
         };
         let response = self.request.send().await.map_err(unreachable)?;
         let (status, body) = (response.status(), response.text().await.map_err(unreachable)?);

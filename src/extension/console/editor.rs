@@ -170,7 +170,7 @@ impl Editor {
         if let (Some(keys), Some(_)) = (table.as_object_mut(), self.definition_type.group()) {
             keys.shift_remove("paused");
         }
-        self.text = (!self.form.show(&table)).then(|| history::to_toml(&table));
+        self.text = (!self.form.show(&table)).then(|| render::to_toml(&table));
     }
 
     fn table(&self) -> Result<Value, Vec<Problem>> {
@@ -180,7 +180,7 @@ impl Editor {
 
     fn switch_view(&mut self) {
         if self.text.is_none() {
-            self.text = (!self.form.mark_unreadable()).then(|| history::to_toml(&self.form.draft()));
+            self.text = (!self.form.mark_unreadable()).then(|| render::to_toml(&self.form.draft()));
             return;
         }
         match self.table() {
@@ -199,7 +199,7 @@ impl Editor {
     }
 
     fn conflict(&self, theirs: &Version) -> Markup {
-        let changes = history::diff(Some(&theirs.definition), &self.table().unwrap_or_default());
+        let changes = render::diff(Some(&theirs.definition), &self.table().unwrap_or_default());
         html! {
             p { "Yours would change their version, stored " (ago(theirs.written_at)) ", like this:" }
             (diff(&changes))

@@ -83,7 +83,7 @@ impl Listener {
         format!("{}://{host}:{}", if self.tls.is_some() { "https" } else { "http" }, self.address.port())
     }
 
-    /// Answers HTTP requests until the future is dropped. Handlers can extract `ConnectInfo<SocketAddr>`.
+    /// Accepts HTTP connections until the future is dropped. Open ones are served until they close or time out. Handlers can extract `ConnectInfo<SocketAddr>`.
     ///
     /// Connections get an eighth of the files that the process may open, and at most 4,096. At that limit, a new
     /// connection replaces the one that has kept the listener waiting longest. Idle and stalled ones time out.

@@ -1,7 +1,8 @@
 //! Routes that describe themselves in the node's OpenAPI document, `/api/openapi.json`.
 //!
 //! An [`Operation`] is a method, a path and an axum handler. The schemas of its parameters, body and reply are taken
-//! from the handler's signature, so they change when the handler does.
+//! from the handler's signature, so they change when the handler does. The schema names `Task`, `Definitions` and
+//! `ApiError` are taken, so give such a type another with `#[schemars(rename = "…")]`.
 //!
 //! ```
 //! use hotseat::{ApiError, Registry, axum::{Json, extract::Path}, openapi::Operation};

@@ -15,7 +15,7 @@ use crate::{
     runtime::{
         TermHandle,
         desired_state::{DesiredState, NoSeatReason, Spec, table_hash},
-        ending::TermEndReason,
+        term_end::TermEndReason,
         term_runner::{DRAIN_LOOKS_EVERY, HEALTHY_AFTER, TermRunner},
         worker::{Severity, TermState},
     },
@@ -240,7 +240,7 @@ impl Contender {
             TermEndReason::Failed(failure) => {
                 error = Some(failure.to_string());
                 match failure.severity {
-                    Severity::Passing => yields = self.retries.note_failure(),
+                    Severity::Transient => yields = self.retries.note_failure(),
                     Severity::Outage => self.retries.pause_briefly(),
                     Severity::Permanent => {
                         halted = Some(Halt { fingerprint: spec.halt_fingerprint.clone(), ..Halt::default() })

@@ -27,7 +27,7 @@ use crate::{
     config::shorten,
     election::{self, NodeRefusal, Seats, TaskId},
     runtime::Node,
-    store::{Backoff, Change, Session, SessionSlot, StoreError},
+    store::{Backoff, Session, SessionSlot, StoreError, Watch},
 };
 
 /// A check may depend on more than the definitions, such as on a directory that exists, so a failed one is repeated.
@@ -64,7 +64,7 @@ enum Place {
         seat: String,
     },
     /// The change resolves when the seat just ahead goes.
-    Behind(Change),
+    Behind(Watch),
 }
 
 /// What to do after looking at the lowest seat, or after a term on it.
@@ -248,7 +248,7 @@ impl Contender {
         Ok(())
     }
 
-    async fn stand_by(&mut self, desired: &DesiredState, gone: Change) -> Next {
+    async fn stand_by(&mut self, desired: &DesiredState, gone: Watch) -> Next {
         self.starting = None;
         let look_again =
             OptionFuture::from((!desired.drain_targets.is_empty()).then(|| Box::pin(sleep(DRAIN_LOOKS_EVERY))));

@@ -32,6 +32,11 @@ const MOST_QUEUED: usize = 10_000;
 const TRIM_EVERY: Duration = Duration::from_secs(30);
 const MOST_NOTIFIERS: usize = 8;
 
+/// Whether this node leads a notifier, and so must notice a failure on any node.
+pub(super) fn is_sent_from(node: &Node) -> bool {
+    node.groups().iter().any(|group| group.name == Sender::GROUP && group.worker_counts().0 > 0)
+}
+
 /// A message for people, delivered by webhook or e-mail. Its text is cut to a few lines, and is never read as markup.
 ///
 /// ```

@@ -72,8 +72,9 @@ impl TaskWatch {
         for task in unseen {
             let Some((group, name)) = task.split_once('/') else { continue };
             let id = TaskId::new(group, name);
-            let has_other_parts = statuses.iter().any(|(other, _)| other.definition() == id.definition());
-            if (has_other_parts || node.store().get(&id.definition_path()).await?.is_none())
+            let is_no_longer_a_part =
+                node.catalog().copy_of(&id.definition()).is_some() && !node.elected_for(&id.whole()).contains(&id);
+            if (is_no_longer_a_part || node.store().get(&id.definition_path()).await?.is_none())
                 && message.add(Notification::resolved(KIND, &task, &format!("task {task} was removed")))
             {
                 notified.remove(&task);

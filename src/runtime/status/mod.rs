@@ -1,8 +1,5 @@
-//! What the cluster is doing, read from the store so that any node can answer, and the operations that change it.
+//! What the cluster is doing, read from the store so that any node can answer.
 
-mod checkpoint;
-mod control;
-mod drain;
 mod poller;
 mod read;
 mod task;
@@ -14,20 +11,26 @@ use serde::{Deserialize, Serialize};
 
 pub use self::task::{ActiveTerm, Role, TaskState, TaskStatus, WorkerStatus};
 pub(crate) use self::{
-    control::{Action, Controlled},
-    drain::Drain,
     poller::StatusPoller,
     task::TaskDetail,
     trends::{SAMPLES, Sample},
 };
 use crate::{
     catalog::DefinitionId,
+    config::{Problem, check_name, check_stored_name},
     election::{NODES, PartitionRecords, Peer, TASKS, TaskId, tasks_under},
     runtime::Node,
     store::{PIPELINE, Session, StoreError},
 };
 
 impl TaskId {
+    /// For names that come from a request.
+    pub(crate) fn checked(group: &str, name: &str) -> Result<Self, Problem> {
+        check_name(group)?;
+        check_stored_name(name)?;
+        Ok(Self::new(group, name))
+    }
+
     pub(crate) fn definition(&self) -> DefinitionId {
         DefinitionId::task(self.group(), self.whole_name())
     }

@@ -1,7 +1,8 @@
 //! A recent picture of every task. Watching them all would wake every node at every commit, so it is read in steps.
 //!
 //! Each step reads the tasks that are in trouble or whose terms have changed on this node, and the next few of the rest.
-//! It reads fewer of the rest once a whole round has passed with no change to the nodes or the definitions.
+//! It reads fewer of the rest once a whole round has passed with no change to the nodes or the definitions,
+//! unless this node has to notify of failures.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -23,7 +24,7 @@ use super::{
 };
 use crate::{
     election::{TaskId, clear_orphans, tasks_under},
-    runtime::Node,
+    runtime::{Node, notifications},
     store::{Session, StoreError},
 };
 
@@ -91,7 +92,9 @@ impl StatusPoller {
     async fn round(&self, node: &Node, mut hurried: bool, quiet_at: Option<u64>) -> Result<bool, StoreError> {
         let session = node.store().session().await?;
         let defined = tasks_under(&session, TASKS).await?;
-        clear_orphans(&session, &defined).await?;
+        if let Err(error) = clear_orphans(&session, &defined).await {
+            error.log("cannot clear the znodes of", "removed tasks");
+        }
         let elected: Vec<_> = defined.iter().flat_map(|task| node.elected_for(task)).collect();
         let expected: BTreeSet<_> = elected.iter().collect();
         // The parts of a group that this node does not know are found only as they are read.
@@ -101,12 +104,15 @@ impl StatusPoller {
 
         let (mut left, mut is_unchanged) = (&elected[..], true);
         while !left.is_empty() {
-            // A quiet round can take an hour, so a change starts a new one.
+            // A quiet round can take hours, so a change starts a new one.
             if left.len() < elected.len() && quiet_at.is_some_and(|at| at != changes(node)) {
                 return Ok(false);
             }
-            let is_quiet =
-                !hurried && is_unchanged && elected.len() > TASKS_PER_STEP && quiet_at == Some(changes(node));
+            let is_quiet = !hurried
+                && is_unchanged
+                && elected.len() > TASKS_PER_STEP
+                && quiet_at == Some(changes(node))
+                && !notifications::is_sent_from(node);
             let step;
             (step, left) = left.split_at(left.len().min(if is_quiet { TASKS_PER_QUIET_STEP } else { TASKS_PER_STEP }));
             let mut tasks = std::mem::take(&mut *self.urgent.lock());

@@ -18,7 +18,7 @@ pub struct Failure {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Severity {
-    Passing,
+    Transient,
     /// The store was out of reach, which says nothing against the worker or its node.
     Outage,
     Permanent,
@@ -30,7 +30,7 @@ impl Failure {
     /// Creates a failure that is retried: a new term begins after a backoff. After repeated failures, the task moves to
     /// another node.
     pub fn retry(reason: impl fmt::Display) -> Self {
-        Self::new(Severity::Passing, reason)
+        Self::new(Severity::Transient, reason)
     }
 
     /// Creates a failure that is not retried. The task stays `failed`, with this reason, until it is edited or
@@ -47,7 +47,7 @@ impl Failure {
 impl<E: Error + 'static> From<E> for Failure {
     fn from(error: E) -> Self {
         let mut causes = std::iter::successors(Some(&error as &(dyn Error + 'static)), |&error| error.source());
-        Self::new(if causes.any(is_outage) { Severity::Outage } else { Severity::Passing }, with_causes(&error))
+        Self::new(if causes.any(is_outage) { Severity::Outage } else { Severity::Transient }, with_causes(&error))
     }
 }
 

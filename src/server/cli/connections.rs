@@ -13,7 +13,7 @@ use crate::{
     config::{Placement, Settings, ZooKeeperSettings, host_name, new_owner_tag},
     election::{NODES, Part, Peer, Seats, TASKS, TaskId},
     extension::{Finding, Registry},
-    store::{Backend, Entry, Link, PATH_BYTES_PER_SESSION, PIPELINE, StoreError, ZooKeeper},
+    store::{Backend, BackendSession, Entry, PATH_BYTES_PER_SESSION, PIPELINE, StoreError, ZooKeeper},
 };
 
 /// ZooKeeper's default for `maxClientCnxns`, the connections that one server takes from one address.
@@ -43,7 +43,12 @@ pub(super) async fn check(settings: &Settings, ensemble: &ZooKeeperSettings, reg
 }
 
 /// Other live nodes on this host are taken to need as many as this one.
-async fn needed(link: &dyn Link, chroot: usize, settings: &Settings, registry: &Registry) -> Result<usize, StoreError> {
+async fn needed(
+    link: &dyn BackendSession,
+    chroot: usize,
+    settings: &Settings,
+    registry: &Registry,
+) -> Result<usize, StoreError> {
     let (owner, mut bytes) = (new_owner_tag(), 0);
     for worker_type in &registry.workers {
         let runs_group = settings.runs(worker_type.group) && worker_type.runs_on(settings);
@@ -69,7 +74,7 @@ async fn needed(link: &dyn Link, chroot: usize, settings: &Settings, registry: &
     Ok((bytes.div_ceil(PATH_BYTES_PER_SESSION).max(1) + 1) * (1 + neighbours.count()))
 }
 
-async fn list(link: &dyn Link, directory: &str) -> Result<Vec<(String, Entry)>, StoreError> {
+async fn list(link: &dyn BackendSession, directory: &str) -> Result<Vec<(String, Entry)>, StoreError> {
     let read = |name: String| async move {
         Ok::<_, StoreError>(link.get(&format!("{directory}/{name}")).await?.map(|entry| (name, entry)))
     };

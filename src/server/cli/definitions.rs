@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::{
     catalog::{
         Applied, DefinitionId, Version,
-        history::{diff, to_toml},
+        render::{diff, to_toml},
     },
     config::{Error, Problem},
     extension::{

@@ -11,7 +11,10 @@ use crate::{
         Registry,
         cli::{Cli, Client, Connection, Table, print, print_json},
     },
-    runtime::status::{Controlled, Drain, NodeStatus},
+    runtime::{
+        control::{ControlOutcome, Drain},
+        status::NodeStatus,
+    },
     store::Backoff,
 };
 
@@ -42,7 +45,7 @@ enum Verb {
     #[command(after_help = "Example:\n  hotseat node drain app1 && systemctl restart hotseat")]
     Drain {
         name: String,
-        /// How long to wait for the tasks to move
+        /// How long to wait for its tasks to move and its runs of jobs to end
         #[arg(long, default_value = "2m")]
         timeout: Period,
     },
@@ -59,7 +62,7 @@ async fn node(Node { verb, connection }: Node, _: Cli) -> Result<(), Error> {
     match verb {
         Verb::List { json } => list(&client, json).await,
         Verb::Drain { name, timeout } => drain(&client, &name, timeout).await,
-        Verb::Rebalance => match client.post(&["rebalance"]).send::<Controlled>().await? {
+        Verb::Rebalance => match client.post(&["rebalance"]).send::<ControlOutcome>().await? {
             moves if moves.done.is_empty() && moves.failed.is_empty() => print("every task is where it belongs\n"),
             moves => super::tasks::print_controlled(&moves, "moving"),
         },
@@ -109,7 +112,7 @@ async fn drain(client: &Client, name: &str, timeout: Period) -> Result<(), Error
         }
         if Instant::now() >= deadline {
             return Err(Error::failed(format!(
-                "{name} is still draining after {timeout}: {leaving} tasks do not run elsewhere yet; see `status`, or undrain it"
+                "{name} is still draining after {timeout}: it has tasks that do not run elsewhere yet, or runs of jobs that have not ended; see `status` and `job runs`, or undrain it"
             )));
         }
         backoff.wait().await;

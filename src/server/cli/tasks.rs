@@ -15,7 +15,7 @@ use crate::{
         Registry,
         cli::{Cli, Client, Connection, Table, print, print_json, printable},
     },
-    runtime::{TaskState, TaskStatus, status::Controlled},
+    runtime::{TaskState, TaskStatus, control::ControlOutcome},
     store::Backoff,
 };
 
@@ -192,7 +192,7 @@ async fn control(client: &Client, tasks: &str, action: &str, to: Option<String>,
     )
 }
 
-pub(super) fn print_controlled(Controlled { done, failed }: &Controlled, verb: &str) -> Result<(), Error> {
+pub(super) fn print_controlled(ControlOutcome { done, failed }: &ControlOutcome, verb: &str) -> Result<(), Error> {
     print(done.iter().map(|task| format!("{verb} {}\n", printable(task))).collect::<String>())?;
     let failures: Vec<_> = failed.iter().map(|(task, error)| printable(&format!("{task}: {error}"))).collect();
     if failures.is_empty() { Ok(()) } else { Err(Error::failed(failures.join("\n"))) }

@@ -14,7 +14,7 @@ const ICON: &str = include_str!("assets/icon.svg");
 struct AssetVersion(u64);
 
 pub(super) fn address(node: &Node, name: &str) -> String {
-    format!("/assets/{name}?{:x}", node.state::<AssetVersion>().map_or(0, |edition| edition.0))
+    format!("/assets/{name}?{:x}", node.state::<AssetVersion>().map_or(0, |version| version.0))
 }
 
 pub(super) fn routes(node: &Node) -> Router<Node> {

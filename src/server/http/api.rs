@@ -1,5 +1,7 @@
 //! The framework's own routes below `/api`.
 
+use std::sync::Arc;
+
 use axum::{
     Extension, Json,
     extract::{DefaultBodyLimit, Path, Query, State},
@@ -11,6 +13,7 @@ use serde_json::{Map, Value, json, value::RawValue};
 
 use super::{LARGEST_APPLY, openapi::reference};
 use crate::{
+    extension::Registry,
     catalog::{Applied, Bundle, DefinitionId, DefinitionType, Version},
     config::TokenRole,
     election::TaskId,
@@ -20,7 +23,8 @@ use crate::{
     },
     runtime::{
         Node, TaskStatus,
-        status::{Action, Controlled, Drain, NodeStatus, TaskDetail},
+        control::{Action, ControlOutcome, Drain},
+        status::{NodeStatus, TaskDetail},
     },
 };
 
@@ -120,7 +124,7 @@ async fn list_tasks(State(node): State<Node>) -> Reply<Vec<TaskStatus>> {
 }
 
 async fn get_task(State(node): State<Node>, Path((group, name)): Path<(String, String)>) -> Reply<TaskDetail> {
-    let task = task_id(&group, &name)?;
+    let task = TaskId::checked(&group, &name)?;
     let mut detail = node.existing_task(&task).await?;
     // After a pause, the znode's own revision is not that of the last edit.
     let is_rewritten = node.catalog().copy_of(&task.definition()).is_none_or(|entry| entry.version > 0);
@@ -144,6 +148,7 @@ async fn delete_task(State(node): State<Node>, Path((group, name)): Path<(String
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct Target {
     /// For `handover`, the node that is to take over.
     to: Option<String>,
@@ -154,10 +159,11 @@ async fn control_task(
     Path((group, name, action)): Path<(String, String, Action)>,
     Query(target): Query<Target>,
 ) -> Reply<()> {
-    Ok(Json(node.control(&task_id(&group, &name)?, action, target.to.as_deref()).await?))
+    Ok(Json(node.control(&TaskId::checked(&group, &name)?, action, target.to.as_deref()).await?))
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct Selection {
     /// A pattern such as `etl/*`.
     tasks: String,
@@ -169,11 +175,11 @@ async fn control_all(
     State(node): State<Node>,
     Path(action): Path<Action>,
     Query(selection): Query<Selection>,
-) -> Reply<Controlled> {
+) -> Reply<ControlOutcome> {
     Ok(Json(node.control_all(&selection.tasks, action, selection.to.as_deref()).await?))
 }
 
-async fn rebalance(State(node): State<Node>) -> Reply<Controlled> {
+async fn rebalance(State(node): State<Node>) -> Reply<ControlOutcome> {
     Ok(Json(node.rebalance().await?))
 }
 
@@ -182,7 +188,7 @@ async fn rebalance(State(node): State<Node>) -> Reply<Controlled> {
 struct Checkpoint(#[schemars(with = "Value")] Option<Box<RawValue>>);
 
 async fn get_checkpoint(State(node): State<Node>, Path((group, name)): Path<(String, String)>) -> Reply<Checkpoint> {
-    Ok(Json(Checkpoint(node.checkpoint(&task_id(&group, &name)?).await?)))
+    Ok(Json(Checkpoint(node.checkpoint(&TaskId::checked(&group, &name)?).await?)))
 }
 
 async fn put_checkpoint(
@@ -190,11 +196,11 @@ async fn put_checkpoint(
     Path((group, name)): Path<(String, String)>,
     JsonBody(body): JsonBody<Value>,
 ) -> Reply<()> {
-    Ok(Json(node.set_checkpoint(&task_id(&group, &name)?, Some(&body)).await?))
+    Ok(Json(node.set_checkpoint(&TaskId::checked(&group, &name)?, Some(&body)).await?))
 }
 
 async fn reset_checkpoint(State(node): State<Node>, Path((group, name)): Path<(String, String)>) -> Reply<()> {
-    Ok(Json(node.set_checkpoint(&task_id(&group, &name)?, None).await?))
+    Ok(Json(node.set_checkpoint(&TaskId::checked(&group, &name)?, None).await?))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -228,6 +234,7 @@ async fn history(State(node): State<Node>, Path(id): Path<String>) -> Reply<Vec<
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct Rollback {
     id: DefinitionId,
     revision: u64,
@@ -245,7 +252,14 @@ async fn list_nodes(State(node): State<Node>) -> Reply<Vec<NodeStatus>> {
 }
 
 async fn drain(State(node): State<Node>, Path(name): Path<String>) -> Reply<Drain> {
-    Ok(Json(node.drain(&name, true).await?))
+    let mut progress = node.drain(&name, true).await?;
+    let registry = node.state::<Arc<Registry>>();
+    for drained in node.cluster().nodes().iter().filter(|other| other.name == name) {
+        for extension in registry.iter().flat_map(|registry| &registry.extensions) {
+            progress.leaving += usize::from(extension.is_busy(&node, &drained.owner).await?);
+        }
+    }
+    Ok(Json(progress))
 }
 
 async fn undrain(State(node): State<Node>, Path(name): Path<String>) -> Reply<Drain> {
@@ -293,10 +307,4 @@ async fn put(node: &Node, id: DefinitionId, headers: &HeaderMap, table: Value) -
         bundle = bundle.expecting(id, revision.ok_or_else(not_a_revision)?);
     }
     Ok(Json(node.catalog().apply(bundle).await?))
-}
-
-fn task_id(group: &str, name: &str) -> Result<TaskId, ApiError> {
-    crate::config::check_name(group)?;
-    crate::config::check_stored_name(name)?;
-    Ok(TaskId::new(group, name))
 }

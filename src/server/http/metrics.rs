@@ -6,7 +6,7 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::OnceLock, time::Duration};
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 
-use super::scrape::Scrape;
+use super::foreign_recorder::MetricsSnapshot;
 use crate::{
     extension::{Gauges, WRONG_TOKENS},
     runtime::{Group, Node, TaskState},
@@ -55,7 +55,7 @@ pub(super) fn declare(node: &Node) {
         for name in ["hotseat_terms_total", "hotseat_commits_total", "hotseat_standby_wakeups_total"] {
             counter!(name, "group" => group.name).absolute(0);
         }
-        for reason in crate::runtime::ENDING_LABELS {
+        for reason in crate::runtime::TERM_END_LABELS {
             counter!("hotseat_terms_ended_total", "group" => group.name, "reason" => reason).absolute(0);
         }
     }
@@ -75,15 +75,15 @@ pub(crate) fn feed_foreign_recorder(node: &Node, gauges: &[Gauges]) {
     if RECORDER.get().is_some() {
         return;
     }
-    let (measured, gauges, mut previous) = (node.clone(), gauges.to_vec(), Scrape::default());
+    let (measured, gauges, mut previous) = (node.clone(), gauges.to_vec(), MetricsSnapshot::default());
     node.spawn(async move {
         while measured.until_stopping(tokio::time::sleep(FEED_EVERY)).await.is_some() {
-            let scrape = Scrape::default();
+            let scrape = MetricsSnapshot::default();
             metrics::with_local_recorder(&scrape, || set_gauges(&measured, &gauges));
             scrape.forward(&previous);
             previous = scrape;
         }
-        Scrape::default().forward(&previous);
+        MetricsSnapshot::default().forward(&previous);
     });
 }
 

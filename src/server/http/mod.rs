@@ -3,10 +3,10 @@
 mod access;
 mod api;
 mod change_log;
+mod foreign_recorder;
 pub(crate) mod metrics;
 mod openapi;
 pub(crate) mod prefix;
-mod scrape;
 
 use axum::{
     Router,

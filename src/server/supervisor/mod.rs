@@ -148,7 +148,7 @@ impl Parent {
         let (status, next) = loop {
             tokio::select! {
                 biased;
-                ready = child.parent_pipe.heard(), if listening => {
+                ready = child.parent_pipe.next_report(), if listening => {
                     listening = false;
                     self.has_been_ready |= ready;
                     self.status.send_modify(|status| status.iter_mut().for_each(|status| status.ready = ready));

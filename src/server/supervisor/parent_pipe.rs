@@ -44,7 +44,7 @@ impl ParentPipe {
     }
 
     /// Waits until the other end reports or closes. True if it reported that it is ready.
-    pub(super) async fn heard(&self) -> bool {
+    pub(super) async fn next_report(&self) -> bool {
         let mut report = [0];
         while self.0.readable().await.is_ok() {
             match self.0.try_read(&mut report) {
@@ -71,8 +71,8 @@ impl ParentPipe {
     }
 
     /// Resolves when the other end is gone.
-    pub(crate) async fn cut(&self) {
-        while self.heard().await {}
+    pub(crate) async fn closed(&self) {
+        while self.next_report().await {}
     }
 
     fn new(socket: net::UnixStream) -> io::Result<Self> {

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::{PreparedResult, Values, find, library, merge::Merged, plan};
 use crate::{
-    catalog::{Applied, history::to_toml},
+    catalog::{Applied, render::to_toml},
     extension::{
         ApiError,
         openapi::{JsonBody, Operation},

@@ -9,7 +9,7 @@ use super::{
     BuiltInTemplates, Listed, Template, Templates, Values, flags, merge::Merged, parameter::flag_name, unknown,
 };
 use crate::{
-    catalog::{CatalogError, DefinitionId, history::to_toml},
+    catalog::{CatalogError, DefinitionId, render::to_toml},
     config::{Error, Problem, schema},
     extension::cli::{Cli, Connection, Table, print, print_json},
     server::cli::print_applied,

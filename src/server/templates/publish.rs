@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::merge::{Merged, Properties};
 use crate::{
-    catalog::{Applied, CatalogError, Change, DefinitionId, history::diff_text},
+    catalog::{Applied, CatalogError, Change, DefinitionId, render::diff_text},
     config::{Problem, Section, check_name, shorten},
     runtime::Node,
     store::{Entry, Op, StoreError},

@@ -19,8 +19,8 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use self::tree::{Tree, Watched};
 use super::{
-    Entry, Op, Outcome, StoreError,
-    backend::{Backend, Change, Health, Link},
+    Entry, Op, Outcome, StoreError, Watch,
+    backend::{Backend, BackendSession, Health},
 };
 
 /// Requests that share one commit, and so one sync of the disk.
@@ -80,7 +80,7 @@ impl Backend for Embedded {
         self.write_fault.lock().as_ref().map(|error| format!("cannot write {}: {error}", self.file.display()))
     }
 
-    async fn connect(&self) -> Result<Box<dyn Link>, StoreError> {
+    async fn connect(&self) -> Result<Box<dyn BackendSession>, StoreError> {
         Ok(Box::new(Session {
             id: self.last_session.fetch_add(1, Ordering::Relaxed) + 1,
             requests: self.requests.clone(),
@@ -116,7 +116,7 @@ impl Session {
         path: &str,
         watched: Watched,
         read: fn(&Tree, &str) -> Result<Option<T>, StoreError>,
-    ) -> Result<Option<(T, Change)>, StoreError> {
+    ) -> Result<Option<(T, Watch)>, StoreError> {
         let (path, session) = (path.to_owned(), self.id);
         self.ask(move |tree| {
             Ok(read(tree, &path)?.map(|value| (value, tree.watch(path, watched, session).map(drop).boxed())))
@@ -126,7 +126,7 @@ impl Session {
 }
 
 #[async_trait]
-impl Link for Session {
+impl BackendSession for Session {
     fn id(&self) -> i64 {
         self.id
     }
@@ -150,11 +150,11 @@ impl Link for Session {
         self.ask(move |tree| tree.children(&path)).await
     }
 
-    async fn watch(&self, path: &str) -> Result<Option<(Entry, Change)>, StoreError> {
+    async fn watch(&self, path: &str) -> Result<Option<(Entry, Watch)>, StoreError> {
         self.read_and_watch(path, Watched::Value, Tree::get).await
     }
 
-    async fn watch_children(&self, path: &str) -> Result<Option<(Vec<String>, Change)>, StoreError> {
+    async fn watch_children(&self, path: &str) -> Result<Option<(Vec<String>, Watch)>, StoreError> {
         self.read_and_watch(path, Watched::Children, Tree::children).await
     }
 

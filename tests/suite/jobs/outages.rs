@@ -48,7 +48,8 @@ async fn a_node_that_drains_and_stops_takes_no_more_runs_and_finishes_those_it_h
     let mut runs = trigger_many(&node, 30).await;
     until("each node has begun one", async || started(&scratch).len() == 2).await;
 
-    node.cli(&["node", "drain", &leaving.name]).await.ok();
+    let impatient = node.cli(&["node", "drain", &leaving.name, "--timeout", "2s"]).await;
+    assert!(impatient.stderr.contains("runs of jobs that have not ended"), "{}", impatient.stderr);
     until("it is listed as draining", async || node.cli(&["executors"]).await.ok().contains("draining")).await;
     runs.extend(trigger_many(&node, 30).await);
     leaving.process.signal(Signal::TERM);
@@ -59,6 +60,25 @@ async fn a_node_that_drains_and_stops_takes_no_more_runs_and_finishes_those_it_h
     assert!(leaving.process.exit().await.success());
     let runs = each_succeeds_once(&node, &scratch, &runs).await;
     assert_eq!(runs.iter().filter(|run| run["executor"] == format!("{}/executor/", leaving.url)).count(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper"]
+async fn a_drain_ends_once_the_nodes_runs_have_ended() {
+    let (scratch, zookeeper) = (Scratch::new(), shared_zookeeper());
+    let (node, leaving) = pair(|name| noting(&scratch, name, &zookeeper)).await;
+    await_executors(&node, 2).await;
+    node.put("jobs/job", json!({ "app": "hotseat", "handler": "note", "routing": "roundRobin" })).await;
+    let hold = scratch.write("hold", "");
+    let runs = trigger_many(&node, 30).await;
+    until("each node has begun one", async || started(&scratch).len() == 2).await;
+
+    let drain = async || node.call(reqwest::Method::POST, &format!("/api/nodes/{}/drain", leaving.name), None).await.1;
+    until("only its runs are left", async || drain().await["leaving"] == 1).await;
+    fs::remove_file(hold).unwrap();
+    node.cli(&["node", "drain", &leaving.name]).await.ok();
+    drop(leaving);
+    each_succeeds_once(&node, &scratch, &runs).await;
 }
 
 #[tokio::test]

@@ -19,6 +19,21 @@ async fn tail_makes_the_sample_log_searchable_and_says_how() {
 }
 
 #[tokio::test]
+async fn a_later_tail_flag_takes_the_place_of_an_earlier_one() {
+    let scratch = Scratch::new();
+    let (log, other) = (scratch.write("app.log", "first\n"), scratch.write("other.log", "other\n"));
+    let mut node = Node::builder(&scratch, "a").args(&["--tail", &log, &other]).start().await;
+    found(&node, &["text"], 2).await;
+    node.process.kill();
+
+    append(Path::new(&log), "n=2 kind=later\n");
+    let node = Node::builder(&scratch, "a").args(&["--tail", &log, "--log-type", "logfmt"]).start().await;
+    found(&node, &["logfmt", "later"], 1).await;
+    assert_eq!(node.call(reqwest::Method::GET, "/api/tasks/etl/tail", None).await.0, 404);
+    assert_eq!(found(&node, &["*", "later"], 1).await, 1);
+}
+
+#[tokio::test]
 async fn each_line_is_searchable_once_after_kills_and_identical_lines_are_separate_events() {
     let (scratch, burst) = (Scratch::new(), 10_000);
     let mut node = node_with(&scratch, "a", &etl("app.log", "to.index = true")).start().await;

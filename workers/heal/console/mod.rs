@@ -67,9 +67,7 @@ async fn act(
     State(node): State<Node>,
     Query(ActionQuery { member, action }): Query<ActionQuery>,
 ) -> Result<Response, ApiError> {
-    // The action goes on after the answer, which is sent early if the member is this node.
-    let acting = node.clone();
-    let acting = tokio::spawn(async move { actions::act(&acting, &member, action).await });
+    // The answer is sent early if the member is this node.
     tokio::select! {
         // The action ends too when this node stops, and a redirect would lead to a page that nobody serves.
         biased;
@@ -77,10 +75,7 @@ async fn act(
             let advice = "It served this page. Use another node's console, or come back once it runs again.";
             Ok(Page::new(format!("{} is stopping", node.name()), notice(Tone::Warning, advice)).below("Members", PATH).into_response())
         }
-        outcome = acting => {
-            let outcome = outcome.map_err(|panic| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, panic))??;
-            Ok(done(PATH, format!("Done: {outcome}.")))
-        }
+        outcome = actions::act(node.clone(), member, action) => Ok(done(PATH, format!("Done: {}.", outcome?))),
     }
 }
 

@@ -11,14 +11,14 @@ use crate::{
     store::{Entry, Store, StoreError, Watch},
     workers::jobs::{
         inbox::Message,
-        layout::{INBOX, READS_AT_ONCE, to_json},
+        znodes::{INBOX, READS_AT_ONCE, to_json},
     },
 };
 
 /// An entry whose messages did not all fit one transaction, and how many of them are done.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Progress {
+pub(crate) struct InboxPosition {
     entry: String,
     messages: usize,
 }
@@ -33,7 +33,7 @@ pub(super) struct InboxReader {
     entries: VecDeque<InboxEntry>,
     /// How many messages of a newer release were left in the inbox.
     pub(super) unknown: usize,
-    progress: Progress,
+    progress: InboxPosition,
 }
 
 struct InboxEntry {
@@ -43,7 +43,7 @@ struct InboxEntry {
 }
 
 impl InboxReader {
-    pub(super) fn new(progress: Progress) -> Self {
+    pub(super) fn new(progress: InboxPosition) -> Self {
         Self {
             watch: None,
             listed: HashSet::new(),
@@ -95,20 +95,20 @@ impl InboxReader {
             let done = if self.progress.entry == *path { self.progress.messages } else { 0 };
             for (place, message) in messages.iter().enumerate().skip(done) {
                 if !(scheduler.has_room() && scheduler.apply_message(message)) {
-                    self.progress = Progress { entry: path.clone(), messages: place };
+                    self.progress = InboxPosition { entry: path.clone(), messages: place };
                     return;
                 }
             }
             self.unknown += unknown.len();
             scheduler.consume(path, (!unknown.is_empty()).then(|| to_json(unknown)));
             if self.progress.entry == *path {
-                self.progress = Progress::default();
+                self.progress = InboxPosition::default();
             }
             self.entries.pop_front();
         }
     }
 
-    pub(super) fn progress(&self) -> Progress {
+    pub(super) fn progress(&self) -> InboxPosition {
         self.progress.clone()
     }
 
@@ -138,7 +138,7 @@ mod tests {
     #[test]
     fn the_entry_that_the_last_admin_began_is_read_first() {
         let entry = format!("{INBOX}/999");
-        let mut inbox = InboxReader::new(Progress { entry: entry.clone(), messages: 3 });
+        let mut inbox = InboxReader::new(InboxPosition { entry: entry.clone(), messages: 3 });
         inbox.list((100..=999).map(|name| name.to_string()).collect());
         assert_eq!((&inbox.unread[0], &inbox.unread[1]), (&entry, &format!("{INBOX}/100")));
     }

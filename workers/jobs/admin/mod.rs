@@ -25,16 +25,16 @@ use tokio::{
 pub(super) use self::routes::routes;
 use self::{
     calls::ExecutorResponse,
-    inbox_reader::{InboxReader, Progress},
+    inbox_reader::{InboxPosition, InboxReader},
     scheduler::{Changes, Limits, MOST_OPEN, MOST_OPEN_OF_A_JOB, Scheduler},
 };
 use super::{
     inbox::fresh_ids,
     job::JobKind,
     job_metrics::JobMetrics,
-    layout::{self, EXECUTORS, FULL, INBOX, RUNS},
     protocol::ExecutorClient,
     settings::{ExecutorSettings, JobSettings},
+    znodes::{self, EXECUTORS, FULL, INBOX, RUNS},
 };
 use crate::{
     Cluster, CommitError, Error, Failure, Node, Report, Settings, Term, Worker, check_name,
@@ -60,9 +60,9 @@ pub(super) struct Config {}
 impl Worker for Admin {
     const GROUP: &'static str = "jobs";
     type Config = Config;
-    type Checkpoint = Progress;
+    type Checkpoint = InboxPosition;
 
-    async fn run(&self, _: Config, term: Term<Progress>) -> Result<(), Failure> {
+    async fn run(&self, _: Config, term: Term<InboxPosition>) -> Result<(), Failure> {
         if term.name() != TASK {
             return Err(Failure::permanent(format!("a cluster has one admin, jobs/{TASK}; remove this task")));
         }
@@ -88,12 +88,22 @@ impl Worker for Admin {
 pub(super) async fn ensure_task(node: &Node) -> Result<(), Error> {
     if node.runs(Admin::GROUP) {
         node.catalog().ensure_task(Admin::GROUP, TASK, json!({})).await?;
+        node.spawn(declare_job_metrics(node.clone()));
     }
     Ok(())
 }
 
+/// A standby's series must be at zero before it takes over, or a rate would miss what the failover cost.
+async fn declare_job_metrics(node: Node) {
+    let mut definitions = node.catalog().follow::<JobKind>();
+    while let Some(metrics) = node.state::<JobMetrics>() {
+        metrics.declare_jobs(definitions.entries().keys());
+        definitions.changed().await;
+    }
+}
+
 struct AdminLoop {
-    term: Term<Progress>,
+    term: Term<InboxPosition>,
     client: Arc<ExecutorClient>,
     scheduler: Scheduler,
     inbox: InboxReader,
@@ -110,7 +120,7 @@ struct AdminLoop {
 
 impl AdminLoop {
     async fn begin(
-        term: Term<Progress>,
+        term: Term<InboxPosition>,
         node: &Node,
         settings: &ExecutorSettings,
         client: Arc<ExecutorClient>,
@@ -282,7 +292,7 @@ async fn load(store: &Store, scheduler: &mut Scheduler) -> Result<(), StoreError
     store.sync().await?;
     let jobs = store.list(RUNS).await?.into_iter().filter(|(name, _)| check_name(name).is_ok());
     let read = |(name, cursor): (String, _)| async move {
-        store.list(&layout::job(&name)).await.map(|runs| (name, cursor, runs))
+        store.list(&znodes::job(&name)).await.map(|runs| (name, cursor, runs))
     };
     let mut jobs = stream::iter(jobs.map(read).collect::<Vec<_>>()).buffer_unordered(JOBS_LOADED_AT_ONCE);
     while let Some((name, cursor, runs)) = jobs.try_next().await? {

@@ -64,5 +64,6 @@ fn registration(request: RegistryRequest) -> Result<Registration, Refused> {
         address: request.registry_value.trim().to_owned(),
         owner: None,
         handlers: Vec::new(),
+        is_busy: false,
     })
 }

@@ -9,8 +9,8 @@ use tokio::time::sleep;
 use crate::{
     store::{Mirror, Op, Store, StoreError},
     workers::jobs::{
-        layout::{EXECUTORS, KEYS, KeyClaim, READS_AT_ONCE},
         registration::Registration,
+        znodes::{EXECUTORS, KEYS, KeyClaim, READS_AT_ONCE},
     },
 };
 
@@ -35,7 +35,7 @@ pub(super) async fn registrations(store: Store, registrations: Mirror, expiry: D
                 && let Err(error) =
                     store.transact(&[Op::delete(format!("{EXECUTORS}/{name}")).at_version(entry.version)]).await
             {
-                tracing::debug!(%error, "an old registration stays for now");
+                report(&error, "an old registration stays for now");
             }
         }
     }
@@ -47,8 +47,16 @@ pub(super) async fn keys(store: Store) {
         sleep(SWEEP_KEYS_EVERY).await;
         match sweep_keys(&store, &claims).await {
             Ok(remaining) => claims = remaining,
-            Err(error) => tracing::debug!(%error, "expired keys stay for now"),
+            Err(error) => report(&error, "expired keys stay for now"),
         }
+    }
+}
+
+fn report(error: &StoreError, consequence: &str) {
+    if error.is_transient() || error.refusal().is_some() {
+        tracing::debug!(%error, "{consequence}");
+    } else {
+        tracing::warn!(%error, "{consequence}");
     }
 }
 

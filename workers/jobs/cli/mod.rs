@@ -181,7 +181,7 @@ async fn job(JobCommand { verb, connection }: JobCommand, _: Cli) -> Result<(), 
 
 /// Ids have fifteen digits or more, so a job may be called `7`.
 fn is_run_id(target: &str) -> bool {
-    target.len() >= 10 && target.bytes().all(|byte| byte.is_ascii_digit())
+    target.len() >= 15 && target.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 async fn run_to_show(client: &Client, target: String) -> Result<Run, Error> {

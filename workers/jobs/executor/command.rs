@@ -52,7 +52,7 @@ async fn execute(words: Vec<String>, watchdog: Arc<Watchdog>, run: RunContext) -
     // It holds the pipe open.
     drop(command);
 
-    let mut group = Group::new(child.id().ok_or("the command has no process id")?, watchdog);
+    let mut group = ProcessGroup::new(child.id().ok_or("the command has no process id")?, watchdog);
     let mut copying = std::pin::pin!(copy(pipe::Receiver::from_owned_fd(output.into())?, &run).fuse());
     let (mut is_copied, mut is_asked_to_stop) = (false, false);
     let status = loop {
@@ -83,14 +83,14 @@ async fn copy(mut output: pipe::Receiver, run: &RunContext) -> io::Result<()> {
 }
 
 /// A command and whatever it started, which are killed if the handler is dropped or the node dies.
-struct Group {
+struct ProcessGroup {
     id: u32,
     watchdog: Arc<Watchdog>,
     /// Whether the command ended by itself, so that what it left running is meant to stay.
     is_done: bool,
 }
 
-impl Group {
+impl ProcessGroup {
     fn new(id: u32, watchdog: Arc<Watchdog>) -> Self {
         watchdog.add(id);
         Self { id, watchdog, is_done: false }
@@ -102,7 +102,7 @@ impl Group {
     }
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         if !self.is_done {
             self.signal(Signal::KILL);

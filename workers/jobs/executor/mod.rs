@@ -29,6 +29,7 @@ use crate::{Backoff, Error, Node};
 
 pub(super) type Handler = Arc<dyn Fn(RunContext) -> BoxFuture<'static, Result<(), HandlerError>> + Send + Sync>;
 
+const LOOK_WHILE_DRAINING: Duration = Duration::from_millis(200);
 const PRUNE_EVERY: Duration = Duration::from_hours(1);
 
 pub(super) struct Executor {
@@ -71,6 +72,7 @@ impl Executor {
                 address,
                 owner,
                 handlers: handlers.keys().cloned().collect(),
+                is_busy: true,
             },
             handlers,
             heartbeat: *settings.heartbeat,
@@ -119,13 +121,21 @@ impl Executor {
     async fn keep_registered(&self, node: &Node) {
         let mut backoff = Backoff::new(Duration::from_secs(1), self.heartbeat);
         while let Some(client) = node.state::<ExecutorClient>() {
-            if let Err(error) = self.registration.renew(node.store(), &client).await {
+            let registration = Registration { is_busy: self.queues.is_busy(node), ..self.registration.clone() };
+            if let Err(error) = registration.renew(node.store(), &client).await {
                 tracing::warn!(%error, "this node cannot register as an executor");
                 backoff.wait().await;
             } else {
                 backoff.reset();
-                sleep(self.heartbeat).await;
+                let _ = timeout(self.heartbeat, self.until_busy_is(!registration.is_busy, node)).await;
             }
+        }
+    }
+
+    async fn until_busy_is(&self, is_busy: bool, node: &Node) {
+        let mut cluster = node.cluster();
+        while self.queues.is_busy(node) != is_busy {
+            if node.is_draining() { sleep(LOOK_WHILE_DRAINING).await } else { cluster.changed().await }
         }
     }
 }

@@ -109,6 +109,13 @@ impl Queues {
         !self.tasks.is_closed() && !node.is_draining()
     }
 
+    /// Whether it has runs, or would take one.
+    pub(super) fn is_busy(&self, node: &Node) -> bool {
+        // No run is then between being accepted and being counted.
+        let _jobs = self.jobs.lock();
+        self.is_open(node) || !self.tasks.is_empty()
+    }
+
     pub(super) fn push(self: &Arc<Self>, node: &Node, run: NewRun<'_>) -> Result<(), QueueError> {
         let NewRun { job, job_id, handler, timeout, details, block_strategy } = run;
         let (delivery, mut jobs) = (details.delivery, self.jobs.lock());

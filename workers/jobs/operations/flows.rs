@@ -16,8 +16,8 @@ use crate::{
     ApiError, Node,
     workers::jobs::{
         inbox::{Inbox, Message},
-        layout,
         run::{Outcome, Run, RunRef, State},
+        znodes,
     },
 };
 
@@ -93,7 +93,7 @@ pub(crate) async fn retry_run(node: &Node, run: &Run) -> Result<Retried, ApiErro
 /// Waits a moment for the admin to act, so that whoever looks next sees the retry and not the failure.
 async fn await_admin(node: &Node, runs: &[&Run]) -> Result<(), ApiError> {
     let changes = runs.iter().map(async |run| {
-        let stored = node.store().watch(&layout::run(&run.job, run.id)).await?;
+        let stored = node.store().watch(&znodes::run(&run.job, run.id)).await?;
         if let Some((_, change)) = stored.filter(|(entry, _)| entry.json::<Run>().is_ok_and(|stored| stored == **run)) {
             let _ = tokio::time::timeout(Duration::from_secs(2), change).await;
         }

@@ -12,8 +12,8 @@ use crate::{
     store::{Store, StoreError},
     workers::jobs::{
         inbox::waiting_runs,
-        layout::{self, READS_AT_ONCE, RUNS},
         run::{Run, State},
+        znodes::{self, READS_AT_ONCE, RUNS},
     },
 };
 
@@ -56,7 +56,7 @@ pub(crate) async fn runs(node: &Node, filter: &RunFilter) -> Result<Vec<Run>, Ap
     let jobs = jobs_to_search(store, filter.job.as_deref()).await?;
     let listings = stream::iter(jobs).map(async |job| ids(store, &job).await.map(|ids| (job, ids)));
     let listings: Vec<_> = listings.buffered(READS_AT_ONCE).try_collect().await?;
-    let paths = listings.iter().flat_map(|(job, ids)| ids.iter().map(move |id| (*id, layout::run(job, *id))));
+    let paths = listings.iter().flat_map(|(job, ids)| ids.iter().map(move |id| (*id, znodes::run(job, *id))));
     let mut paths: Vec<_> = paths.filter(|(id, _)| is_on_page(*id)).collect();
     paths.sort_unstable_by_key(|(id, _)| Reverse(*id));
 
@@ -98,7 +98,7 @@ pub(crate) async fn run(node: &Node, id: u64, job: Option<&str>) -> Result<Run, 
 /// A job that was removed is known for as long as it has runs.
 pub(super) async fn require_known(node: &Node, job: &str) -> Result<(), ApiError> {
     check_name(job)?;
-    if node.store().get(&layout::job(job)).await?.is_none() {
+    if node.store().get(&znodes::job(job)).await?.is_none() {
         super::definition(node, job).await?;
     }
     Ok(())
@@ -106,7 +106,7 @@ pub(super) async fn require_known(node: &Node, job: &str) -> Result<(), ApiError
 
 pub(super) async fn latest(store: &Store, job: &str) -> Result<Option<Run>, StoreError> {
     match ids(store, job).await?.into_iter().max() {
-        Some(id) => read(store, &layout::run(job, id)).await,
+        Some(id) => read(store, &znodes::run(job, id)).await,
         None => Ok(None),
     }
 }
@@ -115,7 +115,7 @@ pub(super) async fn latest(store: &Store, job: &str) -> Result<Option<Run>, Stor
 pub(crate) async fn with_followers(store: &Store, job: &str, id: u64) -> Result<Vec<Run>, StoreError> {
     let (mut ahead, mut runs) = (vec![id], BTreeMap::new());
     while !ahead.is_empty() {
-        let reads = stream::iter(ahead).map(async |id| read(store, &layout::run(job, id)).await);
+        let reads = stream::iter(ahead).map(async |id| read(store, &znodes::run(job, id)).await);
         let found: Vec<_> = reads.buffered(READS_AT_ONCE).try_collect().await?;
         let found = found.into_iter().flatten();
         ahead = found.clone().flat_map(|run| run.followers).filter(|id| !runs.contains_key(id)).collect();
@@ -126,7 +126,7 @@ pub(crate) async fn with_followers(store: &Store, job: &str, id: u64) -> Result<
 
 async fn find(store: &Store, id: u64, job: Option<&str>) -> Result<Option<Run>, StoreError> {
     let reads =
-        stream::iter(jobs_to_search(store, job).await?).map(async |job| read(store, &layout::run(&job, id)).await);
+        stream::iter(jobs_to_search(store, job).await?).map(async |job| read(store, &znodes::run(&job, id)).await);
     Ok(reads.buffered(READS_AT_ONCE).try_collect::<Vec<_>>().await?.into_iter().flatten().next())
 }
 
@@ -138,7 +138,7 @@ async fn jobs_to_search(store: &Store, job: Option<&str>) -> Result<Vec<String>,
 }
 
 async fn ids(store: &Store, job: &str) -> Result<Vec<u64>, StoreError> {
-    Ok(store.children(&layout::job(job)).await?.iter().filter_map(|name| name.parse().ok()).collect())
+    Ok(store.children(&znodes::job(job)).await?.iter().filter_map(|name| name.parse().ok()).collect())
 }
 
 /// The admin reports a znode that is not a run.

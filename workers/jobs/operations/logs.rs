@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::{
     ApiError, Node,
     workers::jobs::{
-        layout::{self, Cursor},
         protocol::{ExecutorClient, LogRequest, Target, with_line_breaks},
         run::Run,
+        znodes::{self, Cursor},
     },
 };
 
@@ -50,7 +50,7 @@ async fn read(node: &Node, run: &Run, from_line: u64, last_page: bool) -> Result
         return Ok(LogPage { first_line: from_line, next_line: from_line, ended: has_ended, ..LogPage::default() });
     };
     let no_token = || ApiError::new(StatusCode::CONFLICT, "this node has no executors.token; ask one that has");
-    let cursor = node.store().get(&layout::job(&run.job)).await?.and_then(|entry| entry.json::<Cursor>().ok());
+    let cursor = node.store().get(&znodes::job(&run.job)).await?.and_then(|entry| entry.json::<Cursor>().ok());
     let request = LogRequest {
         job_id: cursor.unwrap_or_default().number,
         log_id: run.id,

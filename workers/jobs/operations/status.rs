@@ -12,10 +12,10 @@ use crate::{
     store::{Store, StoreError},
     workers::jobs::{
         job::{Job, JobKind},
-        layout::{self, Cursor, EXECUTORS, READS_AT_ONCE, RUNS},
         registration::{Availability, Registration},
         run::Run,
         settings::ExecutorSettings,
+        znodes::{self, Cursor, EXECUTORS, READS_AT_ONCE, RUNS},
     },
 };
 
@@ -72,7 +72,7 @@ pub(crate) async fn jobs(node: &Node) -> Result<Vec<JobStatus>, ApiError> {
 pub(crate) async fn removed_with_open_runs(node: &Node) -> Result<Vec<(String, usize)>, ApiError> {
     let (defined, mut removed) = (node.catalog().follow::<JobKind>(), Vec::new());
     for name in node.store().children(RUNS).await?.into_iter().filter(|name| defined.get(name).is_none()) {
-        let cursor = node.store().get(&layout::job(&name)).await?.and_then(|entry| entry.json::<Cursor>().ok());
+        let cursor = node.store().get(&znodes::job(&name)).await?.and_then(|entry| entry.json::<Cursor>().ok());
         removed.extend(cursor.filter(|cursor| cursor.open > 0).map(|cursor| (name, cursor.open)));
     }
     Ok(removed)
@@ -88,11 +88,11 @@ pub(crate) async fn statuses(
 }
 
 async fn status(store: &Store, name: String, job: Result<Job, Problem>) -> Result<JobStatus, StoreError> {
-    let path = layout::job(&name);
+    let path = znodes::job(&name);
     let (last_run, cursor) = tokio::try_join!(history::latest(store, &name), store.get(&path))?;
     let cursor = cursor.and_then(|entry| entry.json::<Cursor>().ok());
     let current_run = match cursor.as_ref().and_then(|cursor| cursor.current) {
-        Some(id) => history::read(store, &layout::run(&name, id)).await?.filter(|run| run.state.is_open()),
+        Some(id) => history::read(store, &znodes::run(&name, id)).await?.filter(|run| run.state.is_open()),
         None => None,
     };
     let runs = JobStatus {

@@ -231,6 +231,7 @@ impl From<reqwest::Error> for CallError {
     fn from(error: reqwest::Error) -> Self {
         let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
         let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+        let cause = if cause.contains("UnknownIssuer") { format!("{cause}; set executors.ca") } else { cause };
         if error.is_connect() { Self::Unreachable(cause) } else { Self::Unanswered(cause) }
     }
 }

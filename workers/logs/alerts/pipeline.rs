@@ -6,13 +6,11 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use serde_json::Value;
 use tokio::time::timeout;
 
 use super::definition::Alert;
 use crate::store::StoreError;
-use crate::workers::logs::search;
-use crate::workers::logs::search::operations::{StatsRequest, stats};
+use crate::workers::logs::search::operations::{Feeder, StatsRequest, feeders, other_index, stats};
 use crate::{Node, TaskState};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
@@ -79,42 +77,21 @@ async fn examine(node: &Node, alert: &Alert, recent: Duration) -> Health {
         Ok(Err(error)) => return Health::Unreadable(format!("the index cannot be read: {error}")),
         Err(_) => return Health::Unreadable(format!("the index gave no answer within {} s", ANSWER_WITHIN.as_secs())),
     };
-    let tasks = tasks_of(node, alert);
+    let tasks = feeders(node, &alert.log_type);
     // A busy task always has some lag, so a delay matters only if it keeps new events from arriving.
     let obstacle = match other_index(node, &tasks).await {
         Ok(None) if !is_flowing => delay(node, &tasks).await,
+        Ok(Some(other)) => {
+            Ok(Some(format!("{other}; use OpenSearch, or give alerts/watch and that task the same runOn")))
+        }
         found => found,
     };
     let obstacle = obstacle.unwrap_or_else(|error| Some(format!("the pipeline's state cannot be read: {error}")));
     obstacle.map_or(Health::Complete, Health::Incomplete)
 }
 
-/// A task that may bring an alert's events.
-#[derive(Clone)]
-struct Task {
-    group: &'static str,
-    name: String,
-    table: Value,
-}
-
-fn tasks_of(node: &Node, alert: &Alert) -> Vec<Task> {
-    let of_group = |group: &'static str| {
-        node.catalog().tasks(group).into_iter().map(move |(name, version)| Task {
-            group,
-            name,
-            table: version.definition,
-        })
-    };
-    let is_watched = |Task { table, .. }: &Task| {
-        // A task without a log type recognises each file's, which may be any.
-        let has_type = |name: &str| name == "*" || table["logType"].is_null() || table["logType"] == name;
-        table["to"]["file"].is_null() && alert.log_types().any(has_type)
-    };
-    ["collect", "etl", "index"].into_iter().flat_map(of_group).filter(is_watched).collect()
-}
-
-async fn delay(node: &Node, tasks: &[Task]) -> Result<Option<String>, StoreError> {
-    let read = async |Task { group, name, .. }: Task| {
+async fn delay(node: &Node, tasks: &[Feeder]) -> Result<Option<String>, StoreError> {
+    let read = async |Feeder { group, name, .. }: Feeder| {
         let trouble = node.task(group, &name).await?.and_then(|status| match status.state {
             TaskState::Done => None,
             TaskState::Running => (status.report.lag != Some(0)).then_some("is behind"),
@@ -124,25 +101,4 @@ async fn delay(node: &Node, tasks: &[Task]) -> Result<Option<String>, StoreError
     };
     let delays: Vec<_> = stream::iter(tasks.to_vec()).map(read).buffered(TASKS_AT_ONCE).try_collect().await?;
     Ok(delays.into_iter().flatten().next())
-}
-
-/// Finds a task, or a partition of one, that writes to another node's embedded index.
-async fn other_index(node: &Node, tasks: &[Task]) -> Result<Option<String>, StoreError> {
-    if node.cluster().nodes().len() < 2 || !search::of(node).is_embedded() {
-        return Ok(None);
-    }
-    for Task { group, name, table } in tasks.iter().filter(|it| it.group == "index" || it.table["to"]["index"] == true)
-    {
-        let partitions = (0..table["partitions"].as_u64().unwrap_or(0)).map(|number| format!("{name}:{number}"));
-        for part in [name.clone()].into_iter().chain(partitions).collect::<Vec<_>>() {
-            let term = node.task(group, &part).await?.and_then(|status| status.active);
-            if let Some(other) = term.map(|term| term.node).filter(|other| other != node.name()) {
-                return Ok(Some(format!(
-                    "{group}/{part} writes to the embedded index of node {other}, which this node cannot see; \
-                     use OpenSearch, or give alerts/watch and that task the same runOn"
-                )));
-            }
-        }
-    }
-    Ok(None)
 }

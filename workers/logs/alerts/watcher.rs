@@ -50,7 +50,7 @@ impl Drop for GaugesOfTerm {
     }
 }
 
-struct Watched {
+struct TrackedAlert {
     revision: u64,
     alert: Result<Alert, Problem>,
     stored: StoredAlert,
@@ -63,14 +63,14 @@ struct Watched {
 }
 
 /// Why a check cannot be trusted.
-struct Doubt {
+struct UnknownCause {
     cause: String,
     /// What it affects.
     subject: String,
     patience: Duration,
 }
 
-struct Watch {
+struct CheckLoop {
     term: Term<()>,
     node: Node,
     pipelines: Pipelines,
@@ -90,19 +90,19 @@ impl Worker for Watcher {
         }
         let (node, handle) = (term.node().clone(), term.handle());
         let gauges = GaugesOfTerm(node.state().unwrap_or_default());
-        let watch = Watch { term, node, pipelines: Pipelines::default(), unknown: HashMap::new(), gauges };
+        let watch = CheckLoop { term, node, pipelines: Pipelines::default(), unknown: HashMap::new(), gauges };
         handle.until_stopped(watch.run()).await.unwrap_or(Ok(()))
     }
 }
 
-impl Watch {
+impl CheckLoop {
     async fn run(mut self) -> Result<(), Failure> {
         let (store, mut definitions) = (self.node.store().clone(), self.node.catalog().follow::<Alerts>());
         store.ensure(STATES).await?;
         store.sync().await?;
         let stored = store.list(STATES).await?.into_iter();
         let mut all: BTreeMap<_, _> =
-            stored.map(|(name, entry)| (name, Watched::new(Some(entry.json().unwrap_or_default())))).collect();
+            stored.map(|(name, entry)| (name, TrackedAlert::new(Some(entry.json().unwrap_or_default())))).collect();
         for watched in all.values().filter(|watched| watched.stored.state.unknown.is_some()) {
             self.notifiers_of(Phase::Unknown, &watched.stored);
         }
@@ -129,7 +129,7 @@ impl Watch {
         }
     }
 
-    async fn define(&mut self, all: &mut BTreeMap<String, Watched>, entries: &Entries) -> Result<(), Failure> {
+    async fn define(&mut self, all: &mut BTreeMap<String, TrackedAlert>, entries: &Entries) -> Result<(), Failure> {
         for (name, mut watched) in all.extract_if(.., |name, _| !entries.contains_key(name)).collect::<Vec<_>>() {
             self.end(&name, &mut watched, "the alert was removed").await?;
             if watched.is_stored {
@@ -138,7 +138,7 @@ impl Watch {
             self.gauges.0.0.lock().remove(&name);
         }
         for (name, entry) in entries.iter().filter(|(name, _)| crate::check_name(name).is_ok()) {
-            let watched = all.entry(name.clone()).or_insert_with(|| Watched::new(None));
+            let watched = all.entry(name.clone()).or_insert_with(|| TrackedAlert::new(None));
             if watched.revision == entry.revision {
                 continue;
             }
@@ -159,14 +159,14 @@ impl Watch {
     }
 
     /// Whoever was told that an alert fires must not be left to think that it still does.
-    async fn end(&mut self, name: &str, watched: &mut Watched, reason: &str) -> Result<(), Failure> {
+    async fn end(&mut self, name: &str, watched: &mut TrackedAlert, reason: &str) -> Result<(), Failure> {
         while let changes @ [_, ..] = &watched.stored.state.endings(reason, Timestamp::now())[..] {
             self.store(name, watched, None, changes).await?;
         }
         Ok(())
     }
 
-    async fn check(&mut self, name: &str, watched: &mut Watched) -> Result<(), Failure> {
+    async fn check(&mut self, name: &str, watched: &mut TrackedAlert) -> Result<(), Failure> {
         let (now, alert) = (Timestamp::now(), watched.alert.clone());
         watched.due = Instant::now() + alert.as_ref().map_or(PATIENCE, Alert::interval);
         let (values, doubt) = self.read(name, watched).await;
@@ -195,14 +195,14 @@ impl Watch {
         Ok(())
     }
 
-    async fn read(&mut self, name: &str, watched: &mut Watched) -> (Values, Option<Doubt>) {
-        let own = |cause, patience| Some(Doubt { cause, subject: format!("alert {name}"), patience });
+    async fn read(&mut self, name: &str, watched: &mut TrackedAlert) -> (Values, Option<UnknownCause>) {
+        let own = |cause, patience| Some(UnknownCause { cause, subject: format!("alert {name}"), patience });
         let alert = match &watched.alert {
             Ok(alert) => alert,
             Err(problem) => return (Values::new(), own(problem.to_string(), Duration::ZERO)),
         };
         let patience = PATIENCE.min(*alert.over / 2);
-        let shared = |cause| Doubt { cause, subject: format!("alerts on {}", alert.log_type), patience };
+        let shared = |cause| UnknownCause { cause, subject: format!("alerts on {}", alert.log_type), patience };
         let confirming_since = watched.unconfirmed_since.map(|time| time + CONFIRM_AFTER / 2);
         let obstacle = match self.pipelines.health(&self.node, alert, confirming_since).await {
             Health::Complete => None,
@@ -228,7 +228,7 @@ impl Watch {
     async fn store(
         &mut self,
         name: &str,
-        watched: &mut Watched,
+        watched: &mut TrackedAlert,
         alert: Option<&Alert>,
         changes: &[Change],
     ) -> Result<(), Failure> {
@@ -264,7 +264,7 @@ impl Watch {
     }
 }
 
-impl Watched {
+impl TrackedAlert {
     fn new(stored: Option<StoredAlert>) -> Self {
         Self {
             revision: 0,

@@ -14,8 +14,8 @@ use jiff::Timestamp;
 
 use crate::Error;
 use crate::workers::logs::event::{Envelope, Zone};
-use crate::workers::logs::files::{Compression, Format};
-use crate::workers::logs::frame::{DEFAULT_EVENT_BYTES, Frame, Framer};
+use crate::workers::logs::files::Compression;
+use crate::workers::logs::frame::{DEFAULT_EVENT_BYTES, Frame, Framer, Framing};
 use crate::workers::logs::parse::{Compiled, InputFormat, SAMPLE_BYTES, TimeFindings, TimeSurvey};
 
 /// Small enough that a chunk and its JSON stay in the processor's cache.
@@ -146,7 +146,7 @@ impl Reader {
         let (source, framer) = match &mut self.open {
             Some(open) => open,
             closed @ None => {
-                let mut format = Format::of(log_type, DEFAULT_EVENT_BYTES);
+                let mut format = Framing::of(log_type, DEFAULT_EVENT_BYTES);
                 if self.input != InputFormat::Text {
                     (format.boundary, format.is_container) = (None, false);
                 }

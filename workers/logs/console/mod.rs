@@ -60,7 +60,7 @@ fn add_a_log() -> Markup {
 /// In a cluster, an embedded index that has nothing does not mean that nothing was indexed.
 fn reach(node: &Node) -> Markup {
     html! {
-        @if !node.settings().is_embedded() && super::search::of(node).is_embedded() {
+        @if !node.settings().is_embedded() && super::search::is_embedded(node.settings()) {
             p.hint {
                 "This is the index of " strong { (node.name()) } " alone. Without OpenSearch, what "
                 a href="/nodes" { "another node" } " indexes is in that node's console."

@@ -93,7 +93,7 @@ impl NewLog {
             return Err(Problem::new("host", format!("without ZooKeeper there is one node, `{}`", node.name())));
         }
         let with_streams = (is_cluster && stream::of(node).is_embedded()).then_some(host);
-        let with_index = with_streams.or((is_cluster && search::of(node).is_embedded()).then_some(node.name()));
+        let with_index = with_streams.or((is_cluster && search::is_embedded(node.settings())).then_some(node.name()));
 
         let (on_host, parsed) = (format!("{name}-{host}"), format!("{name}-parsed"));
         let shared = if with_streams.is_some() { &on_host } else { name };

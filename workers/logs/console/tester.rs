@@ -13,8 +13,7 @@ use crate::console::{Editor, Posted, Tone, badge, count, notice, path_with, pros
 use crate::shorten;
 use crate::workers::logs::backend::blocking;
 use crate::workers::logs::event::{Zone, decode};
-use crate::workers::logs::files::Format;
-use crate::workers::logs::frame::{DEFAULT_EVENT_BYTES, Frame};
+use crate::workers::logs::frame::{DEFAULT_EVENT_BYTES, Frame, Framing};
 use crate::workers::logs::log_type::{LogType, Schema};
 use crate::workers::logs::parse::{
     Compiled, InputFormat, Parser, Plugins, Recognition, TEXT, TimeFindings, propose, recognize,
@@ -170,7 +169,7 @@ fn events(compiled: &Compiled, sample: &str) -> Vec<(u64, String)> {
             let text = compiled.mask().apply(String::from_utf8_lossy(frame.raw), frame.event(0));
             events.push((lines_before + frame.line, compiled.clean(text).into_owned()));
         };
-        let mut framer = Format { charset: UTF_8, ..Format::of(compiled, MAX_SAMPLE_BYTES) }.framer(0);
+        let mut framer = Framing { charset: UTF_8, ..Framing::of(compiled, MAX_SAMPLE_BYTES) }.framer(0);
         framer.push(run.join("\n").as_bytes(), &mut keep);
         framer.finish(&mut keep);
         lines_before += run.len() as u64 + 1;

@@ -25,9 +25,12 @@ pub(crate) struct EventId {
 }
 
 impl EventId {
+    /// From here up, a `source` is that of events which their senders name.
+    pub const SENDER_SOURCES: u64 = 0xFFFF_FFFF << 32;
+
     /// Whether a sender chose it, so that its position is a hash rather than a place.
     pub fn is_from_sender(self) -> bool {
-        self.source >> 32 == u64::from(u32::MAX)
+        self.source >= Self::SENDER_SOURCES
     }
 }
 

@@ -93,7 +93,7 @@ fn read_ends(file: &mut LogFile, length: u64) -> io::Result<Option<Vec<u8>>> {
     Ok(whole.then_some(ends))
 }
 
-/// Packed, because a checkpoint must hold thousands.
+/// Packed, because the store holds one for every log.
 impl From<Fingerprint> for String {
     fn from(print: Fingerprint) -> Self {
         let words = [print.identity, print.modified.cast_unsigned(), print.length, print.ends].map(u64::to_le_bytes);

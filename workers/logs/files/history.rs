@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::fingerprint::Fingerprint;
 use super::progress::{Cut, ReadRange};
-use super::table::Table;
+use super::sharded_map::ShardedMap;
 use crate::store::Op;
 use crate::workers::logs::event::Zone;
 use crate::workers::logs::frame::Resume;
@@ -27,10 +27,10 @@ const SHARD_RECORDS: usize = 32;
 /// As much of one host's history as has been loaded.
 pub(super) struct History {
     /// By the [`key`] of the log's id.
-    pub records: Table<LogRecord>,
+    pub records: ShardedMap<LogRecord>,
     /// The key of the record of the log that a file holds, by the [`key`] of the file's identity. Also that of a log
     /// that has been read under a path, by its [`path_key`].
-    pub files: Table<u64>,
+    pub files: ShardedMap<u64>,
 }
 
 /// Keeps apart what is read as different log types.
@@ -44,7 +44,10 @@ pub(super) fn path_key(path: &str) -> u64 {
 
 impl History {
     pub fn new(directory: &str) -> Self {
-        Self { records: Table::new(format!("{directory}/logs")), files: Table::new(format!("{directory}/files")) }
+        Self {
+            records: ShardedMap::new(format!("{directory}/logs")),
+            files: ShardedMap::new(format!("{directory}/files")),
+        }
     }
 
     pub fn put(&mut self, key: u64, record: &LogRecord) {

@@ -25,8 +25,9 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
 
     /// For a task with no checkpoint. `history` holds all of its records.
     pub(super) fn inherit(&mut self, history: &History) {
+        let mut read_again_from = None;
         for (record_key, record) in history.records.rows().filter(|_| !self.options.start_at_end) {
-            let Some(delivered) = self.options.reader.predecessor_in(record) else { continue };
+            let Some(delivered) = self.options.reader.delivered_in(record) else { continue };
             let state = LogState {
                 id: record.id,
                 path: record.path.clone(),
@@ -42,11 +43,17 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
             if !is_named || key(self.options.log_type(&state), state.id) != record_key {
                 continue;
             }
+            if self.options.reader.made(&delivered) {
+                read_again_from = read_again_from.into_iter().chain([record.seen.modified - 1]).min();
+                continue;
+            }
             self.horizon = self.horizon.max(Some(delivered.horizon));
             if !record.gone {
                 self.saved.put(state.id, &state);
                 self.logs.push(Log::new(state, None, Instant::now()));
             }
         }
+        // A task that is reset, or made again under its name, reads again the rotations that it had read.
+        self.horizon = self.horizon.into_iter().chain(read_again_from).min();
     }
 }

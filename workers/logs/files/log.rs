@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::Format;
+use super::Framing;
 use super::fingerprint::{Fingerprint, WINDOW};
 use super::history::Reached;
 use super::log_file::{FileKey, LogFile};
@@ -166,7 +166,7 @@ impl<B: StartsEvent + Clone> Log<B> {
     }
 
     /// Decides what to read next. When `ending`, nothing more is waited for.
-    pub fn claim(&mut self, format: &Format<B>, (at, zone): (Timestamp, &Zone), now: Instant, ending: bool) {
+    pub fn claim(&mut self, format: &Framing<B>, (at, zone): (Timestamp, &Zone), now: Instant, ending: bool) {
         let Some(file) = &self.file else { return };
         if self.state.claim.is_some() || self.backlog() == 0 {
             return;
@@ -228,7 +228,7 @@ impl<B: StartsEvent + Clone> Log<B> {
     pub fn read(
         &mut self,
         claim: &ReadRange,
-        format: &Format<B>,
+        format: &Framing<B>,
         buffer: &mut [u8],
         mut emit: impl FnMut(Frame),
     ) -> usize {

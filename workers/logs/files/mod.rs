@@ -25,10 +25,10 @@ mod retire;
 mod retry;
 mod rotations;
 mod scan;
+mod sharded_map;
 mod share;
 mod storage;
 mod sweep;
-mod table;
 #[cfg(test)]
 mod tests;
 
@@ -41,7 +41,7 @@ use regex::Regex;
 
 use self::log::Log;
 use self::progress::LogState;
-use self::table::Table;
+use self::sharded_map::ShardedMap;
 pub(super) use self::{
     access::{Access, FileSettings, diagnose},
     compression::Compression,
@@ -49,13 +49,13 @@ pub(super) use self::{
     open_files::OpenFiles,
     patterns::Patterns,
     progress::Progress,
-    share::Reader,
+    sharded_map::transactions,
+    share::TaskIdentity,
     storage::StoredFollower,
     sweep::sweep_daily,
-    table::transactions,
 };
 use super::event::{Origin, RawBatch, Zone, path_fields, read_time};
-use super::frame::{Frame, Framer, StartsEvent};
+use super::frame::{Framing, StartsEvent};
 use super::parse::{Boundary, Compiled, TEXT, TimeSurvey};
 
 /// How many files one task follows, counting the rotations that are not finished.
@@ -67,59 +67,8 @@ pub(crate) const READ_BYTES: usize = 256 << 10;
 /// How much text of incomplete events stays in memory, over all files.
 const HELD_BYTES: usize = 16 << 20;
 
-/// How a log's text is cut into events.
-pub(crate) struct Format<B = Boundary> {
-    pub charset: &'static Encoding,
-    pub boundary: Option<B>,
-    /// How long a file must be quiet for its last multi-line event to count as complete.
-    pub timeout: Duration,
-    pub event_bytes: usize,
-    pub is_container: bool,
-    pub time_survey: Option<TimeSurvey>,
-}
-
-impl Format {
-    pub fn of(log_type: &Compiled, event_bytes: usize) -> Self {
-        let boundary = log_type.boundary();
-        let timeout = boundary.as_ref().map(Boundary::timeout).unwrap_or_default();
-        let (is_container, time_survey) = (log_type.is_container(), log_type.time_survey());
-        Self { charset: log_type.charset(), boundary, timeout, event_bytes, is_container, time_survey }
-    }
-}
-
-impl<B: StartsEvent + Clone> Format<B> {
-    pub fn framer(&self, offset: u64) -> Framer<B> {
-        if self.is_container {
-            return Framer::container(offset, self.event_bytes, self.charset, self.boundary.clone(), self.timeout);
-        }
-        Framer::new(offset, self.event_bytes, self.charset, self.boundary.clone())
-    }
-
-    /// Joins the lines that a network input took, as a file's would be. An event has the position of its first line.
-    pub fn join_lines(&self, lines: RawBatch) -> RawBatch {
-        if !lines.origin.unjoined || self.boundary.is_none() {
-            return lines;
-        }
-        let (mut text, mut starts) = (Vec::with_capacity(lines.text_bytes()), Vec::new());
-        for line in lines.events() {
-            starts.push((text.len() as u64, line.position));
-            text.extend_from_slice(line.text);
-            text.push(b'\n');
-        }
-        let mut joined = RawBatch::new(Origin { unjoined: false, ..lines.origin });
-        let mut keep = |frame: Frame| {
-            let (start, position) = starts[starts.partition_point(|(start, _)| *start <= frame.offset) - 1];
-            joined.push_event(frame.event(position.wrapping_sub(start)));
-        };
-        let mut framer = self.framer(0);
-        framer.push(&text, &mut keep);
-        framer.finish(keep);
-        joined
-    }
-}
-
-/// Gives the format of the log type with this name.
-type FormatOf<B> = Box<dyn Fn(&str) -> Format<B> + Send>;
+/// Gives the framing of the log type with this name.
+type FramingOf<B> = Box<dyn Fn(&str) -> Framing<B> + Send>;
 
 /// What to follow, and how.
 pub(crate) struct Options<B = Boundary> {
@@ -127,13 +76,13 @@ pub(crate) struct Options<B = Boundary> {
     pub files: OpenFiles,
     /// Without one, each file's is recognised.
     pub log_type: Option<String>,
-    pub format_of: FormatOf<B>,
+    pub framing_of: FramingOf<B>,
     /// Its named groups become fields.
     pub path_pattern: Option<Regex>,
     /// Whether a task with no checkpoint skips what its files already hold.
     pub start_at_end: bool,
     pub host: String,
-    pub reader: Reader,
+    pub reader: TaskIdentity,
     pub most_logs: usize,
 }
 
@@ -142,9 +91,9 @@ impl<B> Options<B> {
         self.log_type.as_ref().or(log.log_type.as_ref()).map_or(TEXT, String::as_str)
     }
 
-    fn format<'a>(&self, log: &LogState, known: &'a mut HashMap<String, Format<B>>) -> &'a Format<B> {
+    fn format<'a>(&self, log: &LogState, known: &'a mut HashMap<String, Framing<B>>) -> &'a Framing<B> {
         let name = self.log_type(log);
-        known.entry(name.to_owned()).or_insert_with(|| (self.format_of)(name))
+        known.entry(name.to_owned()).or_insert_with(|| (self.framing_of)(name))
     }
 }
 
@@ -187,15 +136,15 @@ pub(crate) struct FileFollower<B = Boundary> {
     empty: Vec<LogState>,
     last_look: Option<Instant>,
     /// The logs as they were last committed.
-    saved: Table<LogState>,
+    saved: ShardedMap<LogState>,
     /// Whether the checkpoint was made on another host, or by a release that kept no history.
     seeding: bool,
-    formats: HashMap<String, Format<B>>,
+    formats: HashMap<String, Framing<B>>,
 }
 
 impl<B: StartsEvent + Clone> FileFollower<B> {
     /// Carries on from `progress`, and from the logs that it has `saved` outside the checkpoint.
-    fn new(options: Options<B>, progress: Option<Progress>, mut saved: Table<LogState>, seeding: bool) -> Self {
+    fn new(options: Options<B>, progress: Option<Progress>, mut saved: ShardedMap<LogState>, seeding: bool) -> Self {
         let horizon = progress.as_ref().map(|progress| progress.horizon);
         let patterns_changed = progress.as_ref().is_some_and(|progress| progress.patterns != options.patterns.hash());
         let (inline, namings, empty) =

@@ -64,7 +64,7 @@ impl RetryState {
         self.failure.as_ref().map(|(error, _)| error).filter(|error| is_still || error.kind() != BROKEN_ARCHIVE)
     }
 
-    /// Whether it has waited long enough to be taken for a twin of another log.
+    /// Whether it has waited long enough to count as a log of its own, although it repeats another.
     pub fn has_settled(&self, now: Instant) -> bool {
         now.saturating_duration_since(self.changed) >= TWIN_QUIET || self.age(now) >= TWIN_PATIENCE
     }

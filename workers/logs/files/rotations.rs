@@ -51,20 +51,27 @@ impl<'a> Rotations<'a> {
 
     fn examine(&self, path: PathBuf) -> Option<Listed> {
         let text = path.to_string_lossy().into_owned();
-        let learnt =
-            || self.namings.iter().find_map(|naming| Some((naming, self.kinship(naming.original_of(&text)?, false)?)));
-        let (kinship, naming) = match self.by_name(&text) {
-            Some(kinship) if kinship.is_certain => (kinship, None),
-            other => learnt().map(|(naming, kinship)| (kinship, Some(naming))).or(other.map(|other| (other, None)))?,
+        let learnt = || {
+            self.namings
+                .iter()
+                .find_map(|naming| Some((naming, self.rotation_name(naming.original_of(&text)?, false)?)))
         };
-        if self.patterns.excludes(&path) || belongs_to_sibling(&text, &kinship.original) {
+        let (rotation_name, naming) = match self.by_name(&text) {
+            Some(rotation_name) if rotation_name.is_certain => (rotation_name, None),
+            other => learnt()
+                .map(|(naming, rotation_name)| (rotation_name, Some(naming)))
+                .or(other.map(|other| (other, None)))?,
+        };
+        if self.patterns.excludes(&path) || belongs_to_sibling(&text, &rotation_name.original) {
             return None;
         }
         let mut file = Listed::at(path, Relevance::Possible)?;
-        if kinship.is_certain || naming.is_some_and(|naming| self.times_fit(&file, naming, &kinship.original)) {
+        if rotation_name.is_certain
+            || naming.is_some_and(|naming| self.times_fit(&file, naming, &rotation_name.original))
+        {
             file.relevance = Relevance::Rotation;
         }
-        Some(Listed { name: Some(kinship.name), ..file })
+        Some(Listed { name: Some(rotation_name.name), ..file })
     }
 
     fn by_name(&self, path: &str) -> Option<RotationName> {
@@ -73,13 +80,13 @@ impl<'a> Rotations<'a> {
             Some(RotationName { name: name.to_owned(), original: path.to_owned(), is_certain: true })
         };
         originals(path)
-            .find_map(|original| self.kinship(original.into_owned(), true))
+            .find_map(|original| self.rotation_name(original.into_owned(), true))
             .or_else(in_series)
-            .or_else(|| numbered_originals(path).find_map(|original| self.kinship(original, false)))
+            .or_else(|| numbered_originals(path).find_map(|original| self.rotation_name(original, false)))
     }
 
     /// `None` unless `original` is named, or a named link leads to it.
-    fn kinship(&self, original: String, is_certain: bool) -> Option<RotationName> {
+    fn rotation_name(&self, original: String, is_certain: bool) -> Option<RotationName> {
         let linked = self.links.get(&original).map(|link| (*link).to_owned());
         let name = linked.or_else(|| self.patterns.names(Path::new(&original)).then(|| original.clone()))?;
         Some(RotationName { name, original, is_certain })

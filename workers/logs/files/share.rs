@@ -13,21 +13,25 @@ use super::progress::{LogState, ReadRange};
 use crate::workers::logs::frame::{Resume, StartsEvent};
 
 /// A task, as the history knows it.
-pub(crate) struct Reader {
+pub(crate) struct TaskIdentity {
     task: u64,
     destination: u64,
     /// Whether the destination would keep an event twice if it came again with another read time.
     needs_read_times: bool,
 }
 
-impl Reader {
+impl TaskIdentity {
     pub fn new(task: &str, destination: &str, needs_read_times: bool) -> Self {
         Self { task: xxh3_64(task.as_bytes()), destination: xxh3_64(destination.as_bytes()), needs_read_times }
     }
 
-    /// How far another task has brought a log towards the same destination.
-    pub(super) fn predecessor_in(&self, record: &LogRecord) -> Option<Delivered> {
-        record.delivered.get(&self.destination).filter(|other| other.by != self.task).copied()
+    /// How far a log has come towards this task's destination.
+    pub(super) fn delivered_in(&self, record: &LogRecord) -> Option<Delivered> {
+        record.delivered.get(&self.destination).copied()
+    }
+
+    pub(super) fn made(&self, delivered: &Delivered) -> bool {
+        delivered.by == self.task
     }
 
     /// Where this task starts in a log that has been read before. It carries on where another task stopped. One that
@@ -43,7 +47,7 @@ impl Reader {
 
 /// The parts of the history that a plan depends on.
 #[derive(Default)]
-pub(super) struct Wanted {
+pub(super) struct HistoryKeys {
     pub files: Vec<u64>,
     pub records: Vec<u64>,
     /// The keys of new files that may be copies or archives of a log that the history knows in another file.
@@ -65,8 +69,8 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
         logs.filter(|(_, log)| log.state.copy_of.is_none() && differs(&log.state)).map(|(index, _)| index).collect()
     }
 
-    pub(super) fn wanted(&self) -> Wanted {
-        let mut wanted = Wanted::default();
+    pub(super) fn wanted(&self) -> HistoryKeys {
+        let mut wanted = HistoryKeys::default();
         for Log { state, file, .. } in self.unshared().into_iter().map(|index| &self.logs[index]) {
             let (key, saved) = (|number| key(self.options.log_type(state), number), self.saved.get(state.id));
             wanted.records.push(key(state.id));

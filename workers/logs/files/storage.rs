@@ -5,17 +5,14 @@
 //! | `/hotseat/files/tasks/GROUP/TASK/SHARD` | the logs of a task that has more than a few |
 //! | `/hotseat/files/hosts/HOST/{logs,files}/SHARD` | a host's [`History`] |
 
-use std::sync::Arc;
-
 use backon::Retryable;
-use parking_lot::Mutex;
 
 use super::history::History;
 use super::progress::{LogState, Progress};
-use super::table::{Table, transactions};
+use super::sharded_map::{ShardedMap, transactions};
 use super::{FileFollower, Options};
 use crate::store::{Op, Refusal, Store, StoreError};
-use crate::workers::logs::backend::blocking;
+use crate::workers::logs::backend::Blocking;
 use crate::{Backoff, Node};
 
 pub(super) const TASKS: &str = "/hotseat/files/tasks";
@@ -33,7 +30,7 @@ pub(super) fn host_name(node: &Node) -> String {
 
 /// A follower, with its progress and its host's history in the store.
 pub(crate) struct StoredFollower {
-    follower: Arc<Mutex<FileFollower>>,
+    follower: Blocking<FileFollower>,
     store: Store,
     host: String,
     directory: String,
@@ -50,7 +47,7 @@ impl StoredFollower {
     ) -> Result<Self, StoreError> {
         let (store, host, directory) = (node.store().clone(), host_name(node), format!("{TASKS}/{task}"));
         let is_sharded = progress.as_ref().is_some_and(|progress| progress.sharded);
-        let mut saved = Table::<LogState>::new(directory.clone());
+        let mut saved = ShardedMap::<LogState>::new(directory.clone());
         if is_sharded {
             // The last term may have written through another server.
             store.sync().await?;
@@ -58,7 +55,7 @@ impl StoredFollower {
         }
         let seeding = progress.as_ref().is_some_and(|progress| progress.host != host);
         let is_new = progress.is_none();
-        let follower = Arc::new(Mutex::new(FileFollower::new(options, progress, saved, seeding)));
+        let follower = Blocking::new(FileFollower::new(options, progress, saved, seeding));
         let stored = Self { follower, store, host, directory, is_sharded };
         if is_new {
             stored.inherit().await?;
@@ -86,8 +83,7 @@ impl StoredFollower {
         &self,
         work: impl FnOnce(&mut FileFollower) -> R + Send + 'static,
     ) -> impl Future<Output = R> {
-        let follower = self.follower.clone();
-        blocking(move || work(&mut follower.lock()))
+        self.follower.run(work)
     }
 
     /// Agrees on the plan with the host's other tasks. Says whether the files must be looked at again.

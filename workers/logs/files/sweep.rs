@@ -8,8 +8,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::history::History;
 use super::patterns::neighbours;
+use super::sharded_map::transactions;
 use super::storage::{HOSTS, TASKS, host_name};
-use super::table::transactions;
 use crate::store::{Op, Store, StoreError};
 use crate::workers::logs::backend::blocking;
 use crate::{CatalogError, DefinitionId, Node};

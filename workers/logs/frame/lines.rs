@@ -10,7 +10,7 @@ use super::Frame;
 const WORD_SEARCH: usize = 256;
 
 /// Splits at line breaks, and cuts a line that exceeds the limit into pieces. Only a line that spans chunks is copied.
-pub(super) struct Lines {
+pub(super) struct LineSplitter {
     limit: usize,
     charset: &'static Encoding,
     /// The byte order, if the log is in UTF-16. Its lines are then converted to `charset`.
@@ -28,7 +28,7 @@ pub(crate) fn utf16_order(first_bytes: &[u8]) -> Option<&'static Encoding> {
     Encoding::for_bom(first_bytes).map(|(encoding, _)| encoding).filter(|&encoding| encoding != UTF_8)
 }
 
-impl Lines {
+impl LineSplitter {
     pub fn new(offset: u64, limit: usize, charset: &'static Encoding) -> Self {
         Self { limit, charset, utf16: None, mid_line: false, line_start: offset, count: 0, unfinished: Vec::new() }
     }

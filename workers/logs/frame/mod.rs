@@ -4,6 +4,7 @@
 //! [`Framer::settled`] finds the same ones. That is what lets an offset serve as an event's id.
 
 mod container;
+mod framing;
 mod joiner;
 mod lines;
 #[cfg(test)]
@@ -17,8 +18,9 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::container::wrapped_stream;
 use self::container::{StreamPosition, Unwrapper};
+pub(crate) use self::framing::Framing;
 use self::joiner::Joiner;
-use self::lines::Lines;
+use self::lines::LineSplitter;
 pub(crate) use self::lines::utf16_order;
 use super::event::{Envelope, RawEvent};
 use super::parse::Boundary;
@@ -89,7 +91,7 @@ impl Resume {
 /// Blank lines are events of no kind, but stay inside a multi-line one. The charset must be ASCII-compatible. A log
 /// that begins with a UTF-16 byte-order mark is converted to it.
 pub(crate) struct Framer<B = Boundary> {
-    lines: Lines,
+    lines: LineSplitter,
     events: Events<B>,
 }
 
@@ -103,7 +105,7 @@ impl<B: StartsEvent> Framer<B> {
     /// A framer for the bytes from `offset` on, which cuts events at `limit` bytes. With no `boundary`, each line is one.
     pub fn new(offset: u64, limit: usize, charset: &'static Encoding, boundary: Option<B>) -> Self {
         let events = Events::Plain(Joiner::new(boundary, charset, limit).into());
-        Self { lines: Lines::new(offset, limit, charset), events }
+        Self { lines: LineSplitter::new(offset, limit, charset), events }
     }
 
     /// The same for a container's log. A multi-line event ends when the log's own times are `timeout` past it.
@@ -120,7 +122,7 @@ impl<B: StartsEvent> Framer<B> {
         let joiners = [boundary.clone(), boundary].map(|boundary| Joiner::new(boundary, charset, limit));
         let unwrapper = Unwrapper::new(joiners, limit, timeout.try_into().unwrap_or(SignedDuration::MAX));
         // A runtime's own line must stay whole, or it could not be unwrapped.
-        let lines = Lines::new(offset, limit.max(DEFAULT_EVENT_BYTES), charset);
+        let lines = LineSplitter::new(offset, limit.max(DEFAULT_EVENT_BYTES), charset);
         Self { lines, events: Events::Container(unwrapper.into()) }
     }
 

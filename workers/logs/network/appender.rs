@@ -124,7 +124,18 @@ impl Appender {
 
     /// Waits until all that is queued has been dealt with.
     pub async fn flush(&self) {
+        let unfinished = ReportLoss;
         self.append(self.reserve(0).await, IpAddr::from([0; 4]), Lines::default()).await.ok();
+        std::mem::forget(unfinished);
+    }
+}
+
+/// Is dropped when a node runs out of time to stop.
+struct ReportLoss;
+
+impl Drop for ReportLoss {
+    fn drop(&mut self) {
+        tracing::error!("the stream took nothing more in time, so messages that were not acknowledged are lost");
     }
 }
 

@@ -8,14 +8,11 @@ use std::ops::Range;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::masks::Masks;
-use crate::workers::logs::event::{Origin, RawBatch, RawEvent, Zone, read_time};
+use crate::workers::logs::event::{EventId, Origin, RawBatch, RawEvent, Zone, read_time};
 use crate::workers::logs::stream::{Message, wire};
 
 /// About the memory that an event takes besides its text, on its way to the stream.
 pub(super) const EVENT_OVERHEAD_BYTES: usize = 128;
-
-/// The high half of the `source` of events that are named by their senders.
-const SENDER_IDS: u64 = 0xFFFF_FFFF << 32;
 
 /// Past this, every sender starts a new source.
 const SENDERS_REMEMBERED: usize = 100_000;
@@ -91,8 +88,9 @@ impl Encoder {
                 ..Origin::default()
             };
             // Position zero would mean the first line of a file, which may be a header.
-            let (source, next) = self.senders.entry(sender).or_insert_with(|| (fastrand::u64(..SENDER_IDS), 1));
-            let keyed_source = SENDER_IDS | xxh3_64(self.stream.as_bytes()) >> 32;
+            let (source, next) =
+                self.senders.entry(sender).or_insert_with(|| (fastrand::u64(..EventId::SENDER_SOURCES), 1));
+            let keyed_source = EventId::SENDER_SOURCES | xxh3_64(self.stream.as_bytes()) >> 32;
             let [mut whole, mut unjoined, mut keyed] = [(*source, false), (*source, true), (keyed_source, false)]
                 .map(|(source, unjoined)| RawBatch::new(Origin { source, unjoined, ..origin.clone() }));
             let likeliest = if group[0].1.unjoined { &mut unjoined } else { &mut whole };

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::Node;
 use crate::workers::logs::event::RawBatch;
-use crate::workers::logs::files::Format;
+use crate::workers::logs::frame::Framing;
 use crate::workers::logs::log_type::LogType;
 use crate::workers::logs::parse::{Compiled, LogTypes, Mask, Plugins};
 use crate::workers::logs::stream::MAX_MESSAGE_BYTES;
@@ -35,7 +35,7 @@ impl Masks {
         self.own.apply_to_batch(&mut batch);
         for log_type in self.readers.values().filter_map(|(_, compiled)| compiled.as_ref()) {
             // A log type's mask sees whole events.
-            batch = Format::of(log_type, MAX_MESSAGE_BYTES / 2).join_lines(batch);
+            batch = Framing::of(log_type, MAX_MESSAGE_BYTES / 2).join_lines(batch);
             log_type.mask().apply_to_batch(&mut batch);
         }
         batch
@@ -50,7 +50,10 @@ impl Masks {
             let reader = match (catalog.get::<LogTypes>(name), known.remove(name)) {
                 (Ok(Some(log_type)), Some(known)) if known.0 == log_type => known,
                 (Ok(Some(log_type)), known) if !log_type.mask.is_empty() => {
-                    let compiled = Compiled::new(&log_type, &self.node.state::<Plugins>().unwrap_or_default())
+                    // An input may lack what only parsing needs, such as a plugin or a database.
+                    let plugins = self.node.state::<Plugins>().unwrap_or_default();
+                    let compiled = Compiled::new(&log_type, &plugins)
+                        .or_else(|_| Compiled::new(&without_parsing(log_type.completed()?), &plugins))
                         .inspect_err(|problem| {
                             tracing::warn!(log_type = name, "an input cannot apply the mask: {problem}")
                         });
@@ -63,5 +66,25 @@ impl Masks {
             self.readers.insert(name.to_owned(), reader);
         }
         self.looked = Some(Instant::now());
+    }
+}
+
+/// The part of a log type that decides what its mask sees and hides.
+fn without_parsing(log_type: LogType) -> LogType {
+    let LogType {
+        mask, patterns, pattern_definitions, files, charset, multiline, container, keep_colors, escapes, ..
+    } = log_type;
+    LogType {
+        json: true,
+        mask,
+        patterns,
+        pattern_definitions,
+        files,
+        charset,
+        multiline,
+        container,
+        keep_colors,
+        escapes,
+        ..LogType::default()
     }
 }

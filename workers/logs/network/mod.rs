@@ -11,7 +11,7 @@ mod settings;
 mod syslog;
 
 use self::settings::InputSettings;
-use crate::{Error, Node, Registry, Settings};
+use crate::{Error, Finding, Node, Registry, Settings};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.settings::<InputSettings>().open(http::routes()).open_operations("Ingest", http::operations());
@@ -37,6 +37,14 @@ pub(super) async fn stop(node: &Node) {
     if let Some(syslog) = node.state::<syslog::Syslog>() {
         syslog.flush().await;
     }
+}
+
+pub(super) fn diagnose(settings: &Settings) -> Vec<Finding> {
+    let http = settings.get::<InputSettings>().and_then(|inputs| inputs.http.as_ref());
+    let shared = http.filter(|http| settings.is_api_token(&http.token));
+    Vec::from_iter(shared.map(|_| {
+        Finding::problem("inputs.http.token also opens the API, to every sender", "give it a value of its own")
+    }))
 }
 
 /// The stream that a node with these settings writes syslog messages to.

@@ -1,17 +1,21 @@
 //! The step from raw events to stored events.
 
+use std::collections::HashSet;
+
 use encoding_rs::{Encoding, UTF_8};
 
 use super::parser::EVENT_OVERHEAD_BYTES;
 use super::{Compiled, Mask, Parser, Reject, json, write_json_string};
 use crate::workers::logs::event::{
     AddedFields, Batch, DeadLetter, Event, EventId, NESTED, Origin, OutputStream, RawBatch, RawEvent, STREAM_FIELD,
-    Scalar, Span, Table, Zone, decode,
+    Scalar, Span, Table, Zone,
 };
 use crate::workers::logs::log_type::EXTRA;
 
 /// Parsing pauses once it has made this much, so that it can be written first. One line can make many events.
 pub(crate) const MAX_PARSED_BYTES: usize = 16 << 20;
+
+const MALFORMED_FILES_NAMED: usize = 20;
 
 /// Makes stored events of raw ones: a log type's fields, and the keys that say where each came from.
 pub(crate) struct EventParser {
@@ -24,12 +28,21 @@ pub(crate) struct EventParser {
     made: usize,
     /// Whether events go to [`Batch::table`] rather than become JSON.
     is_typed: bool,
+    malformed_files: HashSet<String>,
 }
 
 impl EventParser {
     pub fn new(log_type: &Compiled) -> Self {
         let (parser, zone) = (Parser::new(log_type), Zone::default());
-        Self { log_type: log_type.clone(), parser, zone, charset: log_type.charset(), made: 0, is_typed: false }
+        Self {
+            log_type: log_type.clone(),
+            parser,
+            zone,
+            charset: log_type.charset(),
+            made: 0,
+            is_typed: false,
+            malformed_files: HashSet::new(),
+        }
     }
 
     /// The same, but its events stay typed.
@@ -103,7 +116,11 @@ impl EventParser {
             if self.made > MAX_PARSED_BYTES {
                 break;
             }
-            let text = self.log_type.clean(decode(charset, event.text));
+            let (text, is_malformed) = charset.decode_without_bom_handling(event.text);
+            if is_malformed {
+                self.warn_of_charset(charset, &raw.origin.file);
+            }
+            let text = self.log_type.clean(text);
             let before = out.json.len() + out.table.bytes();
             self.parser.set_position(event.position);
             let parsed = match self.is_typed {
@@ -121,6 +138,14 @@ impl EventParser {
             then(event, out);
         }
         dropped
+    }
+
+    #[cold]
+    fn warn_of_charset(&mut self, charset: &'static Encoding, file: &str) {
+        if self.malformed_files.len() < MALFORMED_FILES_NAMED && self.malformed_files.insert(file.to_owned()) {
+            let charset = charset.name();
+            tracing::warn!("{file} is not valid {charset}, so some characters become �; set `charset` in its log type");
+        }
     }
 }
 

@@ -168,10 +168,14 @@ fn time_text<'a>(key: &str, value: &'a str) -> Option<Cow<'a, str>> {
     }
 }
 
-/// Whether it is a number that loses nothing as one: not `007`, `1e5` or an id of twenty digits.
+/// Whether it is a number that loses nothing as one: not `007`, `1.10`, `1e5` or an id of twenty digits.
 fn is_plain_number(text: &str) -> bool {
     let unsigned = text.strip_prefix('-').unwrap_or(text);
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, "0"));
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, "1"));
     let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
-    is_digits(whole) && is_digits(fraction) && whole.len() < 19 && (whole == "0" || !whole.starts_with('0'))
+    is_digits(whole)
+        && is_digits(fraction)
+        && !fraction.ends_with('0')
+        && whole.len() < 19
+        && (whole == "0" || !whole.starts_with('0'))
 }

@@ -35,12 +35,12 @@ const SIGNATURES: [(&str, &str); 14] = [
     ("python", r"\A(?:%{BASIC}|%{STAMPED})"),
     (
         "java",
-        r"\A(?:%{WORDY_STAMP} \S+\.|(?=%{FIRST})[^\n]{0,80}?\b%{LEVEL}(?:[^\n]{0,80}? --- |[^\n]{0,160}?\b[a-z]\w*(?:\.\w+)*\.[A-Z]\w|[^\n]{0,100}?\.java:\d+ - | +\[[^\n]*\] - )|%{STAMP} %{THREAD} %{LEVEL} +\S+ --? )",
+        r"\A(?:%{WORDY_STAMP} \S+\.|(?=%{FIRST})[^\n]{0,80}?\b%{LEVEL}(?:[^\n]{0,80}? --- |[^\n]{0,160}?\b[a-z]\w*(?:\.\w+)*\.[A-Z]\w|[^\n]{0,100}?\.java:\d+ - | +\[[^\n]*\] - )|%{STAMP} %{THREAD} %{LEVEL} +\S+ --? |%{STAMP} %{LEVEL} +\[[\w$.]+\] \()",
     ),
     ("go", r"\A(?:(?>%{STAMP})(?!%{HALF_DAY}|%{ZONE}) |%{KLOG}|%{ZAP}(?:\S+\t)?\S+\.go:\d+\t|%{PANIC})"),
     (
         "syslog",
-        r"\A(?:<\d{1,3}>(?:1 |%{STAMP} )|(?!\d+-\d+-\d+ )%{STAMP}(?!%{HALF_DAY}|%{ZONE} |%{LAST_YEAR} ) (?!%{LOGLEVEL}\b)[\w.-]+ (?:[^\s\[:]+(?:\[\d+\])?:|last message |-- MARK))",
+        r"\A(?:<\d{1,3}>(?:1 |%{STAMP} |\d+: |date=)|(?!\d+-\d+-\d+ )%{STAMP}(?!%{HALF_DAY}|%{ZONE} |%{LAST_YEAR} ) (?!%{LOGLEVEL}\b)[\w.-]+ (?:[^\s\[:]+(?:\[\d+\])?:|last message |-- MARK))",
     ),
     ("logfmt", r#"\A(?!.*msg=audit\()(?:[\w.@/-]+=(?:"(?:[^"\\]++|\\.)*+"|[^\s"]*+)(?: +|\z)){2,}\z"#),
 ];
@@ -91,7 +91,8 @@ pub(crate) fn recognize(start: &[u8]) -> Recognition {
     // A file that was truncated under its writer begins with zeros.
     let start = &start[start.iter().take_while(|byte| **byte == 0).count()..];
     let sample = &start[..start.len().min(SAMPLE_BYTES)];
-    if Encoding::for_bom(sample).is_none() && is_binary(sample) {
+    let is_tar = sample.get(257..262) == Some(b"ustar");
+    if is_tar || (Encoding::for_bom(sample).is_none() && is_binary(sample)) {
         return Recognition::Binary;
     }
     let text = without_colors(UTF_8.decode(sample).0);

@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 
-use super::blocking::Blocking;
 use super::{Input, POLL, ReadPlan, Source, TaskLogTypes};
 use crate::Failure;
+use crate::workers::logs::backend::Blocking;
 use crate::workers::logs::event::{Origin, RawBatch, Zone, read_time};
-use crate::workers::logs::files::{Compression, Format};
-use crate::workers::logs::frame::{Frame, Framer};
+use crate::workers::logs::files::Compression;
+use crate::workers::logs::frame::{Frame, Framer, Framing};
 use crate::workers::logs::parse::{Recognition, SAMPLE_BYTES, TEXT, TimeFindings, recognize};
 
 /// The `@file` of its events.
@@ -42,7 +42,7 @@ struct Reader {
     origin: Origin,
     /// Text that is not framed yet, because its log type is not known.
     unframed: Vec<u8>,
-    framing: Option<(String, Framer, Format)>,
+    framing: Option<(String, Framer, Framing)>,
     times: TimeFindings,
     /// When text last came, or first came while there was no log type.
     heard: Instant,
@@ -115,7 +115,7 @@ impl Reader {
         }
         if self.framing.is_none() {
             self.framing = log_types.named().or_else(|| self.recognize()).map(|name| {
-                let format = Format::of(log_types.get(name), event_bytes);
+                let format = Framing::of(log_types.get(name), event_bytes);
                 (name.to_owned(), format.framer(0), format)
             });
         }

@@ -11,8 +11,8 @@ use super::partitions::{EarlierPartition, own_share};
 use super::{Input, POLL, ReadPlan, Source};
 use crate::workers::logs::backend::blocking;
 use crate::workers::logs::event::{Origin, RawBatch, RawEvent, Zone, read_time};
-use crate::workers::logs::files::Format;
 use crate::workers::logs::frame::Frame;
+use crate::workers::logs::frame::Framing;
 use crate::workers::logs::stream::wire::{self, Kind};
 use crate::workers::logs::stream::{Delivery, Gap, MAX_MESSAGE_BYTES, Position, Received, StreamReader, Streams};
 use crate::{Failure, Partition};
@@ -52,7 +52,7 @@ pub(super) struct ReadTime {
 /// What a task makes of its stream's messages.
 pub(crate) enum Payload {
     /// Text to parse. A plain message is cut into events as a file would be.
-    Text(Format),
+    Text(Framing),
     /// What an etl task wrote. Anything else is a dead letter.
     Events,
 }
@@ -170,7 +170,7 @@ const NOT_PARSED: &str = "not a parsed event; an index task reads the stream tha
 
 /// `first` is the position, for ids, of a message's first byte.
 impl Input {
-    fn frame(&mut self, origin: Origin, first: u64, body: &[u8], format: &Format) {
+    fn frame(&mut self, origin: Origin, first: u64, body: &[u8], format: &Framing) {
         let batch = match self.raw.last_mut().filter(|last| last.origin == origin) {
             Some(last) => last,
             None => self.raw.push_mut(RawBatch::new(origin)),

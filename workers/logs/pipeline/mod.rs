@@ -3,7 +3,6 @@
 //! Each commit does two jobs. It records what the last round delivered, and it fixes what the next round will read, so
 //! that a replay after a crash makes the same events with the same ids.
 
-mod blocking;
 mod checkpoint;
 mod convert;
 mod from_files;
@@ -29,7 +28,6 @@ use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use tokio::time::{Instant, sleep_until};
 
-use self::blocking::Blocking;
 use self::checkpoint::Place;
 use self::convert::{Converter, Form, Output};
 use self::scheduler::Schedule;
@@ -52,6 +50,7 @@ use super::event::{AddedFields, Batch, RawBatch};
 use super::files::transactions;
 use super::stream::Gap;
 use crate::store::Op;
+use crate::workers::logs::backend::Blocking;
 use crate::{Failure, Term};
 
 /// How often a source that has run dry is looked at.

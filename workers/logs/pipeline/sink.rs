@@ -8,10 +8,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::TaskLogTypes;
-use super::blocking::Blocking;
 use super::convert::{Form, Output};
 use super::idle::IdleWatch;
 use super::output_file::OutputFile;
+use crate::workers::logs::backend::Blocking;
 use crate::workers::logs::backend::{blocking, set_stall_reason};
 use crate::workers::logs::files::Access;
 use crate::workers::logs::search::{self, IndexWriter, Mapping, TaskWriter};

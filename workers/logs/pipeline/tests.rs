@@ -3,7 +3,7 @@
 use super::convert::{Form, LogTypeConverter};
 use super::*;
 use crate::workers::logs::event::{Origin, read_time};
-use crate::workers::logs::files::Format;
+use crate::workers::logs::frame::Framing;
 use crate::workers::logs::log_type::LogType;
 use crate::workers::logs::parse::{Compiled, EventParser, Plugins};
 use crate::workers::logs::stream::{
@@ -52,7 +52,7 @@ impl StreamReader for OneMessage {
 
 /// Commits to `checkpoint` until the message is passed on, and not after.
 async fn first_input(stream: OneMessage, checkpoint: &mut Checkpoint) -> Input {
-    let format = Format {
+    let format = Framing {
         charset: encoding_rs::UTF_8,
         boundary: None,
         timeout: Duration::ZERO,

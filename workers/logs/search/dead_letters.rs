@@ -10,7 +10,7 @@ use crate::workers::logs::event::{DeadLetter, decode};
 
 pub(super) const MAX_REASONS: usize = 100;
 const MAX_REASON_BYTES: usize = 500;
-const PAGE_LETTERS: usize = 500;
+pub(super) const PAGE_LETTERS: usize = 500;
 const PAGE_BYTES: usize = 4 << 20;
 
 /// How many dead letters have one cause.

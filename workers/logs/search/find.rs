@@ -33,14 +33,14 @@ impl Target {
 
 /// What to return of the events that match.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Wanted {
+pub(crate) struct PageOptions {
     pub limit: usize,
     pub oldest_first: bool,
     /// Only events that follow this one in the order. Such a page is not counted.
     pub after: Option<Cursor>,
 }
 
-impl Wanted {
+impl PageOptions {
     /// Only the oldest or the newest event, without the cost of a count.
     pub(super) fn first(oldest_first: bool) -> Self {
         let beyond = if oldest_first { jiff::Timestamp::MIN } else { jiff::Timestamp::MAX }.as_millisecond();

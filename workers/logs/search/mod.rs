@@ -8,10 +8,11 @@ mod commands;
 mod contract;
 mod dead_letters;
 mod embedded;
+mod event_json;
 pub(super) mod export;
 mod find;
 mod mapping;
-mod mappings;
+mod mappings_task;
 mod opensearch;
 pub(super) mod operations;
 mod query;
@@ -31,7 +32,7 @@ use jiff::Timestamp;
 
 use self::aggregation::{Aggregation, Groups, MAX_GROUPS};
 use self::dead_letters::{Page, Reason};
-use self::find::{BadCursor, Bookmarks, Found, MAX_RESULT_BYTES, Target, Wanted};
+use self::find::{BadCursor, Bookmarks, Found, MAX_RESULT_BYTES, PageOptions, Target};
 pub(crate) use self::mapping::Mapping;
 pub(crate) use self::replay::neighbours;
 pub(super) use self::reread::TaskWriter;
@@ -41,9 +42,6 @@ use super::event::{Batch, DeadLetter, EventId};
 /// A node's search back end.
 #[async_trait]
 pub(crate) trait Search: Send + Sync {
-    /// Whether the index sits on this node's disk, out of other nodes' sight.
-    fn is_embedded(&self) -> bool;
-
     /// A writer for one term of one task. Several may write the same log type at once.
     fn writer(&self, mapping: Mapping) -> Box<dyn IndexWriter>;
 
@@ -54,7 +52,7 @@ pub(crate) trait Search: Send + Sync {
     async fn fields(&self, log_type: &str) -> Result<BTreeSet<String>, SearchError>;
 
     /// Counts the events that match, and returns those that are `wanted`. A dead letter is found like an event.
-    async fn find(&self, targets: &[Target], wanted: &Wanted) -> Result<Found, SearchError>;
+    async fn find(&self, targets: &[Target], wanted: &PageOptions) -> Result<Found, SearchError>;
 
     /// The matches from the source of `id` that lie nearest to it, in order: up to `lines` on each side, and itself.
     async fn around(&self, target: &Target, id: EventId, lines: usize) -> Result<Found, SearchError>;

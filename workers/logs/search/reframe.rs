@@ -3,19 +3,8 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use encoding_rs::Encoding;
-
 use crate::workers::logs::event::{DeadLetter, Envelope, EventId, OutputStream, STREAM_FIELD, path_fields};
-use crate::workers::logs::frame::{DEFAULT_EVENT_BYTES, Frame, Framer, wrapped_stream};
-use crate::workers::logs::parse::{Boundary, Compiled};
-
-/// How the log type now cuts text into events.
-#[derive(Clone)]
-pub(crate) struct Framing {
-    pub charset: &'static Encoding,
-    pub boundary: Option<Boundary>,
-    pub is_container: bool,
-}
+use crate::workers::logs::frame::{DEFAULT_EVENT_BYTES, Frame, Framing, wrapped_stream};
 
 /// The text of one event, as it is now cut.
 pub(super) struct Text {
@@ -25,14 +14,6 @@ pub(super) struct Text {
 }
 
 impl Framing {
-    pub fn of(log_type: &Compiled) -> Self {
-        Self { charset: log_type.charset(), boundary: log_type.boundary(), is_container: log_type.is_container() }
-    }
-
-    pub fn joins_lines(&self) -> bool {
-        self.boundary.is_some() || self.is_container
-    }
-
     /// Whether the letter was made before its log type was known to be a container's.
     fn must_unwrap(&self, letter: &DeadLetter) -> bool {
         let stream = letter.added.get(STREAM_FIELD).and_then(|name| OutputStream::named(name.as_bytes()));
@@ -43,12 +24,8 @@ impl Framing {
 
     /// The offset, the text and the envelope of each event in `text`, in the order in which they begin.
     fn cut(&self, text: &[u8], unwraps: bool) -> Vec<(usize, Vec<u8>, Option<Envelope>)> {
-        let (limit, boundary) = (text.len().max(DEFAULT_EVENT_BYTES), self.boundary.clone());
-        let timeout = boundary.as_ref().map(Boundary::timeout).unwrap_or_default();
-        let mut framer = match unwraps {
-            true => Framer::container(0, limit, self.charset, boundary, timeout),
-            false => Framer::new(0, limit, self.charset, boundary),
-        };
+        let event_bytes = text.len().max(DEFAULT_EVENT_BYTES);
+        let mut framer = Self { event_bytes, is_container: unwraps, ..self.clone() }.framer(0);
         let mut frames = Vec::new();
         let mut keep = |frame: Frame| frames.push((frame.offset as usize, frame.raw.to_vec(), frame.envelope));
         framer.push(text, &mut keep);

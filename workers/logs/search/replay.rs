@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::find::Target;
 use super::query::Query;
-pub(super) use super::reframe::Framing;
 use super::reframe::{Cutter, Text, clean_cuts, frame, is_whole, leave_last_event};
 use super::{Mapping, Search, SearchError};
 use crate::workers::logs::backend::blocking;
 use crate::workers::logs::event::{Batch, DeadLetter, EventId, STREAM_FIELD};
+use crate::workers::logs::frame::Framing;
 use crate::workers::logs::parse::MAX_PARSED_BYTES;
 
 /// How many bytes of line breaks may lie between two letters that were neighbours in their file.

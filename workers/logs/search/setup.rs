@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use serde_json::json;
 
 use super::embedded::Embedded;
-use super::mappings::{self, Mappings};
+use super::mappings_task::{self, MappingsWorker};
 use super::opensearch::Cluster;
 use super::operations::{Index, MappingCache, log_type};
 use super::settings::{OpenSearchSettings, SearchSettings};
@@ -23,7 +23,7 @@ const CHECK_TIME: Duration = Duration::from_secs(10);
 
 pub(crate) fn register(registry: &mut Registry) {
     registry.settings::<SearchSettings>().settings::<OpenSearchSettings>();
-    registry.worker(Mappings).operations("Search", api::operations());
+    registry.worker(MappingsWorker).operations("Search", api::operations());
     commands::register(registry);
 }
 
@@ -45,7 +45,7 @@ pub(crate) async fn start(node: &Node) -> Result<(), Error> {
         let index = blocking(move || Embedded::open(&directory)).await?;
         node.provide(index.clone());
         node.provide::<Arc<dyn Search>>(Arc::new(index.clone()));
-        node.spawn(retention::keep_maintaining(index, limit.map(|megabytes| u64::from(megabytes.get()) << 20)));
+        node.spawn(super::embedded::keep_maintaining(index, limit.map(|megabytes| u64::from(megabytes.get()) << 20)));
         node.spawn(retention::keep_applying(node.clone()));
     }
     Ok(())
@@ -58,11 +58,11 @@ pub(crate) async fn join(node: &Node) -> Result<(), Error> {
             node.catalog().follow::<LogTypes>().loaded().await;
             store_mappings(&node, &index).await;
         });
-    } else if node.settings().runs(Mappings::GROUP) {
-        node.catalog().ensure_task(Mappings::GROUP, "indices", json!({})).await?;
+    } else if node.settings().runs(MappingsWorker::GROUP) {
+        node.catalog().ensure_task(MappingsWorker::GROUP, "indices", json!({})).await?;
     }
-    if let Some(cluster) = node.state::<Arc<Cluster>>().filter(|_| node.settings().runs(Mappings::GROUP)) {
-        node.spawn(mappings::keep_reopening(Arc::clone(&cluster)));
+    if let Some(cluster) = node.state::<Arc<Cluster>>().filter(|_| node.settings().runs(MappingsWorker::GROUP)) {
+        node.spawn(mappings_task::keep_reopening(Arc::clone(&cluster)));
     }
     Ok(())
 }

@@ -11,11 +11,12 @@ use rustix::fs::{StatVfs, statvfs};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::database::Database;
 use super::{
     Delivery, Full, Message, OnFull, Position, READ_BYTES, READ_MESSAGES, ReadingTask, Received, Size, StreamError,
     StreamReader, StreamWriter, Streams, Topology, check_sizes,
 };
-use crate::workers::logs::backend::{Database, blocking};
+use crate::workers::logs::backend::blocking;
 
 pub(super) const FORMAT: u32 = 1;
 const TABLES: &str = "

@@ -3,6 +3,7 @@
 mod api;
 #[cfg(test)]
 mod contract;
+mod database;
 mod embedded;
 mod rabbitmq;
 mod setup;
@@ -17,9 +18,9 @@ use metrics::{counter, describe_counter};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::database::DatabaseError;
 pub(super) use self::setup::{diagnose, is_embedded, join, of, register, start, topology};
 pub(super) use self::topology::{Full, ReadingTask, StreamTasks, Topology};
-use super::backend::DatabaseError;
 use crate::store::StoreError;
 
 /// The largest message that a stream takes. It is RabbitMQ's default limit.

@@ -7,10 +7,11 @@ use lapin::uri::{AMQPScheme, AMQPUri};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::database::Database;
 use super::embedded::{EmbeddedStreams, FORMAT};
 use super::rabbitmq::{self, Brokers, RabbitMqStreams};
 use super::{Streams, Topology, api, check_name, declare_metrics};
-use crate::workers::logs::backend::{CaCertificates, Database, Outage};
+use crate::workers::logs::backend::{CaCertificates, Outage};
 use crate::{Error, Finding, Node, Problem, Registry, Reloading, Secret, Section, Settings};
 
 const FILE: &str = "streams.sqlite";

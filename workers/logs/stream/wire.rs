@@ -133,7 +133,7 @@ fn message(content_type: &str, body: Vec<u8>) -> Message {
     Message { content_type: Some(content_type.to_owned()), body }
 }
 
-/// Spells an id as its `Display` does, with a closing quote. The formatter took 4% of a task's time.
+/// Spells an id as its `Display` does, with a closing quote, but without the cost of the formatter.
 fn write_id(out: &mut Vec<u8>, id: EventId) {
     let mut hex = |number: u64, least_digits: u32, then: u8| {
         let digits = (u64::BITS - number.leading_zeros()).div_ceil(4).max(least_digits);

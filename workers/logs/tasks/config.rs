@@ -20,7 +20,7 @@ const MOST_THREADS: u8 = 64;
 const MOST_ADDED_BYTES: usize = 4096;
 
 /// The table of one group's tasks.
-pub(crate) trait Table: DeserializeOwned + JsonSchema + Send + Sync + 'static {
+pub(crate) trait TaskConfig: DeserializeOwned + JsonSchema + Send + Sync + 'static {
     const GROUP: &'static str;
     const READS_STREAMS: bool = true;
 
@@ -120,7 +120,7 @@ struct Output {
     file: Option<PathBuf>,
 }
 
-impl Table for Collect {
+impl TaskConfig for Collect {
     const GROUP: &'static str = "collect";
     const READS_STREAMS: bool = false;
 
@@ -136,7 +136,7 @@ impl Table for Collect {
     }
 }
 
-impl Table for Etl {
+impl TaskConfig for Etl {
     const GROUP: &'static str = "etl";
 
     fn log_type(&self) -> Option<&str> {
@@ -160,7 +160,7 @@ impl Table for Etl {
     }
 }
 
-impl Table for Index {
+impl TaskConfig for Index {
     const GROUP: &'static str = "index";
 
     fn log_type(&self) -> Option<&str> {
@@ -198,7 +198,7 @@ impl Input {
             }
             (false, Some(name), false) => InputSpec::Text(name.clone()),
             (false, None, true) => InputSpec::Stdin,
-            _ => return Err(Problem::new("from", "give exactly one of `from.files` and `from.stream`")),
+            _ => return Err(Problem::new("from", "give exactly one of `from.files`, `from.stream` and `from.stdin`")),
         };
         Ok(Route { from, to, event_bytes, threads, add: checked(add)? })
     }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 use serde_json::{Value, json};
 
-use super::config::{Etl, Table};
+use super::config::{Etl, TaskConfig};
 use super::paths;
-use crate::workers::logs::files::Glob;
+use crate::workers::logs::files::{Access, Glob};
 use crate::{Bundle, DefinitionId, Error, Node, Settings};
 
 const STDIN: &str = "-";
@@ -77,11 +77,7 @@ impl Flags {
         }
         let mut tasks = BTreeMap::<String, Value>::new();
         for (tail, log_type) in &self.tails {
-            let mut table = json!({ "from": self.input(tail, log_type.as_ref()), "to": { "index": true } });
-            log_type.iter().for_each(|name| table["logType"] = json!(name));
-            if !settings.is_embedded() {
-                table["runOn"] = json!([settings.name()]);
-            }
+            let table = task_table(self.input(tail, log_type.as_ref()), log_type.as_deref(), settings);
             let name = if tail == STDIN { "stdin" } else { log_type.as_deref().unwrap_or("tail") };
             if tasks.insert(task_name(name, settings), table.clone()).is_some_and(|other| other != table) {
                 return Err(Error::usage(format!("two --tail flags would both make the task etl/{name}")));
@@ -111,6 +107,39 @@ impl Flags {
         tails.map(|(glob, _)| paths::absolute_glob(glob, &directory)).collect()
     }
 
+    /// Takes from the tasks of earlier `--tail` flags the files that these flags name, which would be indexed twice, and
+    /// those that the node may no longer read.
+    pub(super) async fn supersede_earlier(&self, node: &Node) -> Result<(), Error> {
+        let (named, access) = (self.files(|_| true), Access::of(node));
+        let is_kept = |glob: &&str| {
+            !named.iter().any(|named| named == glob)
+                && Glob::new(glob).is_ok_and(|glob| access.check_input(&glob).is_ok())
+        };
+        for (name, stored) in node.catalog().tasks(Etl::GROUP).into_iter().filter(|_| !named.is_empty()) {
+            let (id, mut table) = (DefinitionId::task(Etl::GROUP, &name), stored.definition);
+            let (log_type, from) = (table["logType"].as_str(), table["from"].clone());
+            let is_from_flags = stored.by == Some(format!("node {}", node.name()))
+                && name == task_name(log_type.unwrap_or("tail"), node.settings())
+                && table == task_table(from.clone(), log_type, node.settings());
+            let Some(globs) = from["files"].as_array().filter(|_| is_from_flags && node.applied().get(&id).is_none())
+            else {
+                continue;
+            };
+            let (kept, taken): (Vec<_>, Vec<_>) = globs.iter().filter_map(Value::as_str).partition(is_kept);
+            if taken.is_empty() {
+                continue;
+            }
+            tracing::info!("etl/{name}, from an earlier --tail, no longer reads {}", taken.join(", "));
+            if kept.is_empty() {
+                node.remove(&id).await?;
+            } else {
+                table["from"]["files"] = json!(kept);
+                node.catalog().apply(Bundle::default().with(id, table)).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// The globs that `--tail` names.
     pub(super) fn globs(&self) -> Vec<Glob> {
         self.files(|_| true).iter().filter_map(|glob| Glob::new(glob).ok()).collect()
@@ -129,6 +158,15 @@ impl Flags {
         let node = format!("--data-dir '{directory}'");
         eprintln!("\nTo see the events, run this in another terminal:\n\n    hotseat search {log_type} {node}\n");
     }
+}
+
+fn task_table(from: Value, log_type: Option<&str>, settings: &Settings) -> Value {
+    let mut table = json!({ "from": from, "to": { "index": true } });
+    log_type.iter().for_each(|name| table["logType"] = json!(name));
+    if !settings.is_embedded() {
+        table["runOn"] = json!([settings.name()]);
+    }
+    table
 }
 
 fn task_name(name: &str, settings: &Settings) -> String {

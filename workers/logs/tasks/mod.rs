@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use self::config::{Collect, Etl, Index, Table};
+use self::config::{Collect, Etl, Index, TaskConfig};
 pub(super) use self::flags::Flags;
 use self::route::Route;
 pub(super) use self::topology::topology;
@@ -55,8 +55,10 @@ pub(super) fn start(node: &Node) -> Result<(), Error> {
     Ok(())
 }
 
-pub(super) fn join(node: &Node) -> Result<(), Error> {
-    node.flags::<Flags>()?.suggest_search(node);
+pub(super) async fn join(node: &Node) -> Result<(), Error> {
+    let flags = node.flags::<Flags>()?;
+    flags.supersede_earlier(node).await?;
+    flags.suggest_search(node);
     node.spawn(sweep_daily(node.clone()));
     if let Some(watch) = node.state::<IdleWatch>() {
         node.spawn(until_idle::stop_when_idle(node.clone(), watch));
@@ -80,7 +82,7 @@ struct Stage<T> {
     table: PhantomData<fn(T)>,
 }
 
-impl<T: Table> Stage<T> {
+impl<T: TaskConfig> Stage<T> {
     fn new(plugins: &Plugins) -> Self {
         Self { plugins: plugins.clone(), table: PhantomData }
     }
@@ -109,11 +111,11 @@ impl<T: Table> Stage<T> {
 }
 
 /// The log type that a task names, or else all that it may recognise.
-fn log_type_names(table: &impl Table) -> Vec<&str> {
+fn log_type_names(table: &impl TaskConfig) -> Vec<&str> {
     table.log_type().map_or_else(|| LogType::built_in_names().collect(), |name| vec![name])
 }
 
-impl<T: Table> Worker for Stage<T> {
+impl<T: TaskConfig> Worker for Stage<T> {
     const GROUP: &'static str = T::GROUP;
     const PARTITIONS: bool = T::READS_STREAMS;
     type Config = T;

@@ -6,7 +6,7 @@ use std::path::Component;
 use regex::Regex;
 use serde_json::Value;
 
-use super::config::{Collect, Etl, Index, Table};
+use super::config::{Collect, Etl, Index, TaskConfig};
 use super::topology::stream_of;
 use crate::workers::logs::event::AddedFields;
 use crate::workers::logs::files::Access;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::Flags;
 use super::route::{InputSpec, Route};
-use crate::workers::logs::files::{Format, MOST_LOGS, OpenFiles, Options, Reader, StoredFollower};
+use crate::workers::logs::files::{MOST_LOGS, OpenFiles, Options, StoredFollower, TaskIdentity};
+use crate::workers::logs::frame::Framing;
 use crate::workers::logs::pipeline::{
     Checkpoint, Destination, FromFiles, FromStdin, FromStream, Payload, Source, StandardInput, TaskLogTypes,
     stream_start,
@@ -29,7 +30,7 @@ pub(super) async fn open(
                 patterns: patterns.clone(),
                 files: node.state::<OpenFiles>().as_deref().cloned().expect("the pipeline has started"),
                 log_type: log_types.named().map(str::to_owned),
-                format_of: Box::new(move |name| Format::of(log_types.get(name), event_bytes)),
+                framing_of: Box::new(move |name| Framing::of(log_types.get(name), event_bytes)),
                 path_pattern: path_pattern.clone(),
                 start_at_end: *start_at_end,
                 host,
@@ -45,7 +46,7 @@ pub(super) async fn open(
             return Ok(Box::new(FromStdin::new(input, log_types, event_bytes)));
         }
         InputSpec::Text(name) => {
-            (name, Payload::Text(Format::of(log_types.get(log_types.default_name()), event_bytes)))
+            (name, Payload::Text(Framing::of(log_types.get(log_types.default_name()), event_bytes)))
         }
         InputSpec::Events(name) => (name, Payload::Events),
     };
@@ -55,16 +56,16 @@ pub(super) async fn open(
 }
 
 /// Tasks share a position only if their events end up in the very same place.
-fn reader(node: &Node, task: &str, to: &Destination) -> Reader {
+fn reader(node: &Node, task: &str, to: &Destination) -> TaskIdentity {
     let owner = |is_embedded| if is_embedded { node.name() } else { "" };
     match to {
-        Destination::File(path) => Reader::new(task, &format!("file {}", path.display()), false),
+        Destination::File(path) => TaskIdentity::new(task, &format!("file {}", path.display()), false),
         Destination::RawStream(name) | Destination::Stream(name) => {
-            Reader::new(task, &format!("stream {name} {}", owner(stream::is_embedded(node.settings()))), true)
+            TaskIdentity::new(task, &format!("stream {name} {}", owner(stream::is_embedded(node.settings()))), true)
         }
         Destination::Index => {
             let is_embedded = search::is_embedded(node.settings());
-            Reader::new(task, &format!("index {}", owner(is_embedded)), !is_embedded)
+            TaskIdentity::new(task, &format!("index {}", owner(is_embedded)), !is_embedded)
         }
     }
 }

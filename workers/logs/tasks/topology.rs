@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::config::{Collect, Etl, Index, Table};
+use super::config::{Collect, Etl, Index, TaskConfig};
 use crate::Node;
 use crate::store::StoreError;
 use crate::workers::logs::pipeline::Checkpoint;

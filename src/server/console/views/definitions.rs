@@ -61,7 +61,7 @@ fn definition_type_row(node: &Node, definition_type: &DefinitionType) -> Markup 
 
 pub(super) async fn export(State(node): State<Node>) -> Result<impl IntoResponse, ApiError> {
     let document = node.catalog().definition_types().render(&node.catalog().export().await?);
-    Ok(([(header::CONTENT_DISPOSITION, "attachment; filename=hotseat.toml")], history::to_toml(&document)))
+    Ok(([(header::CONTENT_DISPOSITION, "attachment; filename=hotseat.toml")], render::to_toml(&document)))
 }
 
 pub(super) async fn choose_group(State(node): State<Node>) -> Page {
@@ -130,7 +130,7 @@ pub(super) async fn history(State(node): State<Node>, Path(id): Path<DefinitionI
                     span.hint.grow { (ago(version.written_at)) @if let Some(by) = &version.by { ", by " (by) } }
                     @if index == 0 { (badge(Tone::Good, "current")) } @else { (roll_back_button(&id, version.revision, versions[0].revision)) }
                 }
-                (diff(&history::diff(versions.get(index + 1).map(|earlier| &earlier.definition), &version.definition)))
+                (diff(&render::diff(versions.get(index + 1).map(|earlier| &earlier.definition), &version.definition)))
             }
         }
     };

@@ -1,4 +1,4 @@
-//! Every task at a glance. The survey orders and counts them; only the rows in sight are read from the store.
+//! Every task at a glance. The status poller orders and counts them; only the rows in sight are read from the store.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -29,7 +29,7 @@ const ROWS: usize = 50;
 /// A page that waited for a store in trouble would say nothing when it is needed most.
 const FRESH_WITHIN: Duration = Duration::from_secs(2);
 
-/// `None` for a task that is defined, but that the survey has not reached yet.
+/// `None` for a task that is defined, but that the status poller has not reached yet.
 type Picture = BTreeMap<TaskId, Option<Arc<TaskStatus>>>;
 
 /// Why a task comes before the rest, the worst first.

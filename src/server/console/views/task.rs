@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    catalog::{DefinitionId, history::to_toml},
+    catalog::{DefinitionId, render::to_toml},
     config::{check_name, shorten},
     election::{TaskId, owner_of},
     extension::{
@@ -19,10 +19,7 @@ use crate::{
             widgets::{compact, path_to},
         },
     },
-    runtime::{
-        Node, Role, TaskState, TaskStatus,
-        status::{Action, TaskDetail},
-    },
+    runtime::{Node, Role, TaskState, TaskStatus, control::Action, status::TaskDetail},
     server::console::trends,
 };
 
@@ -33,7 +30,7 @@ pub(super) async fn show(
     State(node): State<Node>,
     Path((group, name)): Path<(String, String)>,
 ) -> Result<Page, ApiError> {
-    let id = task_id(&group, &name)?;
+    let id = TaskId::checked(&group, &name)?;
     let detail = node.existing_task(&id).await?;
     let task = &detail.status;
     let body = html! {
@@ -62,7 +59,7 @@ pub(super) async fn control(
     Path((group, name, action)): Path<(String, String, Action)>,
     Query(Target { to }): Query<Target>,
 ) -> Result<Response, ApiError> {
-    let id = task_id(&group, &name)?;
+    let id = TaskId::checked(&group, &name)?;
     node.control(&id, action, to.as_deref()).await?;
     let verb = match action {
         Action::Pause => "pause",
@@ -71,14 +68,6 @@ pub(super) async fn control(
         Action::Handover => "hand over",
     };
     Ok(done(&path_to("", &id.definition()), format!("Asked {id} to {verb}.")))
-}
-
-fn task_id(group: &str, name: &str) -> Result<TaskId, ApiError> {
-    check_name(group)?;
-    if name.contains('/') {
-        check_name(name)?;
-    }
-    Ok(TaskId::new(group, name))
 }
 
 pub(super) fn tone(state: TaskState) -> Tone {

@@ -1,4 +1,4 @@
-//! TemplateArgs in a template: a form, a preview, and then the store.
+//! Filling in a template: a form, a preview, and then the store.
 
 use axum::{
     extract::{Path, State},

@@ -98,6 +98,7 @@ impl JobState {
             if let Some((patience, state)) = limit {
                 let deadline = *self.blocked_since.entry(id).or_insert(context.now) + patience;
                 if deadline <= context.now {
+                    context.changes.misfires.extend((state == State::Misfired).then(|| (self.name.clone(), 1)));
                     self.end(id, state, Some(cause.to_owned()), context);
                     continue;
                 }

@@ -16,12 +16,12 @@ use crate::workers::{
         admin::calls::ExecutorRequest,
         graph::MOST_JOBS_IN_A_FLOW,
         job::{Job, Routing},
-        layout::to_json,
         protocol::{
             BEAN, BlockStrategy, CallError, RunRequest, Target,
             native::{Delivery, RunDetails, StartRuns},
         },
         run::{BYTES_KEPT, Cause, Run, Shard, State},
+        znodes::to_json,
     },
     text::shorten,
 };

@@ -17,8 +17,8 @@ use crate::{
         jobs::{
             admin::calls::{Call, Event, ExecutorRequest},
             job::Job,
-            layout::{self, Cursor, to_json},
             run::{BYTES_KEPT, Cause, Dependency, Outcome, Run, State},
+            znodes::{self, Cursor, to_json},
         },
         text::shorten,
     },
@@ -228,7 +228,7 @@ impl JobState {
 
     pub(super) fn save_cursor(&mut self, context: &mut SchedulerContext) {
         let write = if std::mem::replace(&mut self.is_stored, true) { Write::Set } else { Write::Create };
-        context.changes.write(layout::job(&self.name), write(to_json(&self.cursor)));
+        context.changes.write(znodes::job(&self.name), write(to_json(&self.cursor)));
     }
 
     pub(super) fn is_full(&self, context: &SchedulerContext) -> bool {
@@ -253,13 +253,13 @@ impl JobState {
         if !self.is_stored {
             self.save_cursor(context);
         }
-        context.changes.write(layout::run(&self.name, run.id), Write::Create(to_json(&run)));
+        context.changes.write(znodes::run(&self.name, run.id), Write::Create(to_json(&run)));
         self.keep(run, context);
         self.wake(context.now);
     }
 
     pub(super) fn keep(&mut self, run: Run, context: &mut SchedulerContext) {
-        context.owners.insert(run.id, self.name.clone());
+        context.job_of_run.insert(run.id, self.name.clone());
         context.param_bytes += run.param.len();
         context.flow_steps += usize::from(run.is_later_in_a_flow());
         self.open.insert(run, context.now);
@@ -276,7 +276,7 @@ impl JobState {
     /// Ends a run. Its retry follows if it gets one; or else, if it was the last of its shards, whatever waits for it.
     pub(super) fn end(&mut self, id: u64, state: State, message: Option<String>, context: &mut SchedulerContext) {
         let Some(mut run) = self.open.remove(id) else { return };
-        context.owners.remove(&id);
+        context.job_of_run.remove(&id);
         context.param_bytes -= run.param.len();
         context.flow_steps -= usize::from(run.is_later_in_a_flow());
         self.blocked_since.remove(&id);
@@ -354,9 +354,9 @@ impl JobState {
         };
         let Some(FinishedRun { id, key }) = oldest else { return };
         context.finished -= 1;
-        context.changes.write(layout::run(&self.name, id), Write::Delete);
+        context.changes.write(znodes::run(&self.name, id), Write::Delete);
         if let Some(key) = key {
-            context.changes.write(layout::key(&self.name, &key), Write::Delete);
+            context.changes.write(znodes::key(&self.name, &key), Write::Delete);
         }
         if self.is_removable() {
             self.wake(context.now);

@@ -37,9 +37,9 @@ use crate::{
         ids::Ids,
         inbox::Message,
         job::{Job, graph_of},
-        layout::{self, Cursor, FULL, FullQueues, to_json},
         registration::Registration,
         run::Run,
+        znodes::{self, Cursor, FULL, FullQueues, to_json},
     },
 };
 
@@ -77,7 +77,7 @@ struct SchedulerContext {
     executors: Executors,
     changes: Changes,
     /// The job of each open run.
-    owners: HashMap<u64, String>,
+    job_of_run: HashMap<u64, String>,
     /// Of the open runs.
     param_bytes: usize,
     /// How many open runs belong to the later jobs of flows.
@@ -96,7 +96,7 @@ impl Scheduler {
             limits,
             executors: Executors::default(),
             changes: Changes::default(),
-            owners: HashMap::new(),
+            job_of_run: HashMap::new(),
             param_bytes: 0,
             flow_steps: 0,
             finished: 0,
@@ -198,7 +198,7 @@ impl Scheduler {
             }
             Message::Trigger(run) => tracing::warn!(job = run.job, "dropping a trigger that names no job"),
             Message::Callback { run, state, message } => {
-                if let Some(job) = context.owners.get(run).and_then(|job| jobs.get_mut(job)) {
+                if let Some(job) = context.job_of_run.get(run).and_then(|job| jobs.get_mut(job)) {
                     job.record_result(*run, *state, message.clone(), context);
                 }
             }
@@ -243,7 +243,7 @@ impl Scheduler {
             job.step(inbox_is_read, context);
             if job.is_removable() {
                 self.jobs.remove(&name);
-                context.changes.write(layout::job(&name), Write::Delete);
+                context.changes.write(znodes::job(&name), Write::Delete);
             }
             // A decision that affects other jobs has cut its step short.
             if self.pass_on() && self.jobs.contains_key(&name) {
@@ -268,7 +268,7 @@ impl Scheduler {
     }
 
     pub(super) fn open_runs(&self) -> usize {
-        self.context.owners.len()
+        self.context.job_of_run.len()
     }
 
     /// What is wrong with definitions that were written by hand.
@@ -331,7 +331,7 @@ impl SchedulerContext {
     }
 
     fn limit_reached(&self) -> Option<String> {
-        if self.owners.len() >= self.limits.open_runs {
+        if self.job_of_run.len() >= self.limits.open_runs {
             return Some(format!("{} runs are open, which is the limit", self.limits.open_runs));
         }
         let limit = || format!("the open runs have {} MiB of parameters, which is the limit", MOST_PARAM_BYTES >> 20);
@@ -348,6 +348,6 @@ impl SchedulerContext {
     }
 
     fn save(&mut self, run: &Run) {
-        self.changes.write(layout::run(&run.job, run.id), Write::Set(to_json(run)));
+        self.changes.write(znodes::run(&run.job, run.id), Write::Set(to_json(run)));
     }
 }

@@ -132,7 +132,7 @@ impl Lab {
             files: OpenFiles::at_most(self.most_open, Access::new(&FileSettings { allow: Some(vec![self.path("")]) })),
             log_type: self.log_type.map(Into::into),
             path_pattern: None,
-            format_of: Box::new(move |name| Format {
+            framing_of: Box::new(move |name| Framing {
                 charset: encoding_rs::UTF_8,
                 boundary: boundary.clone(),
                 timeout,
@@ -142,13 +142,13 @@ impl Lab {
             }),
             start_at_end: self.start_at_end,
             host: "web1".into(),
-            reader: Reader::new(self.task, self.destination, true),
+            reader: TaskIdentity::new(self.task, self.destination, true),
             most_logs: self.most_logs,
         };
         let progress: Option<Progress> = serde_json::from_str(&self.checkpoint).unwrap();
         let seeding = self.history.records.rows().next().is_none();
         let is_new = progress.is_none();
-        let mut follower = FileFollower::new(options, progress, Table::new(String::new()), seeding);
+        let mut follower = FileFollower::new(options, progress, ShardedMap::new(String::new()), seeding);
         if is_new && follower.named_paths().iter().any(|path| self.history.files.get(*path).is_some()) {
             follower.inherit(&self.history);
         }

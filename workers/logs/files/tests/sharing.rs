@@ -37,6 +37,23 @@ fn another_destination_or_a_reset_task_gets_the_very_same_events_again() {
 }
 
 #[test]
+fn a_reset_task_reads_again_the_rotations_that_it_had_read_and_no_older_one() {
+    let mut lab = Lab::following("app.log");
+    lab.append("app.log.9", lines(9..=9));
+    let long_ago = std::time::SystemTime::now() - Duration::from_hours(24);
+    fs::File::open(lab.path("app.log.9")).unwrap().set_modified(long_ago).unwrap();
+    for number in 1..=3 {
+        lab.append("app.log", lines(number..=number));
+        assert_eq!(lab.drain_after(5), numbered(number..=number));
+        if number < 3 {
+            lab.rename("app.log", &format!("app.log.{number}"));
+        }
+    }
+    lab.switch_to("t", "index", NEW);
+    assert_eq!((lab.drain_after(60), lab.repeats), (Vec::new(), 3));
+}
+
+#[test]
 fn two_tasks_that_take_turns_agree_on_every_event_through_rotations() {
     let (mut lab, mut other) = (Lab::following("app.log*"), NEW.to_owned());
     for day in 1..=6 {

@@ -36,7 +36,11 @@ pub(super) async fn backup(Backup { to, connection }: Backup, _: Cli) -> Result<
         .data_dir()
         .ok_or_else(|| Error::usage("a backup is made on the node's machine; give --data-dir, not --node"))?;
     let name = to.display().to_string();
+    let has_checkpoints = from.join(STORE).exists();
     blocking(move || copy(&from, &to)).await?;
+    if !has_checkpoints {
+        eprintln!("its checkpoints are in ZooKeeper, so after a restore remove the node's log tasks and apply them again");
+    }
     print(format_args!("the backup is in {name}\n"))
 }
 

@@ -2,10 +2,11 @@
 
 use clap::{Args, Parser, Subcommand};
 
+use super::SearchClient;
 use super::output::indented;
 use crate::Error;
 use crate::cli::{Cli, Client, Connection, Table, print, printable};
-use crate::workers::logs::search::operations::{Letter, Letters, PageRequest, Reasons, Replayed};
+use crate::workers::logs::search::operations::{Letter, PageRequest, Reasons, Replayed};
 
 /// List or replay the text that did not become events
 #[derive(Parser)]
@@ -52,15 +53,14 @@ struct List {
 }
 
 pub(super) async fn dead_letters(DeadLetters { action, connection }: DeadLetters, _: Cli) -> Result<(), Error> {
-    let client = connection.client()?;
     match action {
-        Action::List(arguments) => list(&client, arguments).await,
-        Action::Replay { log_type, json } => replay(&client, &log_type, json).await,
+        Action::List(arguments) => list(&SearchClient::new(&connection).await?, arguments).await,
+        Action::Replay { log_type, json } => replay(&connection.client()?, &log_type, json).await,
     }
 }
 
-async fn list(client: &Client, List { log_type, json, limit, all }: List) -> Result<(), Error> {
-    let Reasons { count, reasons } = client.get(&["dead-letters", &log_type, "reasons"]).send().await?;
+async fn list(client: &SearchClient, List { log_type, json, limit, all }: List) -> Result<(), Error> {
+    let Reasons { count, reasons } = client.reasons(&log_type).await?;
     if count == 0 {
         eprintln!("{log_type} has no dead letters");
         return Ok(());
@@ -73,7 +73,7 @@ async fn list(client: &Client, List { log_type, json, limit, all }: List) -> Res
     let (mut left, mut after) = (if all { usize::MAX } else { limit }, None);
     while left > 0 {
         let request = PageRequest { after, limit: Some(left) };
-        let page: Letters = client.get(&["dead-letters", &log_type]).query(&request).send().await?;
+        let page = client.letters(&log_type, &request).await?;
         for letter in &page.letters {
             print(if json { serde_json::to_string(letter)? + "\n" } else { letter_text(letter) })?;
         }

@@ -9,7 +9,10 @@ mod stats;
 
 use clap::Args;
 
-use super::operations::{self, AroundRequest, Fields, Index, SearchReply, SearchRequest, StatsReply, StatsRequest};
+use super::operations::{
+    self, AroundRequest, Fields, Index, Letters, PageRequest, Reasons, SearchReply, SearchRequest, StatsReply,
+    StatsRequest,
+};
 use crate::cli::{Client, Connection};
 use crate::{ApiError, Error, Registry};
 
@@ -29,7 +32,7 @@ struct TimeRange {
 }
 
 /// What answers a question: a node, or the files of one that is stopped.
-enum Answerer {
+enum SearchClient {
     Node(Client),
     Files(Index),
 }
@@ -38,7 +41,7 @@ fn refusal(error: ApiError) -> Error {
     if error.status().is_client_error() { Error::usage(error) } else { Error::failed(error) }
 }
 
-impl Answerer {
+impl SearchClient {
     async fn new(connection: &Connection) -> Result<Self, Error> {
         if let Some(directory) = connection.stopped_data_dir()
             && let Some(index) = Index::stopped(&directory).await.map_err(refusal)?
@@ -70,6 +73,20 @@ impl Answerer {
         }
     }
 
+    async fn reasons(&self, log_type: &str) -> Result<Reasons, Error> {
+        match self {
+            Self::Node(client) => client.get(&["dead-letters", log_type, "reasons"]).send().await,
+            Self::Files(index) => operations::reasons(index.clone(), log_type).await.map_err(refusal),
+        }
+    }
+
+    async fn letters(&self, log_type: &str, request: &PageRequest) -> Result<Letters, Error> {
+        match self {
+            Self::Node(client) => client.get(&["dead-letters", log_type]).query(request).send().await,
+            Self::Files(index) => operations::letters(index.clone(), log_type, request).await.map_err(refusal),
+        }
+    }
+
     async fn stats(&self, types: &str, request: &StatsRequest) -> Result<StatsReply, Error> {
         match self {
             Self::Node(client) => client.get(&["stats", types]).query(request).send().await,
@@ -80,6 +97,10 @@ impl Answerer {
 
 /// Fixes a period ago as a time, so that every request of one command means the same events. The node refuses the rest.
 fn pinned(text: &str) -> Result<String, std::convert::Infallible> {
+    let offset = jiff::Zoned::now().strftime("%:z").to_string();
+    if offset != "+00:00" && text.parse::<jiff::civil::DateTime>().is_ok() && text.parse::<jiff::Timestamp>().is_err() {
+        eprintln!("{text} is read as UTC; for local time, end it in {offset}");
+    }
     let span = super::query::time_span(&format!("now-{}", text.trim_start_matches("now-")));
     let time = span.and_then(|(time, _)| jiff::Timestamp::from_millisecond(time).ok());
     Ok(time.map_or_else(|| text.to_owned(), |time| time.to_string()))

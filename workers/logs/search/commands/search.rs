@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::Parser;
 
 use super::output::{Format, Object, Printer, warn};
-use super::{Answerer, TimeRange};
+use super::{SearchClient, TimeRange};
 use crate::cli::{Cli, Client, Connection, print};
 use crate::nearest;
 use crate::workers::logs::event::EventId;
@@ -73,9 +73,9 @@ pub(super) async fn search(search: Search, _: Cli) -> Result<(), Error> {
     let Search { log_types: types, query, mut fields, limit, oldest_first, range: TimeRange { since, until }, .. } =
         search;
     let answerer = if search.follow {
-        Answerer::Node(search.connection.client()?)
+        SearchClient::Node(search.connection.client()?)
     } else {
-        Answerer::new(&search.connection).await?
+        SearchClient::new(&search.connection).await?
     };
     let request =
         SearchRequest { q: query.unwrap_or_default(), since, until, oldest_first, ..SearchRequest::default() };
@@ -101,7 +101,7 @@ pub(super) async fn search(search: Search, _: Cli) -> Result<(), Error> {
     }
     let limit = if search.all { usize::MAX } else { limit.unwrap_or(DEFAULT_LIMIT) };
     match &answerer {
-        Answerer::Node(client) if search.follow => follow(client, &types, request, limit, printer).await,
+        SearchClient::Node(client) if search.follow => follow(client, &types, request, limit, printer).await,
         _ => print_pages(&answerer, &types, request, limit, printer).await,
     }
 }
@@ -118,7 +118,7 @@ fn warn_of_misspelt(fields: &[String], known: &[String]) {
 }
 
 async fn print_pages(
-    answerer: &Answerer,
+    answerer: &SearchClient,
     types: &str,
     mut request: SearchRequest,
     limit: usize,
@@ -175,6 +175,7 @@ async fn follow(
                     tokio::time::sleep(FOLLOW_EVERY).await;
                 }
             }
+            Err(error) if error.is_usage() => return Err(error),
             // The cursor outlasts a restart of the node.
             Err(error) => {
                 let backoff = outage.get_or_insert_with(|| {

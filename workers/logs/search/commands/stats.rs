@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::output::{Format, Object, Printer};
-use super::{Answerer, TimeRange};
+use super::{SearchClient, TimeRange};
 use crate::cli::{Cli, Connection, print, printable};
 use crate::shorten;
 use crate::workers::logs::log_type::TIMESTAMP;
@@ -68,7 +68,7 @@ pub(super) async fn stats(stats: Stats, _: Cli) -> Result<(), Error> {
     let shown = top.or((is_terminal && !by.is_empty()).then_some(SHOWN_GROUPS));
     let (q, width) = (query.unwrap_or_default(), every.map(|every| every.to_string()));
     let request = StatsRequest { q, since, until, by: by.join(","), every: width, show: show.join(","), top: shown };
-    let mut reply = Answerer::new(&connection).await?.stats(&log_types, &request).await?;
+    let mut reply = SearchClient::new(&connection).await?.stats(&log_types, &request).await?;
     let mut printer = Printer::new(format, [reply.keys.clone(), reply.measures.clone()].concat());
     printer.warn(&reply.warnings);
     if format != Format::Text {

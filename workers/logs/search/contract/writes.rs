@@ -1,7 +1,8 @@
 use super::*;
+use crate::workers::logs::frame::{DEFAULT_EVENT_BYTES, Framing};
 use crate::workers::logs::log_type::FieldType::*;
 use crate::workers::logs::parse::{Compiled, EventParser, Plugins};
-use crate::workers::logs::search::replay::{Framing, replay};
+use crate::workers::logs::search::replay::replay;
 
 contract!(
     a_repeat_is_ignored_whoever_writes_it,
@@ -73,7 +74,7 @@ async fn a_replay_joins_neighbours_whose_text_is_not_as_long_as_in_their_file(be
     bench.write(&numbers(), Batch { dead_letters, ..numbered([216]) }).await;
     bench.letters(&numbers(), 5).await;
     bench.counts(&numbers(), "", 6).await;
-    let (mut parser, framing) = (EventParser::new(&compiled), Framing::of(&compiled));
+    let (mut parser, framing) = (EventParser::new(&compiled), Framing::of(&compiled, DEFAULT_EVENT_BYTES));
     let reparse = move |letter: &DeadLetter, batch: &mut Batch| parser.reparse(letter, batch);
     let outcome = replay(&*bench.search, &numbers(), None, framing, reparse).await.unwrap();
     assert_eq!((outcome.replayed, outcome.failed), (2, 1));
@@ -153,7 +154,10 @@ async fn a_replay_makes_each_event_once_and_keeps_what_still_fails(bench: Bench)
             batch.json = String::from_utf8_lossy(&batch.json).replace("\"three\"", "broken!").into();
         }
     };
-    let lines = Framing { charset: encoding_rs::UTF_8, boundary: None, is_container: false };
+    let lines = Framing::of(
+        &Compiled::new(&toml::from_str("json = true").unwrap(), &Plugins::default()).unwrap(),
+        DEFAULT_EVENT_BYTES,
+    );
     bench.write(&numbers(), only_letters(&letters)).await;
     bench.letters(&numbers(), 4).await;
     // As if an earlier replay had died after it wrote an event, and before it removed the letter.
@@ -191,7 +195,7 @@ async fn a_replay_cuts_and_joins_letters_by_the_corrected_log_type(bench: Bench)
 
     let (mut counts, mut after) = ((0, 0, 0), None);
     loop {
-        let framing = Framing::of(&compiled);
+        let framing = Framing::of(&compiled, DEFAULT_EVENT_BYTES);
         let mut parser = EventParser::new(&compiled);
         let reparse = move |letter: &DeadLetter, batch: &mut Batch| parser.reparse(letter, batch);
         let page = replay(&*bench.search, &numbers(), after.as_deref(), framing, reparse).await.unwrap();
@@ -224,8 +228,8 @@ async fn a_line_that_is_read_again_by_a_changed_log_type_counts_once(bench: Benc
     writer.flush().await.unwrap();
     let left = bench.letters(&numbers(), 2).await;
     assert_eq!(Vec::from_iter(left.iter().map(|letter| letter.id)), [id(40), id(28)]);
+    assert_eq!(left[0].read_at, letter(40, b"", "").read_at, "a letter keeps its first date");
     bench.holds(&numbers(), 4).await;
-    // The back ends differ in which reading dates the letter, and so in the order.
     let mut found = positions(&bench.find(&numbers(), "").await);
     found.sort_unstable();
     assert_eq!(found, [0, 10, 28, 40, 50, 60]);
@@ -238,7 +242,10 @@ async fn replay_as(bench: &Bench, corrected: &str) -> usize {
     loop {
         let mut parser = EventParser::new(&compiled);
         let reparse = move |letter: &DeadLetter, batch: &mut Batch| parser.reparse(letter, batch);
-        let page = replay(&*bench.search, &numbers(), after.as_deref(), Framing::of(&compiled), reparse).await.unwrap();
+        let page =
+            replay(&*bench.search, &numbers(), after.as_deref(), Framing::of(&compiled, DEFAULT_EVENT_BYTES), reparse)
+                .await
+                .unwrap();
         (replayed, after) = (replayed + page.replayed, page.next);
         if after.is_none() {
             return replayed;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, OpenFlags};
 
 use super::catalog::{self, Location};
-use super::store::{DATA, SET_ASIDE, Store, WORDS, catalog_error};
+use super::directory::{DATA, IndexDirectory, SET_ASIDE, WORDS, catalog_error};
 use super::{migration, removal};
 use crate::workers::logs::search::SearchError;
 
@@ -29,7 +29,7 @@ pub(crate) fn copy_index(from: &Path, to: &Path) -> Result<(), SearchError> {
         return Err(SearchError::Unmigrated(from.to_owned()));
     }
     let failed = |source| SearchError::Io { path: to.to_owned(), source };
-    let (from, copy) = (Store::open(from, false)?, Store::open(to, false)?);
+    let (from, copy) = (IndexDirectory::open(from, false)?, IndexDirectory::open(to, false)?);
     let (catalog_path, mut copied) = (to.join(catalog::FILE), std::collections::BTreeSet::new());
     fs::create_dir_all(to).map_err(failed)?;
     let mut missing = None;
@@ -80,7 +80,7 @@ pub(crate) struct Health {
     pub damage: Vec<String>,
 }
 
-impl Store {
+impl IndexDirectory {
     /// Looks for every file, and checks the checksums of the newest for as long as it `may_take`.
     pub fn check(&self, may_take: Duration) -> Result<Health, SearchError> {
         let began = Instant::now();

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 
 use crate::workers::logs::event::{NESTED, Row, Scalar, Table};
 use crate::workers::logs::log_type::TIMESTAMP;
+use crate::workers::logs::search::event_json::{dotted, insert, time_text};
 use crate::workers::logs::search::mapping::{FILE, HOST, ID, RAW, TRUNCATED};
 
 /// The columns that every segment begins with, by number.
@@ -79,17 +80,6 @@ impl Column {
     }
 }
 
-pub(super) fn dotted(path: &str) -> Cow<'_, str> {
-    if path.contains(NESTED) { path.replace(NESTED, ".").into() } else { path.into() }
-}
-
-/// A time as events spell it: with its fraction of a second in 0, 3, 6 or 9 digits.
-pub(crate) fn time_text(time: Timestamp) -> String {
-    let units = [1_000_000_000, 1_000_000, 1000, 1];
-    let digits = 3 * units.iter().position(|unit| time.subsec_nanosecond() % unit == 0).unwrap_or(3);
-    format!("{time:.digits$}")
-}
-
 pub(super) fn date_text(microseconds: i64) -> String {
     Timestamp::from_microsecond(microseconds).map(time_text).unwrap_or_default()
 }
@@ -103,29 +93,6 @@ pub(super) fn to_json(value: Scalar) -> Value {
         Scalar::Date(time) => date_text(time).into(),
         // Only a number too large for us fails, and it is given as its text.
         Scalar::Json(json) => serde_json::from_str(json).unwrap_or_else(|_| json.into()),
-    }
-}
-
-/// As deep as the JSON parser lets an event be.
-const DEEPEST_PATH: usize = 64;
-
-/// Puts a value at a path of [`NESTED`] keys, beside whatever is there.
-pub(crate) fn insert(object: &mut Map<String, Value>, path: &str, value: Value) {
-    // A key may hold NULs of its own, which must not nest without end.
-    if path.matches(NESTED).nth(DEEPEST_PATH).is_none()
-        && let Some((key, rest)) = path.split_once(NESTED)
-        && let Value::Object(inner) = object.entry(key).or_insert_with(|| Map::new().into())
-    {
-        return insert(inner, rest, value);
-    }
-    let key = dotted(path);
-    match (object.get_mut(&*key), value) {
-        (None, value) => drop(object.insert(key.into_owned(), value)),
-        (Some(Value::Object(inner)), Value::Object(more)) => {
-            more.into_iter().for_each(|(key, value)| insert(inner, &key, value));
-        }
-        (Some(Value::Array(items)), value) => items.push(value),
-        (Some(first), value) => *first = Value::Array(vec![first.take(), value]),
     }
 }
 

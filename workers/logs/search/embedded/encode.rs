@@ -97,10 +97,12 @@ fn plan(runs: &[Run]) -> (Vec<Column>, Vec<Vec<Option<usize>>>) {
             for (field, value) in run.table.values(row) {
                 let number = *numbers[field].get_or_insert_with(|| {
                     let path = &run.table.paths()[field];
-                    *by_name.entry(columns::dotted(path).into_owned()).or_insert_with(|| {
-                        surveys.push(FieldSummary { path: path.to_string(), ..FieldSummary::default() });
-                        surveys.len() - 1
-                    })
+                    *by_name.entry(crate::workers::logs::search::event_json::dotted(path).into_owned()).or_insert_with(
+                        || {
+                            surveys.push(FieldSummary { path: path.to_string(), ..FieldSummary::default() });
+                            surveys.len() - 1
+                        },
+                    )
                 });
                 if has_escapes { surveys[number].note(value, &raw) } else { surveys[number].note(value, &[text]) }
             }
@@ -184,9 +186,11 @@ fn push_row(builders: &mut [Builder], number: usize, run: &Run, places: &[Option
             Some(builder) if builder.rows <= number => builder.push(number, value),
             _ => match (&*run.table.paths()[field], columns::to_json(value), overflow.get_or_insert_with(Map::new)) {
                 ("", Value::Object(more), overflow) => {
-                    more.into_iter().for_each(|(key, value)| columns::insert(overflow, &key, value));
+                    more.into_iter().for_each(|(key, value)| {
+                        crate::workers::logs::search::event_json::insert(overflow, &key, value)
+                    });
                 }
-                (path, value, overflow) => columns::insert(overflow, path, value),
+                (path, value, overflow) => crate::workers::logs::search::event_json::insert(overflow, path, value),
             },
         }
     }

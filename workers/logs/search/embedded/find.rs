@@ -14,7 +14,9 @@ use super::segment::Segment;
 use super::snapshot::Snapshot;
 use crate::workers::logs::event::EventId;
 use crate::workers::logs::search::SearchError;
-use crate::workers::logs::search::find::{BadCursor, Bookmarks, Cursor, Found, Hit, MAX_RESULT_BYTES, Target, Wanted};
+use crate::workers::logs::search::find::{
+    BadCursor, Bookmarks, Cursor, Found, Hit, MAX_RESULT_BYTES, PageOptions, Target,
+};
 
 const MOST_THREADS: usize = 4;
 
@@ -203,7 +205,7 @@ fn only_hits(found: Vec<(i64, Hit)>) -> Vec<Hit> {
     found.into_iter().map(|(_, hit)| hit).collect()
 }
 
-pub(super) fn find(snapshot: &Snapshot, targets: &[Target], wanted: &Wanted) -> Result<Found, SearchError> {
+pub(super) fn find(snapshot: &Snapshot, targets: &[Target], wanted: &PageOptions) -> Result<Found, SearchError> {
     let after = wanted.after.as_ref().map(|cursor| key(0, cursor));
     let selection = Selection {
         rank: Rank::Time,

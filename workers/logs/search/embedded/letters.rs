@@ -14,15 +14,19 @@ use crate::workers::logs::search::mapping::{ERROR, FILE, HOST, TRUNCATED};
 
 /// How much of the letters that are in no segment is read at a time.
 const LOOSE_BYTES: usize = 24 << 20;
-const LETTER_BYTES: usize = 400;
+/// What a letter takes beside its text.
+pub(super) const LETTER_BYTES: usize = 400;
 
 /// The bits of the column `decoded`, which says how a letter's text differs from its log's.
 const DECODED: u8 = 1;
 const MASKED: u8 = 2;
 
-/// A letter replaces an earlier one with its id, so a replay brings its reason up to date.
+/// A letter replaces an earlier one with its id, so a replay brings its reason up to date. It keeps its date.
 pub(super) fn put(connection: &Connection, log_type: &str, letter: &DeadLetter, arrival: i64) -> rusqlite::Result<()> {
-    let arrival = remove(connection, log_type, letter.id)?.unwrap_or(arrival);
+    let (arrival, letter) = match remove(connection, log_type, letter.id)? {
+        Some((arrival, read_at)) => (arrival, &DeadLetter { read_at, ..letter.clone() }),
+        None => (arrival, letter),
+    };
     let DeadLetter { id, read_at, raw, truncated, host, file, zone, added, .. } = letter;
     let decoded = (u8::from(letter.decoded) * DECODED) | (u8::from(letter.masked) * MASKED);
     let (id, cursor, read_at) = (id.to_string(), letter.cursor(), read_at.as_millisecond());
@@ -36,11 +40,16 @@ pub(super) fn put(connection: &Connection, log_type: &str, letter: &DeadLetter, 
     put.execute(values).map(drop)
 }
 
-/// Returns the letter's arrival, if there was one.
-pub(super) fn remove(connection: &Connection, log_type: &str, id: EventId) -> rusqlite::Result<Option<i64>> {
+/// Returns the letter's arrival and date, if there was one.
+pub(super) fn remove(
+    connection: &Connection,
+    log_type: &str,
+    id: EventId,
+) -> rusqlite::Result<Option<(i64, Timestamp)>> {
     let mut remove =
-        connection.prepare_cached("DELETE FROM letters WHERE log_type = ? AND id = ? RETURNING arrival")?;
-    remove.query_row([log_type, &id.to_string()], |row| row.get(0)).optional()
+        connection.prepare_cached("DELETE FROM letters WHERE log_type = ? AND id = ? RETURNING arrival, read_at")?;
+    let read = |row: &Row| Ok((row.get(0)?, Timestamp::from_millisecond(row.get(1)?).map_err(unreadable)?));
+    remove.query_row([log_type, &id.to_string()], read).optional()
 }
 
 pub(super) fn newest(

@@ -8,9 +8,9 @@ use rusqlite::params;
 use super::catalog::{self, Location, NewSegment, SegmentInfo};
 use super::columns::TEXT;
 use super::delivered::Ids;
+use super::directory::{DATA, IndexDirectory, SET_ASIDE};
 use super::letters::{self, Arrived};
 use super::segment::holders;
-use super::store::{DATA, SET_ASIDE, Store};
 use super::word_index::WordIndexBuilder;
 use super::{columns, matching};
 use crate::workers::logs::search::{Mapping, SearchError};
@@ -61,7 +61,7 @@ fn next_merge(mut small: Vec<SegmentInfo>, effort: Effort) -> Option<(Vec<Segmen
     Some((small, as_file))
 }
 
-impl Store {
+impl IndexDirectory {
     /// Finds what an earlier run left to do.
     pub fn recover(&self) -> Result<(), SearchError> {
         let (days, log_types) = self.transact(|catalog| {
@@ -73,10 +73,10 @@ impl Store {
             let days = days.query_map([SETTLED_WEIGHT as i64], |row| row.try_into())?.collect::<Result<Vec<_>, _>>()?;
             Ok((days, catalog::list::<String>(catalog, "SELECT name FROM log_types", [])?))
         })?;
-        let mut chores = self.chores.lock();
-        chores.days.extend(days.into_iter().map(|day| (day, Instant::now())));
-        chores.letters.extend(log_types.into_iter().map(|name| (name, Instant::now())));
-        drop(chores);
+        let mut pending_maintenance = self.pending_maintenance.lock();
+        pending_maintenance.days.extend(days.into_iter().map(|day| (day, Instant::now())));
+        pending_maintenance.letters.extend(log_types.into_iter().map(|name| (name, Instant::now())));
+        drop(pending_maintenance);
         self.review_damage()?;
         self.collect_garbage(true)
     }
@@ -100,13 +100,13 @@ impl Store {
 
     /// Merges for about a second at most, and says whether there was anything to merge.
     fn merge_days(&self, effort: Effort) -> Result<bool, SearchError> {
-        let (days, began, mut has_merged) = (self.chores.lock().days.clone(), Instant::now(), false);
+        let (days, began, mut has_merged) = (self.pending_maintenance.lock().days.clone(), Instant::now(), false);
         for (place, written) in days {
             let effort = if effort == Effort::Usual && written.elapsed() >= QUIET_DAY { Effort::All } else { effort };
             if self.merge_day(&place.0, place.1, effort)? {
                 has_merged = true;
             } else if effort == Effort::All {
-                self.chores.lock().days.retain(|other, last| *other != place || *last != written);
+                self.pending_maintenance.lock().days.retain(|other, last| *other != place || *last != written);
             }
             if has_merged && began.elapsed() >= Duration::from_secs(1) {
                 break;
@@ -157,8 +157,8 @@ impl Store {
 
     /// Makes a segment of some dead letters, so that a search need not read them one by one.
     fn copy_letters(&self) -> Result<bool, SearchError> {
-        let chores = self.chores.lock().letters.clone();
-        for (log_type, changed) in chores {
+        let pending_maintenance = self.pending_maintenance.lock().letters.clone();
+        for (log_type, changed) in pending_maintenance {
             let loose = self.transact(|catalog| {
                 // Small copies are merged by dropping them, after which their letters are copied together.
                 let small = "SELECT id FROM segments WHERE log_type = ? AND day IS NULL AND weight < ?";
@@ -171,7 +171,10 @@ impl Store {
             let is_quiet = changed.elapsed() >= QUIET_LETTERS;
             let is_due = |info: &&SegmentInfo| is_quiet && (info.rows >= LOOSE_LETTERS || loose.len() > 1);
             let Some(&Location::Letters(first, last)) = loose.first().filter(is_due).map(|info| &info.location) else {
-                self.chores.lock().letters.retain(|name, last| !is_quiet || *name != log_type || *last != changed);
+                self.pending_maintenance
+                    .lock()
+                    .letters
+                    .retain(|name, last| !is_quiet || *name != log_type || *last != changed);
                 continue;
             };
             let turn = self.turn(&log_type);
@@ -194,7 +197,7 @@ impl Store {
     }
 
     fn rebuild_a_word_index(&self) -> Result<bool, SearchError> {
-        let Some(id) = self.chores.lock().word_indexes.pop() else { return Ok(false) };
+        let Some(id) = self.pending_maintenance.lock().word_indexes.pop() else { return Ok(false) };
         for info in self.with_catalog(|catalog| catalog::segments(catalog, "id = ? AND damage IS NULL", [id]))? {
             let Location::File(file) = &info.location else { continue };
             let (words, _) = self.read(|snapshot| {
@@ -248,8 +251,15 @@ impl Store {
         let select = "SELECT file FROM garbage WHERE NOT is_being_written";
         let files: Vec<String> = self.with_catalog(|catalog| catalog::list(catalog, select, []))?;
         // A search that begins from now on does not see these files, so it is enough that the earlier ones end.
-        let patience = if wait { Duration::from_mins(10) } else { Duration::from_millis(50) };
-        if files.is_empty() || self.readers.try_write_for(patience).is_none() {
+        // New searches queue behind each attempt, so the attempts are short.
+        let (began, patience) = (Instant::now(), if wait { Duration::from_mins(10) } else { Duration::ZERO });
+        let none_runs = || loop {
+            match self.readers.try_write_for(Duration::from_millis(50)) {
+                None if began.elapsed() < patience => std::thread::sleep(Duration::from_millis(200)),
+                lock => return lock.is_some(),
+            }
+        };
+        if files.is_empty() || !none_runs() {
             return Ok(());
         }
         files.iter().try_for_each(|file| self.unlink(file))?;

@@ -14,7 +14,7 @@ use rusqlite::Connection;
 use tantivy::schema::{IndexRecordOption, Value};
 use tantivy::{DocSet, Index, SegmentReader, TERMINATED, TantivyDocument};
 
-use super::store::Store;
+use super::directory::IndexDirectory;
 use super::{SEGMENT_BYTES, catalog, letters};
 use crate::workers::logs::event::{Event, EventId, Table};
 use crate::workers::logs::parse::push_json_event;
@@ -39,7 +39,7 @@ pub(super) fn is_current(directory: &Path) -> Result<bool, SearchError> {
 }
 
 /// Opens a directory to write, and makes or migrates it if need be.
-pub(super) fn open(directory: &Path) -> Result<Store, SearchError> {
+pub(super) fn open(directory: &Path) -> Result<IndexDirectory, SearchError> {
     let failed = |source| SearchError::Io { path: directory.to_owned(), source };
     let is_current = is_current(directory)?;
     if is_current && directory.join("events").exists() && !directory.join(catalog::FILE).exists() {
@@ -47,7 +47,7 @@ pub(super) fn open(directory: &Path) -> Result<Store, SearchError> {
         return Err(failed(io::Error::other(advice)));
     }
     fs::create_dir_all(directory).map_err(failed)?;
-    let store = Store::open(directory, true)?;
+    let store = IndexDirectory::open(directory, true)?;
     store.recover()?;
     if !is_current {
         copy_events(&store)?;
@@ -87,7 +87,7 @@ struct Pending {
 }
 
 impl Pending {
-    fn commit(&mut self, store: &Store) -> Result<(), SearchError> {
+    fn commit(&mut self, store: &IndexDirectory) -> Result<(), SearchError> {
         self.bytes = 0;
         self.tables
             .drain()
@@ -95,7 +95,7 @@ impl Pending {
     }
 }
 
-fn copy_events(store: &Store) -> Result<(), SearchError> {
+fn copy_events(store: &IndexDirectory) -> Result<(), SearchError> {
     if !store.directory.join(OLD_META).exists() {
         return Ok(());
     }
@@ -118,7 +118,7 @@ fn copy_events(store: &Store) -> Result<(), SearchError> {
     Ok(())
 }
 
-fn copy_segment(store: &Store, segment: &SegmentReader, pending: &mut Pending) -> Result<(), SearchError> {
+fn copy_segment(store: &IndexDirectory, segment: &SegmentReader, pending: &mut Pending) -> Result<(), SearchError> {
     let failed = |source| SearchError::Io { path: store.directory.clone(), source };
     let (exact, json) = (segment.schema().get_field("exact")?, segment.schema().get_field("json")?);
     let column = |name| segment.fast_fields().column_first_or_default::<u64>(name);
@@ -162,7 +162,7 @@ fn exact_time(json: &[u8]) -> Option<Timestamp> {
     serde_json::from_slice(json).ok().map(|Dated { timestamp }| timestamp)
 }
 
-fn copy_letters(store: &Store) -> Result<(), SearchError> {
+fn copy_letters(store: &IndexDirectory) -> Result<(), SearchError> {
     let path = store.directory.join(OLD_LETTERS);
     if !path.exists() {
         return Ok(());
@@ -173,7 +173,7 @@ fn copy_letters(store: &Store) -> Result<(), SearchError> {
         let mut select = old.prepare("SELECT * FROM letters WHERE log_type = ? ORDER BY cursor").map_err(failed)?;
         let (mapping, mut batch, mut bytes) = (Mapping::undefined(&log_type), Vec::new(), 0);
         for letter in select.query_map([&log_type], letters::plain_letter).map_err(failed)? {
-            bytes += batch.push_mut(letter.map_err(failed)?).raw.len() + 400;
+            bytes += batch.push_mut(letter.map_err(failed)?).raw.len() + super::letters::LETTER_BYTES;
             if bytes >= SEGMENT_BYTES / 4 {
                 store.commit(&mapping, Vec::new(), std::mem::take(&mut batch))?;
                 bytes = 0;

@@ -8,12 +8,14 @@ mod catalog;
 mod checked;
 mod columns;
 mod delivered;
+mod directory;
 mod encode;
 mod find;
 #[cfg(test)]
 mod fuzz;
 mod letters;
 mod maintenance;
+mod maintenance_loop;
 mod matching;
 mod measures;
 mod migration;
@@ -21,7 +23,6 @@ mod removal;
 mod segment;
 mod snapshot;
 mod stats;
-mod store;
 #[cfg(test)]
 mod tests;
 mod varint;
@@ -43,12 +44,12 @@ use tokio::sync::Semaphore;
 use self::backup::Health;
 pub(super) use self::backup::{copy_database, copy_file, copy_index};
 use self::columns::Column;
-pub(super) use self::columns::{insert, time_text};
+use self::directory::IndexDirectory;
+pub(super) use self::maintenance_loop::keep_maintaining;
 use self::snapshot::Snapshot;
-use self::store::Store;
 use super::aggregation::{Aggregation, Groups};
 use super::dead_letters::{Page, Reason};
-use super::find::{Bookmarks, Found, Target, Wanted};
+use super::find::{Bookmarks, Found, PageOptions, Target};
 use super::{IndexWriter, Mapping, Search, SearchError};
 use crate::workers::logs::backend::blocking;
 use crate::workers::logs::event::{AddedFields, DeadLetter, EventId};
@@ -62,7 +63,7 @@ const SEGMENT_BYTES: usize = 48 << 20;
 pub(super) struct Embedded(Arc<Shared>);
 
 struct Shared {
-    store: Store,
+    store: IndexDirectory,
     /// Bytes that writers have gathered.
     pending: AtomicUsize,
     /// What its writers show in `status`.
@@ -73,7 +74,7 @@ struct Shared {
     small_commits: Arc<Semaphore>,
     searches: Arc<Semaphore>,
     aggregations: Arc<Semaphore>,
-    chores: Arc<Semaphore>,
+    pending_maintenance: Arc<Semaphore>,
 }
 
 impl Embedded {
@@ -85,7 +86,7 @@ impl Embedded {
     /// Opens an index only to read it. `None` if there is none.
     pub fn open_to_read(directory: &Path) -> Result<Option<Self>, SearchError> {
         match migration::is_current(directory)? {
-            true => Store::open(directory, false).map(Self::new).map(Some),
+            true => IndexDirectory::open(directory, false).map(Self::new).map(Some),
             false if directory.join(migration::FORMAT_FILE).exists() => {
                 Err(SearchError::Unmigrated(directory.to_owned()))
             }
@@ -93,8 +94,8 @@ impl Embedded {
         }
     }
 
-    fn new(store: Store) -> Self {
-        let [commits, small_commits, searches, aggregations, chores] =
+    fn new(store: IndexDirectory) -> Self {
+        let [commits, small_commits, searches, aggregations, pending_maintenance] =
             [2, 2, 2, 1, 4].map(|permits| Arc::new(Semaphore::new(permits)));
         Self(Arc::new(Shared {
             store,
@@ -104,7 +105,7 @@ impl Embedded {
             small_commits,
             searches,
             aggregations,
-            chores,
+            pending_maintenance,
         }))
     }
 
@@ -112,7 +113,7 @@ impl Embedded {
     async fn run<T: Send + 'static>(
         &self,
         turns: &Arc<Semaphore>,
-        work: impl FnOnce(&Store) -> T + Send + 'static,
+        work: impl FnOnce(&IndexDirectory) -> T + Send + 'static,
     ) -> T {
         let (turn, index) = (turns.clone().acquire_owned().await, self.clone());
         blocking(move || {
@@ -153,21 +154,21 @@ impl Embedded {
         let put = move |catalog: &Connection| {
             mappings.iter().try_for_each(|mapping| catalog::put_log_type(catalog, mapping, 0))
         };
-        self.run(&self.0.chores, |store| store.transact(put)).await
+        self.run(&self.0.pending_maintenance, |store| store.transact(put)).await
     }
 
     /// Does some background work, and says whether there may be more.
     pub async fn maintain(&self) -> Result<bool, SearchError> {
-        self.run(&self.0.chores, Store::maintain).await
+        self.run(&self.0.pending_maintenance, IndexDirectory::maintain).await
     }
 
     pub async fn empty_log(&self) -> Result<(), SearchError> {
-        self.run(&self.0.chores, Store::empty_log).await
+        self.run(&self.0.pending_maintenance, IndexDirectory::empty_log).await
     }
 
     /// Deletes the oldest events until the index is within `bytes`, and says what went.
     pub async fn cap(&self, bytes: u64) -> Result<Vec<String>, SearchError> {
-        self.run(&self.0.chores, move |store| store.cap(bytes)).await
+        self.run(&self.0.pending_maintenance, move |store| store.cap(bytes)).await
     }
 
     /// Its bytes on disk, and its number of segments.
@@ -175,7 +176,7 @@ impl Embedded {
         let measure = |catalog: &mut Connection| {
             Ok((removal::size(catalog)?, catalog.query_row("SELECT count(*) FROM segments", [], |row| row.get(0))?))
         };
-        self.run(&self.0.chores, move |store| store.with_catalog(measure)).await
+        self.run(&self.0.pending_maintenance, move |store| store.with_catalog(measure)).await
     }
 
     pub fn set_notes(&self, notes: Vec<String>) {
@@ -184,27 +185,23 @@ impl Embedded {
 
     /// The files that have been set aside.
     pub async fn damage(&self) -> Result<Vec<String>, SearchError> {
-        let describe = |store: &Store| {
+        let describe = |store: &IndexDirectory| {
             let damaged = store.with_catalog(|catalog| catalog::segments(catalog, "damage IS NOT NULL", []))?;
             Ok(damaged
                 .iter()
                 .map(|info| store.describe_damage(info, info.damage.as_deref().unwrap_or_default()))
                 .collect())
         };
-        self.run(&self.0.chores, describe).await
+        self.run(&self.0.pending_maintenance, describe).await
     }
 
     pub async fn check(&self, may_take: Duration) -> Result<Health, SearchError> {
-        self.run(&self.0.chores, move |store| store.check(may_take)).await
+        self.run(&self.0.pending_maintenance, move |store| store.check(may_take)).await
     }
 }
 
 #[async_trait]
 impl Search for Embedded {
-    fn is_embedded(&self) -> bool {
-        true
-    }
-
     fn writer(&self, mapping: Mapping) -> Box<dyn IndexWriter> {
         Box::new(writer::Writer::new(self.clone(), mapping))
     }
@@ -234,7 +231,7 @@ impl Search for Embedded {
         fields.await
     }
 
-    async fn find(&self, targets: &[Target], wanted: &Wanted) -> Result<Found, SearchError> {
+    async fn find(&self, targets: &[Target], wanted: &PageOptions) -> Result<Found, SearchError> {
         let (targets, wanted) = (targets.to_vec(), wanted.clone());
         let (found, warnings) = self.search(move |snapshot| find::find(snapshot, &targets, &wanted)).await?;
         Ok(Found { warnings, ..found })
@@ -256,7 +253,8 @@ impl Search for Embedded {
 
     async fn aggregate(&self, targets: &[Target], aggregation: &Aggregation) -> Result<Groups, SearchError> {
         let (targets, aggregation) = (targets.to_vec(), aggregation.clone());
-        let work = move |store: &Store| store.read(|snapshot| stats::aggregate(snapshot, &targets, &aggregation));
+        let work =
+            move |store: &IndexDirectory| store.read(|snapshot| stats::aggregate(snapshot, &targets, &aggregation));
         let (mut groups, warnings) = self.run(&self.0.aggregations, work).await?;
         groups.damage = warnings.first().cloned();
         groups.warnings.extend(warnings);
@@ -265,7 +263,7 @@ impl Search for Embedded {
 
     async fn delete(&self, targets: &[Target], forget: bool) -> Result<(u64, Vec<String>), SearchError> {
         let targets = targets.to_vec();
-        self.run(&self.0.chores, move |store| store.delete(&targets, forget)).await
+        self.run(&self.0.pending_maintenance, move |store| store.delete(&targets, forget)).await
     }
 
     async fn dead_letters(&self, log_type: &str, after: Option<&str>, limit: usize) -> Result<Page, SearchError> {
@@ -294,7 +292,7 @@ impl Search for Embedded {
 
     async fn remove_dead_letters(&self, log_type: &str, letters: &[DeadLetter]) -> Result<(), SearchError> {
         let (log_type, ids) = (log_type.to_owned(), Vec::from_iter(letters.iter().map(|letter| letter.id)));
-        let remove = move |store: &Store| {
+        let remove = move |store: &IndexDirectory| {
             let turn = store.turn(&log_type);
             let _turn = turn.lock();
             store.note_removal(&log_type, None);
@@ -305,6 +303,6 @@ impl Search for Embedded {
 
     async fn expire(&self, log_type: &str, before: Timestamp) -> Result<(), SearchError> {
         let log_type = log_type.to_owned();
-        self.run(&self.0.chores, move |store| store.expire(&log_type, before.as_millisecond())).await
+        self.run(&self.0.pending_maintenance, move |store| store.expire(&log_type, before.as_millisecond())).await
     }
 }

@@ -8,13 +8,13 @@ use rusqlite::{Connection, params};
 use super::catalog::{self, SegmentInfo};
 use super::columns::TIME;
 use super::delivered::{self, Ids};
+use super::directory::IndexDirectory;
 use super::letters;
 use super::snapshot::Snapshot;
-use super::store::Store;
 use crate::workers::logs::search::SearchError;
 use crate::workers::logs::search::find::Target;
 
-impl Store {
+impl IndexDirectory {
     /// Rewrites each segment that holds a match without it. With `forget`, the same lines may be delivered again.
     pub fn delete(&self, targets: &[Target], forget: bool) -> Result<(u64, Vec<String>), SearchError> {
         let (_alone, mut deleted) = (self.rewriting.lock(), 0);
@@ -67,10 +67,10 @@ impl Store {
 
     /// What is left may need a merge, or a new searchable copy.
     pub fn note_removal(&self, log_type: &str, day: Option<i64>) {
-        let (mut chores, now) = (self.chores.lock(), std::time::Instant::now());
+        let (mut pending_maintenance, now) = (self.pending_maintenance.lock(), std::time::Instant::now());
         match day {
-            Some(day) => chores.days.insert((log_type.to_owned(), day), now),
-            None => chores.letters.insert(log_type.to_owned(), now),
+            Some(day) => pending_maintenance.days.insert((log_type.to_owned(), day), now),
+            None => pending_maintenance.letters.insert(log_type.to_owned(), now),
         };
     }
 

@@ -12,21 +12,21 @@ use rusqlite::{Connection, params};
 
 use super::catalog::{self, Location, SegmentInfo};
 use super::checked::{self, CheckedReader, Content};
+use super::directory::{DATA, IndexDirectory, SET_ASIDE, WORDS, catalog_error};
 use super::matching::{Matcher, decide};
 use super::segment::Segment;
-use super::store::{DATA, SET_ASIDE, Store, WORDS, catalog_error};
 use super::{encode, letters};
 use crate::workers::logs::search::find::Target;
 use crate::workers::logs::search::{Mapping, SearchError};
 
 pub(super) struct Snapshot<'a> {
-    pub store: &'a Store,
+    pub store: &'a IndexDirectory,
     connection: Mutex<Connection>,
     warnings: Mutex<BTreeSet<String>>,
     has_met_damage: AtomicBool,
 }
 
-impl Store {
+impl IndexDirectory {
     /// Runs `work` on a snapshot, and returns its result with what that lacks. If it meets damage it runs again, so
     /// that no answer holds part of a damaged segment.
     pub fn read<T>(
@@ -65,7 +65,7 @@ impl Store {
     fn set_aside(&self, info: &SegmentInfo, why: &str) -> Result<(), SearchError> {
         tracing::error!("{}", self.describe_damage(info, why));
         if info.day.is_none() {
-            self.chores.lock().letters.insert(info.log_type.clone(), std::time::Instant::now());
+            self.pending_maintenance.lock().letters.insert(info.log_type.clone(), std::time::Instant::now());
             return self.transact(|catalog| catalog::remove(catalog, info.id));
         }
         if let Location::File(file) = &info.location {
@@ -176,9 +176,9 @@ impl Snapshot<'_> {
         let matcher = Matcher::new(segment, info, words);
         let rows = matcher.select(&target.query, segment.all_rows());
         if matcher.words_failed.get() {
-            let mut chores = self.store.chores.lock();
-            chores.word_indexes.retain(|id| *id != info.id);
-            chores.word_indexes.push(info.id);
+            let mut pending_maintenance = self.store.pending_maintenance.lock();
+            pending_maintenance.word_indexes.retain(|id| *id != info.id);
+            pending_maintenance.word_indexes.push(info.id);
         }
         rows
     }

@@ -39,7 +39,7 @@ impl Lab {
         Self::open(self.bench.directory)
     }
 
-    fn store(&self) -> &Store {
+    fn store(&self) -> &IndexDirectory {
         &self.index.0.store
     }
 
@@ -212,7 +212,7 @@ async fn many_dead_letters_get_a_searchable_copy_that_follows_their_removal() {
     let letters =
         Vec::from_iter((0..1200).map(|position| letter(position, format!("junk {position}").as_bytes(), "no match")));
     lab.bench.write(&numbers(), only_letters(&letters)).await;
-    lab.store().chores.lock().letters.values_mut().for_each(|changed| *changed -= Duration::from_secs(10));
+    lab.store().pending_maintenance.lock().letters.values_mut().for_each(|changed| *changed -= Duration::from_secs(10));
     while lab.index.maintain().await.unwrap() {}
     assert_eq!((lab.count("junk").await, lab.count("7").await, lab.files(".parquet").len()), (1200, 1, 1));
     lab.index.remove_dead_letters("numbers", &letters[7..8]).await.unwrap();

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 
-use super::store::LOG_WEIGHT;
+use super::directory::LOG_WEIGHT;
 use super::{Embedded, SEGMENT_BYTES};
 use crate::workers::logs::backend::blocking;
 use crate::workers::logs::event::{Batch, DeadLetter, NESTED, Table};
@@ -15,7 +15,6 @@ use crate::workers::logs::search::{IndexWriter, Mapping, SearchError};
 
 /// How much may wait for a commit, over all tasks.
 const PENDING_BYTES: usize = 2 * SEGMENT_BYTES;
-const LETTER_BYTES: usize = 400;
 
 pub(super) struct Writer {
     index: Embedded,
@@ -77,8 +76,11 @@ impl IndexWriter for Writer {
             letters.extend_from_slice(&rejected);
         }
         tables.retain(|table| !table.rows.is_empty());
-        let bytes =
-            tables.iter().map(Table::bytes).chain(letters.iter().map(|letter| LETTER_BYTES + letter.raw.len())).sum();
+        let bytes = tables
+            .iter()
+            .map(Table::bytes)
+            .chain(letters.iter().map(|letter| super::letters::LETTER_BYTES + letter.raw.len()))
+            .sum();
         self.tables.append(&mut tables);
         self.letters.append(&mut letters);
         self.bytes += bytes;

@@ -87,7 +87,8 @@ impl Bulk {
         let path =
             format!("_bulk?refresh={refresh}&filter_path=items.*.status,items.*.error.type,items.*.error.reason");
         let mut waiting: VecDeque<_> = (0..self.ends.len()).collect();
-        let (mut rejected, mut limit, mut outage) = (Vec::new(), LARGEST_REQUEST, Outage::new("opensearch"));
+        let (mut rejected, mut outage) = (Vec::new(), Outage::new("opensearch"));
+        let (mut limit, mut ceiling) = (LARGEST_REQUEST, LARGEST_REQUEST);
         while !waiting.is_empty() {
             let (sent, lines) = self.take(&mut waiting, limit);
             let (again, trouble) = match client.post_lines(&path, &lines).await {
@@ -101,6 +102,7 @@ impl Bulk {
                     // A request too large for the server's heap gets the same 429 as a busy server gives.
                     Some(status @ (StatusCode::PAYLOAD_TOO_LARGE | StatusCode::TOO_MANY_REQUESTS)) => {
                         limit = lines.len() / 2;
+                        ceiling = if status == StatusCode::PAYLOAD_TOO_LARGE { limit } else { ceiling };
                         (sent.clone(), (status == StatusCode::TOO_MANY_REQUESTS).then_some(error))
                     }
                     Some(StatusCode::UNAUTHORIZED) => return Err(error),
@@ -109,6 +111,7 @@ impl Bulk {
             };
             if again.len() < sent.len() {
                 outage.end();
+                limit = (limit.max(lines.len()) * 5 / 4).min(ceiling);
             }
             again.into_iter().rev().for_each(|number| waiting.push_front(number));
             if let Some(trouble) = trouble {

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use crate::workers::logs::event::{DeadLetter, EventId};
 use crate::workers::logs::log_type::{EXTRA, FieldType, TIMESTAMP, is_inside};
 use crate::workers::logs::search::Mapping;
-use crate::workers::logs::search::embedded::{insert, time_text};
+use crate::workers::logs::search::event_json::{insert, time_text};
 use crate::workers::logs::search::mapping::{ERROR, FILE, HOST, RAW, TRUNCATED};
 use crate::workers::logs::search::words::readings;
 

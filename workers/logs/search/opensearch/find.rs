@@ -14,7 +14,7 @@ use super::{Cluster, ServerError};
 use crate::workers::logs::event::EventId;
 use crate::workers::logs::log_type::{EXTRA, TIMESTAMP};
 use crate::workers::logs::search::SearchError;
-use crate::workers::logs::search::find::{BadCursor, Bookmarks, Cursor, Found, Hit, MAX_EVENTS, Target, Wanted};
+use crate::workers::logs::search::find::{BadCursor, Bookmarks, Cursor, Found, Hit, MAX_EVENTS, PageOptions, Target};
 use crate::workers::logs::search::mapping::{ERROR, FILE, HOST, ID};
 
 /// How many of the newest events are looked at for the names of undeclared fields.
@@ -108,7 +108,7 @@ impl Cluster {
     }
 
     /// The server cannot sort by id cheaply, so events that tie on time and position are all fetched, and ordered here.
-    pub(super) async fn find(&self, targets: &[Target], wanted: &Wanted) -> Result<Found, SearchError> {
+    pub(super) async fn find(&self, targets: &[Target], wanted: &PageOptions) -> Result<Found, SearchError> {
         let (indices, query) = self.translate(targets).await?;
         let (direction, step) = if wanted.oldest_first { ("asc", -1) } else { ("desc", 1) };
         let sort = json!([{TIMESTAMP: direction}, {POSITION: direction}]);

@@ -17,7 +17,7 @@ use super::indices::day_of;
 use super::writer::Writer;
 use super::{Cluster, ServerError};
 use crate::workers::logs::event::{AddedFields, Batch, DeadLetter, EventId, Zone};
-use crate::workers::logs::search::dead_letters::{MAX_REASONS, Page, Reason};
+use crate::workers::logs::search::dead_letters::{MAX_REASONS, PAGE_LETTERS, Page, Reason};
 use crate::workers::logs::search::{IndexWriter, Mapping, SearchError};
 
 /// Small enough that a full page of first parts stays under the limit on an answer.
@@ -145,7 +145,11 @@ impl Cluster {
             bulk.lines.extend(self.action("delete", log_type, letter, part).to_string().bytes());
             bulk.end_item();
         }
-        self.send_all(&bulk, true).await
+        self.send_all(&bulk, true).await?;
+        // A letter may have replaced a longer one, whose further parts are still there.
+        let ids = Vec::from_iter(letters.iter().map(|letter| letter.id));
+        let rest = json!({"bool": {"filter": [{"term": {"logType": log_type}}, {"terms": {"id": ids}}]}});
+        self.delete_all(&self.letters_pattern(), &rest).await.map(drop)
     }
 
     fn action(&self, verb: &str, log_type: &str, letter: &DeadLetter, part: usize) -> Value {
@@ -171,7 +175,7 @@ impl Cluster {
         let among = |condition: Value| json!({"bool": {"filter": [first_parts(log_type), condition]}});
         let of_source = |source: &str, after: &str| {
             let query = among(json!({"prefix": {"id": format!("{source}-")}}));
-            json!({"query": query, "size": Page::clamp(usize::MAX), "sort": {"cursor": "asc"}, "search_after": [after]})
+            json!({"query": query, "size": PAGE_LETTERS, "sort": {"cursor": "asc"}, "search_after": [after]})
         };
         let source = after.map_or("", DeadLetter::source_in);
         let page = self.page(of_source(source, after.unwrap_or_default())).await?;
@@ -189,7 +193,7 @@ impl Cluster {
 
     pub(super) async fn letters_with(&self, log_type: &str, ids: &[EventId]) -> Result<Vec<DeadLetter>, SearchError> {
         let mut letters = Vec::new();
-        for ids in ids.chunks(Page::clamp(usize::MAX)) {
+        for ids in ids.chunks(PAGE_LETTERS) {
             let query = json!({"bool": {"filter": [first_parts(log_type), {"terms": {"id": ids}}]}});
             let request = json!({"query": query, "size": ids.len()});
             for first in self.search_for_writer(&self.letters_pattern(), request).await?.hits.hits {
@@ -213,7 +217,7 @@ impl Cluster {
         let Part { log_type, id, parts, read_at, reason, host, file, decoded, truncated, raw, .. } = first;
         let mut raw = BASE64_STANDARD.decode(raw).map_err(damaged)?;
         let ids: Vec<_> = (1..parts).map(|part| document_id(&log_type, id, part)).collect();
-        for ids in ids.chunks(Page::clamp(usize::MAX)) {
+        for ids in ids.chunks(PAGE_LETTERS) {
             let path = format!("{}/_mget?_source=raw", self.letters_index());
             let reply = self.client.call(Method::POST, &path, Some(&json!({"ids": ids}))).await?;
             for number in 0..ids.len() {
@@ -259,7 +263,7 @@ impl Cluster {
     pub async fn make_letters_searchable(self: &Arc<Self>, mapping: &Mapping) -> Result<(), SearchError> {
         let query =
             json!({"bool": {"filter": first_parts(&mapping.log_type), "must_not": {"term": {"searchable": true}}}});
-        let mut request = json!({"query": query, "size": Page::clamp(usize::MAX), "sort": {"cursor": "asc"}});
+        let mut request = json!({"query": query, "size": PAGE_LETTERS, "sort": {"cursor": "asc"}});
         let mut writer = Writer::new(self.clone(), mapping.clone());
         loop {
             let page = self.page(request.clone()).await?;

@@ -29,7 +29,7 @@ pub(super) use self::client::Client;
 pub(crate) use self::client::ServerError;
 use super::aggregation::{Aggregation, Groups};
 use super::dead_letters::{Page, Reason};
-use super::find::{Bookmarks, Found, Target, Wanted};
+use super::find::{Bookmarks, Found, PageOptions, Target};
 use super::mapping::ERROR;
 use super::{DeadLetter, EventId, IndexWriter, Mapping, Search, SearchError};
 
@@ -73,10 +73,6 @@ impl Cluster {
 
 #[async_trait]
 impl Search for Arc<Cluster> {
-    fn is_embedded(&self) -> bool {
-        false
-    }
-
     fn writer(&self, mapping: Mapping) -> Box<dyn IndexWriter> {
         Box::new(writer::Writer::new(self.clone(), mapping))
     }
@@ -92,7 +88,7 @@ impl Search for Arc<Cluster> {
         Ok(Cluster::fields(self, log_type).await?)
     }
 
-    async fn find(&self, targets: &[Target], wanted: &Wanted) -> Result<Found, SearchError> {
+    async fn find(&self, targets: &[Target], wanted: &PageOptions) -> Result<Found, SearchError> {
         self.with_warning(targets, Cluster::find(self, targets, wanted)).await
     }
 

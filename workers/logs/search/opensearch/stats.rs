@@ -8,7 +8,7 @@ use super::{Cluster, scripts};
 use crate::workers::logs::log_type::{EXTRA, FieldType, TIMESTAMP};
 use crate::workers::logs::search::SearchError;
 use crate::workers::logs::search::aggregation::{Aggregation, Function, Group, Groups, Measure, rounded};
-use crate::workers::logs::search::embedded::time_text;
+use crate::workers::logs::search::event_json::time_text;
 use crate::workers::logs::search::find::Target;
 use crate::workers::logs::search::mapping::LOG_TYPE;
 use crate::workers::logs::search::query::{Field, Number};

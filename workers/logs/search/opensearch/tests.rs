@@ -12,12 +12,13 @@ use tokio::net::TcpListener;
 
 use super::*;
 use crate::workers::logs::event::Batch;
+use crate::workers::logs::frame::{DEFAULT_EVENT_BYTES, Framing};
 use crate::workers::logs::log_type::FieldType;
 use crate::workers::logs::parse::{Compiled, EventParser, Plugins};
 use crate::workers::logs::search::contract::{
     Bench, batch, cluster, eventually, id, mapping, numbered, numbers, push, real_url,
 };
-use crate::workers::logs::search::replay::{Framing, replay};
+use crate::workers::logs::search::replay::replay;
 
 /// What the front does with a bulk request.
 enum Fault {
@@ -276,7 +277,7 @@ async fn a_rejected_event_is_replayed_as_itself_under_its_own_id() {
     bench.write(&numbers(), siblings).await;
     assert_eq!(bench.letters(&numbers(), 1).await[0].host, "web1");
     let compiled = Compiled::new(&toml::from_str("grok = ['.']").unwrap(), &Plugins::default()).unwrap();
-    let (mut parser, framing) = (EventParser::new(&compiled), Framing::of(&compiled));
+    let (mut parser, framing) = (EventParser::new(&compiled), Framing::of(&compiled, DEFAULT_EVENT_BYTES));
     let reparse = move |letter: &DeadLetter, batch: &mut Batch| parser.reparse(letter, batch);
     assert_eq!(replay(&*bench.search, &numbers(), None, framing, reparse).await.unwrap().replayed, 1);
     bench.counts(&numbers(), "n:1", 1).await;

@@ -103,11 +103,11 @@ fn condition(query: &Query, field: &Field, types: &StoredTypes) -> Result<Json, 
         }
         _ => {}
     }
-    let (mut answers, mut doubts) = (Vec::new(), Vec::new());
+    let (mut answers, mut needs_script) = (Vec::new(), Vec::new());
     match own.filter(|_| types.agree_with(name, field.kind) || matches!(query, Query::Exists(_))) {
         _ if !types.has(name) => {}
         Some(own) => answers.push(own),
-        None => doubts.push(exists(name)),
+        None => needs_script.push(exists(name)),
     }
     match query {
         _ if !types.has(EXTRA) || [ERROR, HOST, FILE, TRUNCATED].contains(&name) => {}
@@ -119,12 +119,12 @@ fn condition(query: &Query, field: &Field, types: &StoredTypes) -> Result<Json, 
         Query::Wildcard(_, parts) if field.kind != FieldType::Text && parts.len() == 2 && parts[1].is_empty() => {
             answers.push(json!({"prefix": {&extra: parts[0]}}));
         }
-        _ => doubts.push(exists(&extra)),
+        _ => needs_script.push(exists(&extra)),
     }
-    doubts.extend(types.has(IS_PARTIAL).then(|| exists(IS_PARTIAL)));
-    if !doubts.is_empty() {
+    needs_script.extend(types.has(IS_PARTIAL).then(|| exists(IS_PARTIAL)));
+    if !needs_script.is_empty() {
         let (cast, test) = scripted(query, field)?;
-        answers.push(scripts::filter(any_of(doubts), name, cast, test));
+        answers.push(scripts::filter(any_of(needs_script), name, cast, test));
     }
     Ok(any_of(answers))
 }

@@ -3,15 +3,18 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::http::StatusCode;
 use parking_lot::Mutex;
+use tokio::time::timeout;
 
+use super::feeders::{feeders, is_one_of_several, other_index};
 use super::{bad_request, compile, log_type};
 use crate::nearest;
 use crate::workers::logs::log_type::LogType;
 use crate::workers::logs::search::embedded::Embedded;
-use crate::workers::logs::search::find::{Target, Wanted};
+use crate::workers::logs::search::find::{PageOptions, Target};
 use crate::workers::logs::search::mapping::LOG_TYPE;
 use crate::workers::logs::search::query::{Field, Query, QueryError, Scope, time_span};
 use crate::workers::logs::search::{Mapping, Search, of, setup};
@@ -131,6 +134,15 @@ impl Index {
         Ok(Plan { targets: targets.collect(), fields, since, until, is_mixed: types.contains([',', '*']) })
     }
 
+    /// A warning if some events of these log types go to another node's index.
+    pub(super) async fn events_elsewhere(&self, types: &str) -> Option<String> {
+        let Definitions::Node(node) = &self.definitions else { return None };
+        let tasks = is_one_of_several(node).then(|| feeders(node, types))?;
+        // A search must not wait for the store.
+        let other = timeout(Duration::from_secs(1), other_index(node, &tasks)).await.ok()?.ok()??;
+        Some(format!("{other}; ask that node too"))
+    }
+
     /// A warning for each of the plan's undeclared fields that no event has, which may be misspelt.
     pub(super) async fn absent_fields(&self, plan: &Plan) -> Result<Vec<String>, ApiError> {
         let named = plan.targets.iter().flat_map(|target| target.query.fields()).chain(&plan.fields);
@@ -141,7 +153,7 @@ impl Index {
             let having = |target: &Target| Target { query: Query::Exists(Field::undeclared(name)), ..target.clone() };
             if !self
                 .search
-                .find(&Vec::from_iter(plan.targets.iter().map(having)), &Wanted::first(false))
+                .find(&Vec::from_iter(plan.targets.iter().map(having)), &PageOptions::first(false))
                 .await?
                 .hits
                 .is_empty()

@@ -2,6 +2,7 @@
 //!
 //! `types` is always one log type, several with commas between them, or `*` for all that have events.
 
+mod feeders;
 mod highlight;
 mod index;
 mod letters;
@@ -10,6 +11,7 @@ mod stats;
 
 use axum::http::StatusCode;
 
+pub(crate) use self::feeders::{Feeder, feeders, other_index};
 pub(crate) use self::highlight::highlighter;
 pub(super) use self::index::MappingCache;
 pub(crate) use self::index::{Filter, Index};

@@ -17,7 +17,7 @@ use crate::ApiError;
 use crate::workers::logs::event::EventId;
 use crate::workers::logs::log_type::FieldType;
 use crate::workers::logs::search::SearchError;
-use crate::workers::logs::search::find::{BadCursor, Bookmarks, Found, Hit, MAX_EVENTS, Wanted};
+use crate::workers::logs::search::find::{BadCursor, Bookmarks, Found, Hit, MAX_EVENTS, PageOptions};
 use crate::workers::logs::search::mapping::LOG_TYPE;
 use crate::workers::logs::search::opensearch::ServerError;
 use crate::workers::logs::search::query::Query;
@@ -143,7 +143,7 @@ pub(crate) async fn search(
     let plan = index.plan(types, filter, &[]).await?;
     let after =
         request.after.as_deref().filter(|after| !after.is_empty()).map(str::parse).transpose().map_err(bad_request)?;
-    let mut wanted = Wanted { limit, oldest_first: request.oldest_first, after };
+    let mut wanted = PageOptions { limit, oldest_first: request.oldest_first, after };
     let mut found = loop {
         match index.search.find(&plan.targets, &wanted).await {
             outcome if is_too_large(&outcome) && wanted.limit > 1 => wanted.limit = wanted.limit.div_ceil(4),
@@ -157,6 +157,7 @@ pub(crate) async fn search(
     let mut reply = SearchReply { next, ..plan.reply(found) };
     if is_first {
         reply.warnings.extend(index.absent_fields(&plan).await?);
+        reply.warnings.extend(index.events_elsewhere(types).await);
     }
     if let Some(buckets) = request.buckets.filter(|_| reply.count > 0) {
         reply.histogram = histogram(&*index.search, &plan.targets, (plan.since, plan.until), buckets).await?;
@@ -237,8 +238,9 @@ pub(crate) async fn delete(index: impl Into<Index>, types: &str, request: &Delet
     }
     let filter = Filter { q: &request.q, since: request.since.as_deref(), until: request.until.as_deref() };
     let index = index.into();
-    let (deleted, warnings) =
+    let (deleted, mut warnings) =
         index.search.delete(&index.plan(types, filter, &[]).await?.targets, request.allow_reread).await?;
+    warnings.extend(index.events_elsewhere(types).await);
     // The query is not logged, since it may hold the very text that is to go.
     tracing::info!(log_types = types, events = deleted, "deleted events by query");
     Ok(Deleted { deleted, warnings })

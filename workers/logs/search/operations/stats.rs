@@ -11,8 +11,8 @@ use super::{Filter, Index, bad_request};
 use crate::workers::logs::log_type::{FieldType, TIMESTAMP, is_inside};
 use crate::workers::logs::search::Mapping;
 use crate::workers::logs::search::aggregation::{Aggregation, Function, Group, Groups, MAX_GROUPS, Measure};
-use crate::workers::logs::search::embedded::time_text;
-use crate::workers::logs::search::find::{Target, Wanted};
+use crate::workers::logs::search::event_json::time_text;
+use crate::workers::logs::search::find::{PageOptions, Target};
 use crate::workers::logs::search::mapping::LOG_TYPE;
 use crate::workers::logs::search::query::Scope;
 use crate::workers::logs::search::query::{Field, Number, Query, Value};
@@ -166,6 +166,7 @@ pub(crate) async fn stats_with(
     let Groups { groups, total, mut warnings, damage } = aggregate(&*index.search, &plan.targets, &aggregation).await?;
     if warn_of_absent_fields {
         warnings.extend(index.absent_fields(&plan).await?);
+        warnings.extend(index.events_elsewhere(types).await);
         for (place, field) in aggregation.by.iter().enumerate() {
             if !groups.is_empty() && groups.iter().all(|group| group.keys[place].is_none()) {
                 warnings.extend(object_warning(&index, types, &field.name).await?);
@@ -265,7 +266,9 @@ pub(super) async fn histogram(
 ) -> Result<Option<Histogram>, SearchError> {
     let end = async |given: Option<i64>, oldest_first| match given {
         Some(time) => Ok::<_, SearchError>(Some(time)),
-        None => Ok(search.find(targets, &Wanted::first(oldest_first)).await?.hits.first().map(|hit| hit.cursor.time)),
+        None => {
+            Ok(search.find(targets, &PageOptions::first(oldest_first)).await?.hits.first().map(|hit| hit.cursor.time))
+        }
     };
     let (first, last) = (end(since, true).await?, end(until.map(|until| until - 1), false).await?);
     let Some((first, last)) = first.zip(last) else { return Ok(None) };

@@ -77,8 +77,12 @@ impl<'a> Parser<'a> {
         if depth > MAX_DEPTH {
             return Err(QueryError::TooDeep);
         }
-        if self.eat_operator("NOT") || self.eat_minus(field) || self.eat_bang() {
+        if self.eat_operator("NOT") || self.eat_sign('-', field) || self.eat_bang() {
             return Ok(Query::Not(Box::new(self.one(field, depth + 1)?)));
+        }
+        // Lucene's sign for a required term, which every term is. A keyword may begin with a plus.
+        if field.name == RAW {
+            self.eat_sign('+', field);
         }
         if ["AND", "OR", "&&", "||"].iter().any(|operator| self.is_at(operator)) {
             return Err(self.expected("a term"));
@@ -232,11 +236,11 @@ impl<'a> Parser<'a> {
     }
 
     /// `-debug` is `NOT debug`. `-5` is a number, except in text, whose words have no sign.
-    fn eat_minus(&mut self, field: &Field) -> bool {
+    fn eat_sign(&mut self, sign: char, field: &Field) -> bool {
         let is_text = field.kind == FieldType::Text;
         let begins_term =
             |c: char| c.is_alphabetic() || "@_(\"/[".contains(c) || (is_text && (c.is_numeric() || c == '.'));
-        self.rest.strip_prefix('-').is_some_and(|rest| rest.starts_with(begins_term)) && self.eat_here("-")
+        self.rest.strip_prefix(sign).filter(|rest| rest.starts_with(begins_term)).map(|rest| self.rest = rest).is_some()
     }
 
     fn is_at(&mut self, operator: &str) -> bool {

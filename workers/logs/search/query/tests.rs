@@ -14,6 +14,7 @@ fn other_spellings_mean_the_same() {
     for (one, other) in [
         ("a b OR c", "(a AND b) OR c"),
         ("a and not b or c", "(a AND (NOT b)) OR c"),
+        ("+response:404 +verb:GET NOT +(a b)", "response:404 verb:GET NOT (a b)"),
         ("-verb:GET", "NOT(verb:GET)"),
         ("a -/health -404 -.png --verbose", "a NOT health NOT 404 NOT png verbose"),
         ("verb:(GET OR PUT)", "verb:GET OR verb: \"PUT\""),

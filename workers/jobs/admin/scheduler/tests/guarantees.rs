@@ -343,7 +343,7 @@ fn a_full_queue_is_published_and_skips_firings_but_keeps_the_triggers_that_were_
     assert!(triggers.iter().all(|run| run.state.is_open()) && world.received.len() == 1);
     assert!(full(&world).jobs.contains_key("job") && full(&world).all.is_none());
 
-    world.scheduler.context.owners.extend((0..MOST_OPEN).map(|id| (id as u64, String::new())));
+    world.scheduler.context.job_of_run.extend((0..MOST_OPEN).map(|id| (id as u64, String::new())));
     world.round();
     assert!(full(&world).all.unwrap().contains("100000 runs"));
 }
@@ -351,7 +351,7 @@ fn a_full_queue_is_published_and_skips_firings_but_keeps_the_triggers_that_were_
 #[test]
 fn broadcasts_are_split_only_as_the_limit_on_open_runs_allows() {
     let mut world = World::new(5, json!({ "routing": "broadcast" }));
-    world.scheduler.context.owners.extend((30..MOST_OPEN).map(|id| (id as u64, String::new())));
+    world.scheduler.context.job_of_run.extend((30..MOST_OPEN).map(|id| (id as u64, String::new())));
     (0..30).for_each(|_| _ = world.post_trigger("job", ""));
     world.settle();
     assert_eq!((world.scheduler.open_runs(), world.received.len()), (MOST_OPEN + 4, 5));

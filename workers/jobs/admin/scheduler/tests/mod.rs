@@ -14,13 +14,13 @@ use crate::{
     store::{LARGEST_TRANSACTION, Op},
     workers::jobs::{
         admin::calls::{Call, Event, ExecutorRequest, confirmed, started},
-        layout::RUNS,
         protocol::{
             CallError,
             native::{Delivery, Receipt, StartAnswer, StartRuns},
         },
         registration::Registration,
         run::{Cause, State},
+        znodes::RUNS,
     },
 };
 
@@ -51,7 +51,7 @@ struct World {
     dead: Vec<String>,
     calls: VecDeque<Call>,
     /// The process of each executor that is a node of the cluster.
-    owners: BTreeMap<String, String>,
+    job_of_run: BTreeMap<String, String>,
     draining: Vec<String>,
     /// By process.
     receipts: HashMap<(String, Delivery), Receipt>,
@@ -72,7 +72,7 @@ impl World {
             jobs: BTreeMap::new(),
             executors: (0..executors).map(|number| (format!("e{number}"), now)).collect(),
             dead: Vec::new(),
-            owners: BTreeMap::new(),
+            job_of_run: BTreeMap::new(),
             draining: Vec::new(),
             receipts: HashMap::new(),
             calls: VecDeque::new(),
@@ -86,14 +86,14 @@ impl World {
 
     fn of_nodes(executors: usize, job: Value) -> Self {
         let mut world = Self::new(executors, job);
-        world.owners = world.executors.keys().map(|address| (address.clone(), address.clone())).collect();
+        world.job_of_run = world.executors.keys().map(|address| (address.clone(), address.clone())).collect();
         world.heartbeats();
         world
     }
 
     /// Another process takes a node's address, and the runs of the last die unreported.
     fn restart(&mut self, address: &str) {
-        self.owners.entry(address.to_owned()).and_modify(|owner| owner.push('+'));
+        self.job_of_run.entry(address.to_owned()).and_modify(|owner| owner.push('+'));
         self.held.retain(|id| !self.received.iter().any(|it| it.run == *id && it.address == address));
         self.heartbeats();
     }
@@ -112,7 +112,7 @@ impl World {
         self.calls.clear();
         self.scheduler = Scheduler::new(self.scheduler.context.ids.clone(), self.limits, self.now);
         for (name, cursor) in children(&self.store, RUNS) {
-            self.scheduler.load(name, cursor, children(&self.store, &layout::job(name)));
+            self.scheduler.load(name, cursor, children(&self.store, &znodes::job(name)));
         }
         for (name, (job, revision, written_at)) in &self.jobs {
             self.scheduler.define_one(name, Ok(serde_json::from_value(job.clone()).unwrap()), *revision, *written_at);
@@ -127,18 +127,29 @@ impl World {
             .filter(|(address, _)| !self.dead.contains(address))
             .for_each(|(_, seen)| *seen = self.now);
         let registrations = self.executors.iter().map(|(address, seen)| {
-            let owner = self.owners.get(address).cloned();
-            (Registration { app: "app".to_owned(), address: address.clone(), owner, handlers: Vec::new() }, *seen)
+            let owner = self.job_of_run.get(address).cloned();
+            (
+                Registration {
+                    app: "app".to_owned(),
+                    address: address.clone(),
+                    owner,
+                    handlers: Vec::new(),
+                    is_busy: false,
+                },
+                *seen,
+            )
         });
         let nodes =
-            self.owners.iter().filter(|(address, _)| !self.dead.contains(address)).map(|(address, owner)| NodeInfo {
-                name: address.clone(),
-                owner: owner.clone(),
-                url: address.clone(),
-                version: String::new(),
-                protocol: 1,
-                groups: Vec::new(),
-                draining: false,
+            self.job_of_run.iter().filter(|(address, _)| !self.dead.contains(address)).map(|(address, owner)| {
+                NodeInfo {
+                    name: address.clone(),
+                    owner: owner.clone(),
+                    url: address.clone(),
+                    version: String::new(),
+                    protocol: 1,
+                    groups: Vec::new(),
+                    draining: false,
+                }
             });
         self.scheduler.set_time(self.now);
         self.scheduler.set_executors(registrations, nodes.collect());
@@ -241,7 +252,7 @@ impl World {
     ) -> Result<StartAnswer, CallError> {
         if self.dead.iter().any(|dead| dead == address) {
             return Err(CallError::Unreachable("connection refused".to_owned()));
-        } else if self.owners[address] != runs.owner {
+        } else if self.job_of_run[address] != runs.owner {
             return Ok(StartAnswer::OtherProcess);
         } else if let Err(refusal @ CallError::Refused(_)) = answer {
             return Err(refusal);
@@ -311,7 +322,7 @@ impl World {
     }
 
     fn runs(&self, job: &str) -> Vec<Run> {
-        children(&self.store, &layout::job(job)).map(|(_, data)| serde_json::from_slice(data).unwrap()).collect()
+        children(&self.store, &znodes::job(job)).map(|(_, data)| serde_json::from_slice(data).unwrap()).collect()
     }
 
     fn states(&self) -> Vec<State> {

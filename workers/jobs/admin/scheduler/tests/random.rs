@@ -60,7 +60,7 @@ fn live_through(world: &mut World, happenings: Vec<Happening>) -> Vec<u64> {
             Happening::Callback(state) => {
                 world.held.first().copied().into_iter().for_each(|run| world.post_result(run, state));
                 // A node's result stays in the inbox until it is applied. Other executors' results can get lost.
-                if !world.owners.is_empty() {
+                if !world.job_of_run.is_empty() {
                     world.commit();
                 }
             }
@@ -72,7 +72,7 @@ fn live_through(world: &mut World, happenings: Vec<Happening>) -> Vec<u64> {
             Happening::FailOver(seconds) => world.fail_over(seconds),
             Happening::Crash(number) => world.dead.push(format!("e{number}")),
             Happening::Revive => (world.dead, world.draining) = Default::default(),
-            Happening::Drain(number) => world.draining.extend(world.owners.keys().nth(number).cloned()),
+            Happening::Drain(number) => world.draining.extend(world.job_of_run.keys().nth(number).cloned()),
             Happening::Restart(number) => world.restart(&format!("e{number}")),
         }
     }

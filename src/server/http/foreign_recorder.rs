@@ -17,13 +17,13 @@ type Values = Mutex<HashMap<Key, Arc<AtomicU64>>>;
 
 /// One round of values.
 #[derive(Default)]
-pub(super) struct Scrape {
+pub(super) struct MetricsSnapshot {
     gauges: Values,
     counters: Values,
     descriptions: Mutex<HashMap<KeyName, SharedString>>,
 }
 
-impl Scrape {
+impl MetricsSnapshot {
     /// A recorder cannot be told to drop a series, so a gauge that only `previous` had is set to zero.
     pub(super) fn forward(&self, previous: &Self) {
         with_recorder(|recorder| {
@@ -44,7 +44,7 @@ impl Scrape {
     }
 }
 
-impl Recorder for Scrape {
+impl Recorder for MetricsSnapshot {
     fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
 
     fn describe_gauge(&self, name: KeyName, _: Option<Unit>, description: SharedString) {

@@ -1,12 +1,16 @@
 //! What an operator can do to tasks. The API, the commands and the console all come here.
 
+mod checkpoint;
+mod drain;
+
 use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{TaskDetail, TaskState, TaskStatus};
+pub(crate) use self::drain::Drain;
+use super::status::{TaskDetail, TaskState, TaskStatus};
 use crate::{
     catalog::{CatalogError, DefinitionId},
     config::matches_glob,
@@ -29,7 +33,7 @@ pub(crate) enum Action {
 
 /// What came of an action on several tasks.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Controlled {
+pub(crate) struct ControlOutcome {
     pub(crate) done: Vec<String>,
     /// Why it failed, by task.
     pub(crate) failed: BTreeMap<String, String>,
@@ -90,7 +94,7 @@ impl Node {
         pattern: &str,
         action: Action,
         to: Option<&str>,
-    ) -> Result<Controlled, CatalogError> {
+    ) -> Result<ControlOutcome, CatalogError> {
         self.store().sync().await?;
         let mut tasks = tasks_under(&*self.store().session().await?, TASKS).await?;
         tasks.retain(|task| matches_glob(pattern, &task.to_string()));
@@ -103,19 +107,19 @@ impl Node {
         };
         tasks.retain(|task| matches!(action, Action::Pause | Action::Resume) || !is_paused(task));
         let control = |task: TaskId| async move { (task.to_string(), self.control(&task, action, to).await) };
-        let mut controlled = Controlled::default();
+        let mut outcome = ControlOutcome::default();
         for (task, result) in stream::iter(tasks).map(control).buffered(PIPELINE).collect::<Vec<_>>().await {
             match result {
-                Ok(()) => controlled.done.push(task),
-                Err(error) => drop(controlled.failed.insert(task, error.to_string())),
+                Ok(()) => outcome.done.push(task),
+                Err(error) => drop(outcome.failed.insert(task, error.to_string())),
             }
         }
-        Ok(controlled)
+        Ok(outcome)
     }
 
     /// Sends every task to the node that balancing would choose, even one that was handed over or failed there.
-    pub(crate) async fn rebalance(&self) -> Result<Controlled, CatalogError> {
-        let mut controlled = Controlled::default();
+    pub(crate) async fn rebalance(&self) -> Result<ControlOutcome, CatalogError> {
+        let mut outcome = ControlOutcome::default();
         for status in self.tasks().await?.into_iter().filter(|status| status.misplaced.is_some()) {
             let Some(preferred) = self.plan(&status.group).preferred_nodes.get(&status.id()).map(ToString::to_string)
             else {
@@ -133,11 +137,11 @@ impl Node {
                 false => Err(status.misplaced.clone().unwrap_or_default()),
             };
             match sent {
-                Ok(()) => controlled.done.push(status.id().to_string()),
-                Err(error) => drop(controlled.failed.insert(status.id().to_string(), error)),
+                Ok(()) => outcome.done.push(status.id().to_string()),
+                Err(error) => drop(outcome.failed.insert(status.id().to_string(), error)),
             }
         }
-        Ok(controlled)
+        Ok(outcome)
     }
 
     /// A task that is not split, or one part of a task that is.
@@ -165,7 +169,14 @@ impl Node {
             let (session, task) = (self.store().session().await?, status.id());
             let mut record = CheckpointRecord::read(&session, &task).await?;
             record.halted = None;
-            record.write(&session, &task, None).await?;
+            let restart = match status.workers.first() {
+                Some(first) => Some(request_step(&session, &task, &first.seat, Request::Restart).await?),
+                None => None,
+            };
+            return match record.write(&session, &task, restart).await {
+                Err(error) if error.refusal().is_some() => Err(changed_hands(&task)),
+                written => Ok(written?),
+            };
         }
         let has_nobody_to_ask =
             status.workers.is_empty() && matches!(status.state, TaskState::Failed | TaskState::Done);
@@ -175,12 +186,14 @@ impl Node {
     async fn request(&self, status: &TaskStatus, request: Request) -> Result<(), CatalogError> {
         let (session, task) = (self.store().session().await?, status.id());
         match session.transact(&[request_step(&session, &task, first_seat(status)?, request).await?]).await {
-            Err(error) if error.refusal().is_some() => {
-                Err(CatalogError::Conflict(format!("{task} has just changed hands; ask again")))
-            }
+            Err(error) if error.refusal().is_some() => Err(changed_hands(&task)),
             sent => Ok(sent.map(drop)?),
         }
     }
+}
+
+fn changed_hands(task: &TaskId) -> CatalogError {
+    CatalogError::Conflict(format!("{task} has just changed hands; ask again"))
 }
 
 fn first_seat(status: &TaskStatus) -> Result<&str, CatalogError> {

@@ -42,7 +42,7 @@ pub(super) struct PendingMaintenance {
     pub word_indexes: Vec<i64>,
 }
 
-pub(super) struct Store {
+pub(super) struct IndexDirectory {
     pub directory: PathBuf,
     /// Absent if the index is only read.
     connection: Option<Mutex<Connection>>,
@@ -54,15 +54,15 @@ pub(super) struct Store {
     pub readers: RwLock<()>,
     /// Damage that was found since the index was opened, by segment.
     pub damage: Mutex<HashMap<i64, String>>,
-    pub chores: Mutex<PendingMaintenance>,
+    pub pending_maintenance: Mutex<PendingMaintenance>,
 }
 
-impl Store {
+impl IndexDirectory {
     pub fn open(directory: &Path, writable: bool) -> Result<Self, SearchError> {
         let connection = writable.then(|| catalog::open_to_write(directory).map(Mutex::new)).transpose();
-        let (turns, rewriting, readers, damage, chores) = Default::default();
+        let (turns, rewriting, readers, damage, pending_maintenance) = Default::default();
         let connection = connection.map_err(|source| catalog_error(directory, source))?;
-        Ok(Self { directory: directory.to_owned(), connection, turns, rewriting, readers, damage, chores })
+        Ok(Self { directory: directory.to_owned(), connection, turns, rewriting, readers, damage, pending_maintenance })
     }
 
     pub fn is_writable(&self) -> bool {
@@ -141,11 +141,12 @@ impl Store {
         });
         committed.inspect_err(|_| segments.iter().for_each(|segment| self.abandon(&segment.info)))?;
 
-        let mut chores = self.chores.lock();
-        chores.days.extend(days.keys().map(|&day| ((log_type.clone(), day), Instant::now())));
+        let mut pending_maintenance = self.pending_maintenance.lock();
+        pending_maintenance.days.extend(days.keys().map(|&day| ((log_type.clone(), day), Instant::now())));
         if !dead.is_empty() {
             // It marks a change, but a steady trickle of letters must not put off their copy for ever.
-            *chores.letters.entry(log_type.clone()).or_insert_with(Instant::now) += Duration::from_nanos(1);
+            *pending_maintenance.letters.entry(log_type.clone()).or_insert_with(Instant::now) +=
+                Duration::from_nanos(1);
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use super::desired_state::NoSeatReason;
 use crate::{election::Request, runtime::Failure};
 
 /// Every value of [`TermEndReason::label`].
-pub(crate) const ENDING_LABELS: [&str; 9] =
+pub(crate) const TERM_END_LABELS: [&str; 9] =
     ["failed", "lease_lapsed", "seat_lost", "stuck", "edited", "requested", "balanced", "stood_down", "finished"];
 
 /// Why a term ended.
@@ -29,6 +29,15 @@ impl TermEndReason {
             self,
             Self::Failed(_) | Self::Lapsed | Self::SeatLost | Self::Blocked | Self::Released(NoSeatReason::GroupStuck)
         )
+    }
+
+    /// How the term ends if an operator's request comes while its worker is stopping.
+    pub(super) fn followed_by(self, request: Request) -> Self {
+        match (&self, &request) {
+            (Self::Edited | Self::Balanced { .. } | Self::Requested(_), Request::Handover { .. })
+            | (Self::Finished, Request::Restart) => Self::Requested(request),
+            _ => self,
+        }
     }
 
     pub(super) fn label(&self) -> &'static str {

@@ -22,14 +22,14 @@ const RETRY_INTERVAL: Duration = Duration::from_mins(1);
 const MIGRATION_INTERVAL: Duration = Duration::from_secs(5);
 const LOG_PROGRESS_EVERY: Duration = Duration::from_secs(30);
 
-pub(super) struct Mappings;
+pub(super) struct MappingsWorker;
 
 /// Keeps OpenSearch's index templates in step with the log types, and applies retention. It has no keys of its own.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NoKeys {}
 
-impl Worker for Mappings {
+impl Worker for MappingsWorker {
     const GROUP: &'static str = "mappings";
     type Config = NoKeys;
     type Checkpoint = ();
@@ -76,7 +76,8 @@ impl Status {
     }
 }
 
-/// Runs on every node, leader or not. A migration can die with an index closed, and the next leader may be an older node.
+/// Runs on every node of the `mappings` group, leader or not. A migration can die with an index closed, and the next
+/// leader may be an older node.
 pub(super) async fn keep_reopening(cluster: Arc<Cluster>) {
     loop {
         sleep(RETRY_INTERVAL).await;
@@ -138,7 +139,7 @@ async fn watch(cluster: &Arc<Cluster>, status: &Status) -> Result<(), Failure> {
         // Forgetting what was done, each round, also mends a template that someone has deleted.
         let (mut prepared, began) = (HashMap::new(), Instant::now());
         prepare_all(cluster, status, &mut prepared).await?;
-        retention::apply(term.node()).await?;
+        retention::apply_or_log(term.node()).await;
         while began.elapsed() < retention::INTERVAL {
             timeout(RETRY_INTERVAL, changes.changed()).await.ok();
             prepare_all(cluster, status, &mut prepared).await?;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{TaskState, WorkerStatus};
+use crate::runtime::status::{TaskState, WorkerStatus};
 use crate::{
     catalog::CatalogError,
     config::{Placement, did_you_mean},
@@ -16,7 +16,7 @@ use crate::{
 /// How far the draining of a node has come.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Drain {
-    /// Tasks that it gives up, and that do not run elsewhere yet.
+    /// Tasks that it gives up, and that do not run elsewhere yet. Job runs that it has yet to finish count as one.
     pub(crate) leaving: usize,
     /// Tasks that it keeps, because no other node can run them or the others run an older release.
     pub(crate) staying: Vec<String>,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags, Transaction};
 
-use super::blocking;
+use crate::workers::logs::backend::blocking;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum DatabaseError {

@@ -17,7 +17,7 @@ const READS_AT_ONCE: usize = 128;
 const TRANSACTION_BYTES: usize = 200_000;
 
 /// The shards of a table that have been loaded. A shard that has not been is taken to be empty. Keys must be hashes.
-pub(super) struct Table<T> {
+pub(super) struct ShardedMap<T> {
     directory: String,
     shards: BTreeMap<u64, Shard<T>>,
     changed: BTreeSet<u64>,
@@ -29,7 +29,7 @@ struct Shard<T> {
     rows: BTreeMap<u64, T>,
 }
 
-impl<T: Clone + PartialEq + Serialize + DeserializeOwned> Table<T> {
+impl<T: Clone + PartialEq + Serialize + DeserializeOwned> ShardedMap<T> {
     pub fn new(directory: String) -> Self {
         Self { directory, shards: BTreeMap::new(), changed: BTreeSet::new() }
     }
