@@ -31,8 +31,11 @@ impl Identity {
         let Self { certificate, key } = self;
         let bad = |error: &dyn Display| format!("{setting}.certificate: {}: {error}", certificate.display());
         let pem = read_text(certificate).map_err(|error| bad(&error))?;
-        let chain = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>().map_err(|error| bad(&error))?;
-        let key = read_text(key).ok().and_then(|pem| PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok())
+        let chain =
+            CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>().map_err(|error| bad(&error))?;
+        let key = read_text(key)
+            .ok()
+            .and_then(|pem| PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok())
             .ok_or_else(|| format!("{setting}.key: {} is not a readable PEM file with a private key", key.display()))?;
         CertifiedKey::from_der(chain, key, &default_provider()).map_err(|error| format!("{setting}: {error}"))
     }

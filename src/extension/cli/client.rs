@@ -44,7 +44,11 @@ impl Connection {
         // A token found on disk goes only to the node that left it there.
         let local_token = local_token
             .filter(|_| local_url.is_some_and(|local| parse_url(&local).is_ok_and(|local| is_same_node(&local, &url))));
-        let token = std::env::var("HOTSEAT_TOKEN").ok().map(|token| token.trim().to_owned()).filter(|token| !token.is_empty()).map(Secret::new);
+        let token = std::env::var("HOTSEAT_TOKEN")
+            .ok()
+            .map(|token| token.trim().to_owned())
+            .filter(|token| !token.is_empty())
+            .map(Secret::new);
 
         let mut http = reqwest::Client::builder().no_proxy().connect_timeout(Duration::from_secs(5));
         if let Some(ca) = &self.ca {
@@ -150,7 +154,9 @@ impl Call<'_> {
             let advice = match &cause {
                 _ if error.is_builder() => "HOTSEAT_TOKEN may hold only ASCII letters, digits and signs",
                 cause if cause.contains("UnknownIssuer") => "give --ca the authority that signed its certificate",
-                cause if cause.contains("certificate") => "renew its certificate, or use a name that the certificate has",
+                cause if cause.contains("certificate") => {
+                    "renew its certificate, or use a name that the certificate has"
+                }
                 cause if cause.contains("invalid HTTP version") => "if it has TLS, begin --node with https://",
                 _ => "start one with `run`, or name one with --node",
             };

@@ -13,10 +13,10 @@ use serde_json::{Map, Value, json, value::RawValue};
 
 use super::{LARGEST_APPLY, openapi::reference};
 use crate::{
-    extension::Registry,
     catalog::{Applied, Bundle, DefinitionId, DefinitionType, Version},
     config::TokenRole,
     election::TaskId,
+    extension::Registry,
     extension::{
         ApiError,
         openapi::{JsonBody, Operation},

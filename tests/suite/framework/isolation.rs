@@ -51,6 +51,18 @@ async fn a_worker_that_ignores_a_stop_is_dropped_after_the_grace_period() {
 
 #[tokio::test]
 #[ignore = "needs ZooKeeper: run tests/run"]
+async fn a_handover_that_comes_while_the_worker_is_stopping_is_carried_out() {
+    let (lab, zookeeper) = (Lab::new(), shared_zookeeper());
+    let node = |name| lab.node_on(name, &zookeeper, "40s").settings("worker.stopGrace = '3s'");
+    let table = |label| json!({"act": "ignoreStop", "onlyOn": "a", "label": label});
+    let (a, _b) = lab.pair(node("a"), node("b"), table("first")).await;
+    a.put("tasks/probe/t", lab.task(table("second"))).await;
+    a.cli(&["task", "handover", "probe/t"]).await.ok();
+    lab.next_commit_on("b").await;
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper: run tests/run"]
 async fn repeated_failure_yields_the_task_to_another_node() {
     let (lab, zookeeper) = (Lab::new(), shared_zookeeper());
     let node = |name| lab.node_on(name, &zookeeper, "40s");

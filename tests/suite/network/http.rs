@@ -59,6 +59,15 @@ async fn posted_lines_are_joined_as_their_log_type_says() {
 }
 
 #[tokio::test]
+async fn posted_lines_of_a_container_are_unwrapped() {
+    let scratch = Scratch::new();
+    let node = receiver(&scratch, &["container"]).start().await;
+    let lines = "2026-03-01T10:00:00.1Z stderr P order \n2026-03-01T10:00:00.2Z stderr F paid\n";
+    assert_eq!(reply(post(&node, "container", lines)).await.0, 200);
+    assert_eq!(found(&node, "container", "stream:stderr", 1).await[0]["message"], "order paid");
+}
+
+#[tokio::test]
 async fn a_document_that_is_sent_again_with_its_id_is_one_event_even_across_a_restart() {
     let scratch = Scratch::new();
     let mut node = receiver(&scratch, &["json"]).start().await;

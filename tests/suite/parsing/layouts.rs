@@ -75,6 +75,7 @@ async fn recognition_goes_by_most_lines_and_knows_what_is_not_text() {
         (encoding_rs::GBK.encode("启动\n停止\n").0.into(), "text"),
         ("2026/03/05 10:00:00 NZDT up\n".into(), "text"),
         ([&b"\x07\0\0\0pts/0"[..], &[0; 28], b"root", &[0; 300]].concat().repeat(9), "it is not text"),
+        ([&b"app.log"[..], &[0; 250], b"ustar", &[0; 250], java.repeat(999).as_bytes()].concat(), "it is not text"),
     ];
     let found = recognized(&logs.each_ref().map(|(log, _)| log.clone())).await;
     assert!(found.iter().zip(&logs).all(|(found, (_, expected))| found.starts_with(expected)), "{found:#?}");

@@ -30,6 +30,20 @@ async fn when_the_active_node_stops_the_other_resumes_from_the_checkpoint() {
 
 #[tokio::test]
 #[ignore = "needs ZooKeeper: run tests/run"]
+async fn a_search_says_when_the_events_are_in_the_index_of_another_node() {
+    let (scratch, zookeeper) = (Scratch::new(), shared_zookeeper());
+    scratch.write("app.log", lines(1..=3));
+    let tasks = etl("app.log", "to.index = true\nrunOn = ['a']");
+    let start = |name| node_with(&scratch, name, &tasks).args(&["-z", &zookeeper]).start();
+    let (a, b) = (start("a").await, start("b").await);
+    found(&a, &["numbered"], 3).await;
+    let warnings = async |node: &Node| node.get("/api/search/numbered").await["warnings"].to_string();
+    eventually("b warns", async || warnings(&b).await, |text| text.contains("embedded index of node a")).await;
+    assert!(!warnings(&a).await.contains("embedded index"));
+}
+
+#[tokio::test]
+#[ignore = "needs ZooKeeper: run tests/run"]
 async fn embedded_parts_need_one_named_node_and_files_without_one_get_a_warning() {
     let scratch = Scratch::new();
     let log = scratch.write("access.log", "");

@@ -39,7 +39,9 @@ pub(super) async fn backup(Backup { to, connection }: Backup, _: Cli) -> Result<
     let has_checkpoints = from.join(STORE).exists();
     blocking(move || copy(&from, &to)).await?;
     if !has_checkpoints {
-        eprintln!("its checkpoints are in ZooKeeper, so after a restore remove the node's log tasks and apply them again");
+        eprintln!(
+            "its checkpoints are in ZooKeeper, so after a restore remove the node's log tasks and apply them again"
+        );
     }
     print(format_args!("the backup is in {name}\n"))
 }

@@ -37,7 +37,9 @@ pub(crate) async fn other_index(node: &Node, tasks: &[Feeder]) -> Result<Option<
     if !is_one_of_several(node) {
         return Ok(None);
     }
-    for Feeder { group, name, table } in tasks.iter().filter(|it| it.group == "index" || it.table["to"]["index"] == true) {
+    for Feeder { group, name, table } in
+        tasks.iter().filter(|it| it.group == "index" || it.table["to"]["index"] == true)
+    {
         let partitions = (0..table["partitions"].as_u64().unwrap_or(0)).map(|number| format!("{name}:{number}"));
         for part in [name.clone()].into_iter().chain(partitions).collect::<Vec<_>>() {
             let term = node.task(group, &part).await?.and_then(|status| status.active);
