@@ -102,7 +102,7 @@ async fn stop_when_asked(node: &Node, signals: &mut StopSignals, parent_pipe: Op
             tracing::info!("stopping; a second signal ends the node at once");
             node.stop();
         }
-        Some(()) = OptionFuture::from(parent_pipe.map(ParentPipe::cut)) => {
+        Some(()) = OptionFuture::from(parent_pipe.map(ParentPipe::closed)) => {
             tracing::warn!("the supervisor is gone; stopping");
             node.fail(Error::failed("its supervisor died"));
         }

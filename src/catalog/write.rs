@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Bundle, Catalog, CatalogError, DefinitionId, OWN_TASKS, Version, history, own_task_name};
+use super::{Bundle, Catalog, CatalogError, DefinitionId, OWN_TASKS, Version, history, own_task_name, render};
 use crate::{
     config::check_name,
     store::{Backoff, Entry, LARGEST_TRANSACTION, Op, PIPELINE, StoreError},

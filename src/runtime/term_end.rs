@@ -34,7 +34,10 @@ impl TermEndReason {
     /// How the term ends if an operator's request comes while its worker is stopping.
     pub(super) fn followed_by(self, request: Request) -> Self {
         match (&self, &request) {
-            (Self::Edited | Self::Balanced { .. } | Self::Requested(_), Request::Handover { .. })
+            (
+                Self::Edited | Self::Balanced { .. } | Self::Drained { .. } | Self::Requested(_),
+                Request::Handover { .. },
+            )
             | (Self::Finished, Request::Restart) => Self::Requested(request),
             _ => self,
         }

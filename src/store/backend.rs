@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
 use super::{Entry, Op, Outcome, StoreError, Watch};

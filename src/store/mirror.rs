@@ -64,7 +64,8 @@ impl Mirror {
         self.0.borrow().changes
     }
 
-    pub(crate) fn is_loaded(&self) -> bool {
+    /// Whether the first read has finished. Until then the mirror is empty.
+    pub fn is_loaded(&self) -> bool {
         self.0.borrow().loaded
     }
 

@@ -114,7 +114,7 @@ async fn carry_out(node: &Node, name: &str, action: MemberAction) -> Result<Stri
 
     if let Some((manager, command)) = call {
         let called = tokio::select! {
-            called = carry_out(&manager, command, identity.path()) => called,
+            called = send(&manager, command, identity.path()) => called,
             // The supervisor answers only when this node has gone.
             () = node.stopping(), if is_this_node => Ok(()),
         };
@@ -140,7 +140,7 @@ async fn carry_out(node: &Node, name: &str, action: MemberAction) -> Result<Stri
     Ok(action.confirmation(&identity))
 }
 
-async fn carry_out(manager: &Manager<'_>, command: ManagerCommand, path: &str) -> Result<(), ManagerError> {
+async fn send(manager: &Manager<'_>, command: ManagerCommand, path: &str) -> Result<(), ManagerError> {
     let application = manager.find(path).await?;
     match manager.send(command, &application).await {
         // Tomcat does not reload what is stopped.

@@ -18,7 +18,7 @@ use super::{
     widgets::{diff, prose},
 };
 use crate::{
-    catalog::{Bundle, CatalogError, DefinitionId, DefinitionType, Version, history},
+    catalog::{Bundle, CatalogError, DefinitionId, DefinitionType, Version, render},
     config::{Problem, check_name, schema},
     extension::{ApiError, console::Pages},
     runtime::Node,

@@ -182,7 +182,7 @@ impl TaskStatus {
         Self { last_error, report, ..Self::new(task, state.unwrap_or(TaskState::Done)) }
     }
 
-    pub(super) fn is_on_every_node(&self) -> bool {
+    pub(crate) fn is_on_every_node(&self) -> bool {
         matches!(self.id().part(), Some(Part::OnNode(_)))
     }
 

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use axum::{
     Router,
     extract::{Query, State},
-    http::StatusCode,
     response::{IntoResponse, Response},
     routing::get,
 };

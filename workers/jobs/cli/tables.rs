@@ -6,12 +6,10 @@ use jiff::Timestamp;
 
 use crate::{
     cli::Table,
-    workers::{
-        jobs::{
-            operations::{ExecutorStatus, FlowStep, JobStatus},
-            run::Run,
-        },
-        text::shorten,
+    shorten,
+    workers::jobs::{
+        operations::{ExecutorStatus, FlowStep, JobStatus},
+        run::Run,
     },
 };
 

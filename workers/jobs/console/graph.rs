@@ -4,10 +4,8 @@ use maud::{Markup, html};
 
 use crate::{
     console::Tone,
-    workers::{
-        jobs::run::{Run, State},
-        text::shorten,
-    },
+    shorten,
+    workers::jobs::run::{Run, State},
 };
 
 const WIDTH: usize = 150;

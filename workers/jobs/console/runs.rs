@@ -14,13 +14,11 @@ use super::{
 use crate::{
     ApiError, Node,
     console::{Button, Page, Tone, ago, badge, count, done, notice, prose},
-    workers::{
-        jobs::{
-            job::JobKind,
-            operations::{self, FlowStep, LogPage, without_colours},
-            run::Run,
-        },
-        text::shorten,
+    shorten,
+    workers::jobs::{
+        job::JobKind,
+        operations::{self, FlowStep, LogPage, without_colours},
+        run::Run,
     },
 };
 

@@ -21,17 +21,14 @@ use tracing::Instrument;
 
 use super::{Handler, RunContext, deliveries::Deliveries, run_logs::RunLogs};
 use crate::{
-    Backoff, Node, Period, with_causes,
-    workers::{
-        jobs::{
-            inbox::{Inbox, Message},
-            protocol::{
-                BlockStrategy, STOPPING,
-                native::{Delivery, Receipt, RunDetails},
-            },
-            run::{BYTES_KEPT, State},
+    Backoff, Node, Period, shorten, with_causes,
+    workers::jobs::{
+        inbox::{Inbox, Message},
+        protocol::{
+            BlockStrategy, STOPPING,
+            native::{Delivery, Receipt, RunDetails},
         },
-        text::shorten,
+        run::{BYTES_KEPT, State},
     },
 };
 

@@ -8,13 +8,10 @@ use serde::de::IgnoredAny;
 
 use super::{Executor, Handler, queue::NewRun};
 use crate::{
-    Node, Period,
-    workers::{
-        jobs::protocol::{
-            Answer, Authorized, BEAN, BlockStrategy, JobRequest, LogReply, LogRequest, Refused, RunRequest, STOPPING,
-            native::{Delivery, KillRuns, RunDetails, StartAnswer, StartRuns},
-        },
-        text::{nearest, shorten},
+    Node, Period, nearest, shorten,
+    workers::jobs::protocol::{
+        Answer, Authorized, BEAN, BlockStrategy, JobRequest, LogReply, LogRequest, Refused, RunRequest, STOPPING,
+        native::{Delivery, KillRuns, RunDetails, StartAnswer, StartRuns},
     },
 };
 

@@ -44,7 +44,9 @@ impl<B: StartsEvent + Clone> FileFollower<B> {
                 continue;
             }
             if self.options.reader.made(&delivered) {
-                read_again_from = read_again_from.into_iter().chain([record.seen.modified - 1]).min();
+                // A log that has long been quiet must not bring in the rotations from before the task.
+                let written = (record.seen.modified - 1).max(delivered.horizon);
+                read_again_from = read_again_from.into_iter().chain([written]).min();
                 continue;
             }
             self.horizon = self.horizon.max(Some(delivered.horizon));

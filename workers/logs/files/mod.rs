@@ -36,7 +36,6 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::time::{Duration, Instant};
 
-use encoding_rs::Encoding;
 use regex::Regex;
 
 use self::log::Log;
@@ -56,7 +55,7 @@ pub(super) use self::{
 };
 use super::event::{Origin, RawBatch, Zone, path_fields, read_time};
 use super::frame::{Framing, StartsEvent};
-use super::parse::{Boundary, Compiled, TEXT, TimeSurvey};
+use super::parse::{Boundary, TEXT};
 
 /// How many files one task follows, counting the rotations that are not finished.
 pub(crate) const MOST_LOGS: usize = 100_000;

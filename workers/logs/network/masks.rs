@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use crate::Node;
 use crate::workers::logs::event::RawBatch;
 use crate::workers::logs::frame::Framing;
 use crate::workers::logs::log_type::LogType;
 use crate::workers::logs::parse::{Compiled, LogTypes, Mask, Plugins};
 use crate::workers::logs::stream::MAX_MESSAGE_BYTES;
+use crate::{Node, Problem};
 
 /// Listing the tasks costs too much to do for every write.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -18,8 +18,23 @@ pub(super) struct Masks {
     stream: String,
     own: Mask,
     /// By name. Each has its last version that compiled on this node, if any did.
-    readers: BTreeMap<String, (LogType, Option<Compiled>)>,
+    readers: BTreeMap<String, (LogType, Option<Reader>)>,
     looked: Option<Instant>,
+}
+
+struct Reader {
+    compiled: Compiled,
+    /// An input may lack what only parsing needs, such as a plugin or a database.
+    is_whole: bool,
+}
+
+impl Reader {
+    fn new(log_type: &LogType, plugins: &Plugins) -> Result<Self, Problem> {
+        if let Ok(compiled) = Compiled::new(log_type, plugins) {
+            return Ok(Self { compiled, is_whole: true });
+        }
+        Ok(Self { compiled: Compiled::new(&without_parsing(log_type.completed()?), plugins)?, is_whole: false })
+    }
 }
 
 impl Masks {
@@ -33,10 +48,14 @@ impl Masks {
             self.find_readers();
         }
         self.own.apply_to_batch(&mut batch);
-        for log_type in self.readers.values().filter_map(|(_, compiled)| compiled.as_ref()) {
+        for Reader { compiled, is_whole } in self.readers.values().filter_map(|(_, reader)| reader.as_ref()) {
             // A log type's mask sees whole events.
-            batch = Framing::of(log_type, MAX_MESSAGE_BYTES / 2).join_lines(batch);
-            log_type.mask().apply_to_batch(&mut batch);
+            batch = Framing::of(compiled, MAX_MESSAGE_BYTES / 2).join_lines(batch);
+            compiled.mask().apply_to_batch(&mut batch);
+            if !is_whole {
+                // The part that was left out may say how lines are joined, so the etl task must mask them again.
+                batch.origin.mask = None;
+            }
         }
         batch
     }
@@ -50,13 +69,10 @@ impl Masks {
             let reader = match (catalog.get::<LogTypes>(name), known.remove(name)) {
                 (Ok(Some(log_type)), Some(known)) if known.0 == log_type => known,
                 (Ok(Some(log_type)), known) if !log_type.mask.is_empty() => {
-                    // An input may lack what only parsing needs, such as a plugin or a database.
                     let plugins = self.node.state::<Plugins>().unwrap_or_default();
-                    let compiled = Compiled::new(&log_type, &plugins)
-                        .or_else(|_| Compiled::new(&without_parsing(log_type.completed()?), &plugins))
-                        .inspect_err(|problem| {
-                            tracing::warn!(log_type = name, "an input cannot apply the mask: {problem}")
-                        });
+                    let compiled = Reader::new(&log_type, &plugins).inspect_err(|problem| {
+                        tracing::warn!(log_type = name, "an input cannot apply the mask: {problem}")
+                    });
                     (log_type, compiled.ok().or(known.and_then(|(_, earlier)| earlier)))
                 }
                 // A definition that has become invalid still means to hide something.

@@ -82,7 +82,7 @@ impl<'a> Loader<'a> {
                 Some(inside) => {
                     self.add(key, &json::string(value).unwrap_or(inside[..inside.len() - 1].into()), false)?
                 }
-                None => self.add(key, value, matches!(value, "true" | "false") || is_plain_number(value))?,
+                None => self.add(key, value, matches!(value, "true" | "false") || is_plain_number(key, value))?,
             }
         }
         if self.record.entries.is_empty() {
@@ -168,14 +168,14 @@ fn time_text<'a>(key: &str, value: &'a str) -> Option<Cow<'a, str>> {
     }
 }
 
-/// Whether it is a number that loses nothing as one: not `007`, `1.10`, `1e5` or an id of twenty digits.
-fn is_plain_number(text: &str) -> bool {
+/// Whether it is a number that loses nothing as one: not `007`, `1e5`, an id of twenty digits, or version `1.10`.
+fn is_plain_number(key: &str, text: &str) -> bool {
     let unsigned = text.strip_prefix('-').unwrap_or(text);
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, "1"));
     let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
-    is_digits(whole)
-        && is_digits(fraction)
-        && !fraction.ends_with('0')
-        && whole.len() < 19
-        && (whole == "0" || !whole.starts_with('0'))
+    let is_whole = |part: &str| is_digits(part) && part.len() < 19 && (part == "0" || !part.starts_with('0'));
+    let is_version = || ["version", "Version", "release"].iter().any(|end| key.ends_with(end));
+    match unsigned.split_once('.') {
+        Some((whole, fraction)) => is_whole(whole) && is_digits(fraction) && !is_version(),
+        None => is_whole(unsigned),
+    }
 }

@@ -91,7 +91,7 @@ pub(crate) fn recognize(start: &[u8]) -> Recognition {
     // A file that was truncated under its writer begins with zeros.
     let start = &start[start.iter().take_while(|byte| **byte == 0).count()..];
     let sample = &start[..start.len().min(SAMPLE_BYTES)];
-    let is_tar = sample.get(257..262) == Some(b"ustar");
+    let is_tar = matches!(sample.get(257..265), Some([b'u', b's', b't', b'a', b'r', 0, ..] | b"ustar  \0"));
     if is_tar || (Encoding::for_bom(sample).is_none() && is_binary(sample)) {
         return Recognition::Binary;
     }

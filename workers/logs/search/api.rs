@@ -84,11 +84,11 @@ async fn fields(node: State<Node>, Path(Types(types)): Path<Types>) -> Reply<Fie
 }
 
 async fn letters(node: State<Node>, log_type: Path<String>, request: Query<PageRequest>) -> Reply<Letters> {
-    operations::letters(&node, &log_type, &request).await.map(Json)
+    operations::letters(&node.0, &log_type, &request).await.map(Json)
 }
 
 async fn reasons(node: State<Node>, log_type: Path<String>) -> Reply<Reasons> {
-    operations::reasons(&node, &log_type).await.map(Json)
+    operations::reasons(&node.0, &log_type).await.map(Json)
 }
 
 async fn replay(node: State<Node>, log_type: Path<String>, request: Query<PageRequest>) -> Reply<Replayed> {

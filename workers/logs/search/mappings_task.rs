@@ -65,13 +65,14 @@ struct Status {
 struct Notes {
     log_types: Vec<String>,
     migration: Vec<String>,
+    retention: Option<String>,
 }
 
 impl Status {
     fn change(&self, change: impl FnOnce(&mut Notes)) {
         let (mut notes, mut report) = (self.notes.lock(), Report::default());
         change(&mut notes);
-        report.notes.extend(notes.migration.iter().chain(&notes.log_types).cloned());
+        report.notes.extend(notes.retention.iter().chain(&notes.migration).chain(&notes.log_types).cloned());
         self.term.report(report);
     }
 }
@@ -139,7 +140,8 @@ async fn watch(cluster: &Arc<Cluster>, status: &Status) -> Result<(), Failure> {
         // Forgetting what was done, each round, also mends a template that someone has deleted.
         let (mut prepared, began) = (HashMap::new(), Instant::now());
         prepare_all(cluster, status, &mut prepared).await?;
-        retention::apply_or_log(term.node()).await;
+        let failure = retention::apply_or_log(term.node()).await;
+        status.change(|notes| notes.retention = failure);
         while began.elapsed() < retention::INTERVAL {
             timeout(RETRY_INTERVAL, changes.changed()).await.ok();
             prepare_all(cluster, status, &mut prepared).await?;

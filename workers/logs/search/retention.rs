@@ -27,10 +27,11 @@ async fn apply(node: &Node) -> Result<(), SearchError> {
     outcome
 }
 
-pub(super) async fn apply_or_log(node: &Node) {
-    if let Err(error) = apply(node).await {
-        tracing::error!(%error, "cannot apply search.retention; trying again in an hour");
-    }
+/// Returns what it has logged, if it failed.
+pub(super) async fn apply_or_log(node: &Node) -> Option<String> {
+    let failure = format!("cannot apply search.retention; trying again in an hour: {}", apply(node).await.err()?);
+    tracing::error!("{failure}");
+    Some(failure)
 }
 
 /// An embedded index is its own node's to look after, so this is not elected.

@@ -118,15 +118,14 @@ impl Flags {
         for (name, stored) in node.catalog().tasks(Etl::GROUP).into_iter().filter(|_| !named.is_empty()) {
             let (id, mut table) = (DefinitionId::task(Etl::GROUP, &name), stored.definition);
             let (log_type, from) = (table["logType"].as_str(), table["from"].clone());
-            let is_from_flags = stored.by == Some(format!("node {}", node.name()))
-                && name == task_name(log_type.unwrap_or("tail"), node.settings())
+            let is_from_flags = name == task_name(log_type.unwrap_or("tail"), node.settings())
                 && table == task_table(from.clone(), log_type, node.settings());
             let Some(globs) = from["files"].as_array().filter(|_| is_from_flags && node.applied().get(&id).is_none())
             else {
                 continue;
             };
             let (kept, taken): (Vec<_>, Vec<_>) = globs.iter().filter_map(Value::as_str).partition(is_kept);
-            if taken.is_empty() {
+            if taken.is_empty() || node.catalog().read(&id).await?.by != Some(format!("node {}", node.name())) {
                 continue;
             }
             tracing::info!("etl/{name}, from an earlier --tail, no longer reads {}", taken.join(", "));

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::{
-    catalog::{DefinitionId, DefinitionType, history},
+    catalog::{DefinitionId, DefinitionType, render},
     config::schema::properties,
     extension::{
         ApiError,

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::{
     catalog::{DefinitionId, render::to_toml},
-    config::{check_name, shorten},
+    config::shorten,
     election::{TaskId, owner_of},
     extension::{
         ApiError,

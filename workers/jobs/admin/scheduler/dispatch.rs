@@ -11,8 +11,9 @@ use std::{
 use jiff::Timestamp;
 
 use super::{SchedulerContext, job_state::JobState, routing::Router};
-use crate::workers::{
-    jobs::{
+use crate::{
+    shorten,
+    workers::jobs::{
         admin::calls::ExecutorRequest,
         graph::MOST_JOBS_IN_A_FLOW,
         job::{Job, Routing},
@@ -23,7 +24,6 @@ use crate::workers::{
         run::{BYTES_KEPT, Cause, Run, Shard, State},
         znodes::to_json,
     },
-    text::shorten,
 };
 
 const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(500);

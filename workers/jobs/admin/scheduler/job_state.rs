@@ -12,15 +12,12 @@ use super::{
     open_runs::OpenRuns,
 };
 use crate::{
-    Problem, Schedule,
-    workers::{
-        jobs::{
-            admin::calls::{Call, Event, ExecutorRequest},
-            job::Job,
-            run::{BYTES_KEPT, Cause, Dependency, Outcome, Run, State},
-            znodes::{self, Cursor, to_json},
-        },
-        text::shorten,
+    Problem, Schedule, shorten,
+    workers::jobs::{
+        admin::calls::{Call, Event, ExecutorRequest},
+        job::Job,
+        run::{BYTES_KEPT, Cause, Dependency, Outcome, Run, State},
+        znodes::{self, Cursor, to_json},
     },
 };
 

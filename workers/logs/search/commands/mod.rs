@@ -97,9 +97,10 @@ impl SearchClient {
 
 /// Fixes a period ago as a time, so that every request of one command means the same events. The node refuses the rest.
 fn pinned(text: &str) -> Result<String, std::convert::Infallible> {
-    let offset = jiff::Zoned::now().strftime("%:z").to_string();
-    if offset != "+00:00" && text.parse::<jiff::civil::DateTime>().is_ok() && text.parse::<jiff::Timestamp>().is_err() {
-        eprintln!("{text} is read as UTC; for local time, end it in {offset}");
+    let minutes = jiff::tz::TimeZone::system().to_offset(jiff::Timestamp::now()).seconds() / 60;
+    if minutes != 0 && text.parse::<jiff::civil::DateTime>().is_ok() && text.parse::<jiff::Timestamp>().is_err() {
+        let (sign, hours, minutes) = (if minutes < 0 { '-' } else { '+' }, minutes.abs() / 60, minutes.abs() % 60);
+        eprintln!("{text} is read as UTC; for local time, end it in {sign}{hours:02}:{minutes:02}");
     }
     let span = super::query::time_span(&format!("now-{}", text.trim_start_matches("now-")));
     let time = span.and_then(|(time, _)| jiff::Timestamp::from_millisecond(time).ok());

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::workers::logs::event::{NESTED, Row, Scalar, Table};
+use crate::workers::logs::event::{Row, Scalar, Table};
 use crate::workers::logs::log_type::TIMESTAMP;
 use crate::workers::logs::search::event_json::{dotted, insert, time_text};
 use crate::workers::logs::search::mapping::{FILE, HOST, ID, RAW, TRUNCATED};

@@ -251,13 +251,15 @@ impl IndexDirectory {
         let select = "SELECT file FROM garbage WHERE NOT is_being_written";
         let files: Vec<String> = self.with_catalog(|catalog| catalog::list(catalog, select, []))?;
         // A search that begins from now on does not see these files, so it is enough that the earlier ones end.
-        // New searches queue behind each attempt, so the attempts are short.
+        // New searches queue behind each attempt, so the attempts are short at first.
         let (began, patience) = (Instant::now(), if wait { Duration::from_mins(10) } else { Duration::ZERO });
-        let none_runs = || loop {
-            match self.readers.try_write_for(Duration::from_millis(50)) {
-                None if began.elapsed() < patience => std::thread::sleep(Duration::from_millis(200)),
+        let mut attempt = Duration::from_millis(50);
+        let mut none_runs = || loop {
+            match self.readers.try_write_for(attempt) {
+                None if began.elapsed() < patience => std::thread::sleep(attempt.max(Duration::from_millis(200))),
                 lock => return lock.is_some(),
             }
+            attempt = (attempt * 2).min(Duration::from_secs(5));
         };
         if files.is_empty() || !none_runs() {
             return Ok(());

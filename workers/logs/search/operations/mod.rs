@@ -34,8 +34,14 @@ use crate::{ApiError, Node};
 pub(crate) fn log_type(node: &Node, name: &str) -> Result<LogType, ApiError> {
     let catalog = node.catalog();
     let stored_names = || catalog.all::<LogTypes>().into_keys().collect();
-    LogType::resolve(name, catalog.get::<LogTypes>(name)?, stored_names)
-        .map_err(|unknown| ApiError::new(StatusCode::NOT_FOUND, unknown))
+    let is_loaded = catalog.follow::<LogTypes>().is_loaded();
+    LogType::resolve(name, catalog.get::<LogTypes>(name)?, stored_names).map_err(|unknown| {
+        if is_loaded {
+            ApiError::new(StatusCode::NOT_FOUND, unknown)
+        } else {
+            ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "this node has not yet read the stored log types")
+        }
+    })
 }
 
 pub(crate) async fn log_types_with_events(node: &Node) -> Result<Vec<String>, ApiError> {
