@@ -65,7 +65,7 @@ async fn each_stock_layout_is_recognised() {
 async fn recognition_goes_by_most_lines_and_knows_what_is_not_text() {
     let java = "2026-03-05 10:00:00,123 INFO [main] c.e.App - größe\n";
     let utf16 = |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect();
-    let logs: [(Vec<u8>, &str); 9] = [
+    let logs: [(Vec<u8>, &str); 10] = [
         (format!("  ____\n / ___|\n:: Spring Boot ::\n{}", java.repeat(2)).into(), "java"),
         (format!("{java}{}", "[2026-03-05 10:00:00] other\n".repeat(3)).into(), "text"),
         (format!("{java}{}", "plain words\n".repeat(9)).into(), "text"),
