@@ -194,7 +194,7 @@ async fn a_drain_is_not_done_while_a_task_runs_nowhere() {
     let b = node(&lab, "b", &zookeeper, "1h").start().await;
     until("b stands by", async || b.metric("hotseat_workers", &["standby"]).await == 2.0 * TASKS as f64).await;
     b.process.signal(rustix::process::Signal::STOP);
-    a.cli(&["node", "drain", "a", "--timeout", "2s"]).await.refused(1, &["60 tasks do not run elsewhere yet"]);
+    a.cli(&["node", "drain", "a", "--timeout", "2s"]).await.refused(1, &["still draining", "do not run elsewhere yet"]);
 }
 
 #[tokio::test]

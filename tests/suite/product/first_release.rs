@@ -140,7 +140,8 @@ async fn restore_indices(url: &str, recorded: &Value) {
     for (name, index) in recorded["indices"].as_object().unwrap() {
         put(name.clone(), &json!({"settings": index["settings"], "mappings": index["mappings"]})).await;
         for document in index["documents"].as_array().unwrap() {
-            put(format!("{name}/_doc/{}", document["_id"].as_str().unwrap()), &document["_source"]).await;
+            let id = document["_id"].as_str().unwrap();
+            put(format!("{name}/_doc/{id}?refresh=true"), &document["_source"]).await;
         }
     }
 }

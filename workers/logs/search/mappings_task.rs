@@ -159,6 +159,11 @@ async fn prepare_all(
     let mut names = BTreeSet::from_iter(LogType::built_in_names().map(str::to_owned));
     names.extend(node.catalog().all::<LogTypes>().into_keys());
     let mut troubles = Vec::new();
+    // Older nodes go on writing dead letters until the last of them is replaced.
+    match cluster.log_types_with_old_letters().await {
+        Ok(outdated) => prepared.retain(|name, _| !outdated.contains(name)),
+        Err(error) => troubles.push(format!("cannot look for dead letters to migrate: {error}")),
+    }
     for name in names {
         let prepare = async {
             let definition = log_type(node, &name)?;

@@ -253,7 +253,17 @@ impl Cluster {
     }
 
     pub(super) async fn log_types_with_letters(&self) -> Result<Vec<String>, ServerError> {
-        let request = json!({"size": 0, "aggs": {"names": {"terms": {"field": "logType", "size": 10_000}}}});
+        self.log_types_where(json!({"match_all": {}})).await
+    }
+
+    /// The log types with letters that an earlier release stored.
+    pub async fn log_types_with_old_letters(&self) -> Result<Vec<String>, ServerError> {
+        self.log_types_where(old_among(json!({"term": {"part": 0}}))).await
+    }
+
+    async fn log_types_where(&self, query: Value) -> Result<Vec<String>, ServerError> {
+        let names = json!({"terms": {"field": "logType", "size": 10_000}});
+        let request = json!({"query": query, "size": 0, "aggs": {"names": names}});
         let answer = self.search::<Part>(&self.letters_pattern(), request).await?;
         let buckets = answer.aggregations["names"]["buckets"].as_array().into_iter().flatten();
         Ok(buckets.filter_map(|bucket| Some(bucket["key"].as_str()?.to_owned())).collect())
@@ -261,8 +271,7 @@ impl Cluster {
 
     /// Writes anew the letters that an earlier release stored, which gives each a copy that searches find.
     pub async fn make_letters_searchable(self: &Arc<Self>, mapping: &Mapping) -> Result<(), SearchError> {
-        let query =
-            json!({"bool": {"filter": first_parts(&mapping.log_type), "must_not": {"term": {"searchable": true}}}});
+        let query = old_among(first_parts(&mapping.log_type));
         let mut request = json!({"query": query, "size": PAGE_LETTERS, "sort": {"cursor": "asc"}});
         let mut writer = Writer::new(self.clone(), mapping.clone());
         loop {
@@ -278,6 +287,10 @@ impl Cluster {
             json!({"bool": {"filter": [{"term": {"logType": log_type}}, {"range": {"readAt": {"lt": before}}}]}});
         self.delete_all(&self.letters_pattern(), &expired).await.map(drop)
     }
+}
+
+fn old_among(letters: Value) -> Value {
+    json!({"bool": {"filter": letters, "must_not": {"term": {"searchable": true}}}})
 }
 
 fn first_parts(log_type: &str) -> Value {

@@ -185,7 +185,11 @@ async fn old_dead_letters_become_searchable() {
     index.call(Method::PUT, &letters, Some(json!({"mappings": {"dynamic": "strict", "properties": properties}}))).await;
     index.call(Method::PUT, &format!("{letters}/_doc/notes:{}:0?refresh=true", id(2)), Some(old)).await;
 
+    let outdated = async || index.cluster.log_types_with_old_letters().await.unwrap();
+    assert_eq!(outdated().await, ["notes"]);
     index.cluster.make_letters_searchable(&notes()).await.unwrap();
+    index.call(Method::POST, &format!("{letters}/_refresh"), None).await;
+    assert_eq!(outdated().await, [""; 0]);
     index.bench.counts(&notes(), "panic @error:*", 1).await;
     assert_eq!(index.migrate().await, 1);
     assert_eq!(index.find("panic @error:*").await, (vec![2], false));
