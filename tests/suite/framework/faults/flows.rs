@@ -68,10 +68,15 @@ impl Flows {
     /// Waits until every run of the flow has ended, and returns the runs of all its jobs.
     pub async fn finished(&self, node: &Node) -> Vec<Value> {
         // A busy machine builds up a backlog, so the wait is for progress.
-        let look = async || (fs::metadata(&self.trail).unwrap().len(), node.get("/api/runs?open=true").await);
+        let look = async || {
+            // Listing the open runs reads the whole history, which would add to that load.
+            let jobs = node.get("/api/job-status").await;
+            let open = jobs.as_array().map(|jobs| jobs.iter().filter(|job| job["openRuns"] != 0).count());
+            (fs::metadata(&self.trail).unwrap().len(), open)
+        };
         let (mut written, mut open) = look().await;
-        while open != json!([]) {
-            let has_moved = move |(length, open): &(u64, Value)| *length > written || *open == json!([]);
+        while open != Some(0) {
+            let has_moved = move |(length, open): &(u64, Option<usize>)| *length > written || *open == Some(0);
             (written, open) = eventually("the open runs go on", look, has_moved).await;
         }
         let ended = async || {
