@@ -30,5 +30,5 @@ impl Worker for Ticker {
 }
 
 fn main() -> ExitCode {
-    App::new().worker(Ticker).main()
+    App::new().version(env!("CARGO_PKG_VERSION")).worker(Ticker).main()
 }

@@ -42,7 +42,7 @@ pub mod testing;
 pub mod workers;
 
 pub use async_trait::async_trait;
-pub use {axum, clap, metrics, schemars};
+pub use {axum, clap, jiff, metrics, schemars};
 
 pub use crate::{
     app::{App, EmbeddedNode, TaskOptions},

@@ -221,9 +221,12 @@ impl<W: Worker> Harness<W> {
                 return Ok(found);
             }
             if Instant::now() >= deadline {
+                let TaskDetail { status, checkpoint, .. } = detail;
                 return Err(Error::failed(format!(
-                    "gave up waiting for {what}; the task is {}",
-                    serde_json::json!(detail)
+                    "gave up waiting for {what}; the task is {}, its last error is {}, and its checkpoint is {}",
+                    status.state.as_str(),
+                    serde_json::json!(status.last_error),
+                    serde_json::json!(checkpoint),
                 )));
             }
             sleep(Duration::from_millis(5)).await;

@@ -2,15 +2,15 @@ use std::{borrow::Cow, fmt, ops::Deref, str::FromStr, time::Duration};
 
 use jiff::{SignedDuration, Span, SpanRelativeTo};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 /// Far enough for any retention, and near enough that adding it to a clock cannot overflow.
 const LONGEST: Duration = Duration::from_hours(100 * 365 * 24);
 
 /// A duration in settings or definitions, written like `"250ms"`, `"1m 30s"` or `"7d"`. It dereferences to
 /// [`Duration`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(into = "String")]
 pub struct Period(Duration);
 
 impl Period {
@@ -58,11 +58,23 @@ impl FromStr for Period {
     }
 }
 
-impl TryFrom<String> for Period {
-    type Error = String;
+impl<'de> Deserialize<'de> for Period {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Text;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
+        impl de::Visitor<'_> for Text {
+            type Value = Period;
+
+            fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.write_str("a length of time with its unit, such as \"10s\"")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Period, E> {
+                text.parse().map_err(E::custom)
+            }
+        }
+
+        deserializer.deserialize_string(Text)
     }
 }
 
@@ -99,6 +111,12 @@ mod tests {
             assert_eq!(period.as_millis(), millis);
             assert_eq!(period.to_string().parse(), Ok(period));
         }
+    }
+
+    #[test]
+    fn a_bare_number_is_refused_with_an_example() {
+        let error = serde_json::from_str::<Period>("5").unwrap_err().to_string();
+        assert!(error.contains("with its unit, such as \"10s\""), "{error}");
     }
 
     #[test]

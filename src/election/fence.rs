@@ -19,7 +19,7 @@ pub enum CommitError {
     /// The term has ended, and another may have begun. The commit may or may not have been stored before that.
     #[error("the term has ended")]
     Ended,
-    /// The checkpoint cannot be written as JSON, or is too large.
+    /// The checkpoint cannot be written as JSON and read back, or is too large.
     #[error("cannot store the checkpoint: {0}")]
     Checkpoint(String),
     /// The store applied nothing. If it refused a step, `index` is that step's position in the caller's `ops`.

@@ -103,7 +103,10 @@ impl TermRunner<'_> {
     async fn stop_gracefully(&mut self, worker: &mut Option<Running>, ending: TermEndReason) -> TermEndReason {
         let (task, grace) = (&self.term.0.task, self.term.node().settings().node.worker.stop_grace);
         let mut requested = Vec::new();
-        let note = |request| ready(requested.push(request));
+        let note = |request| {
+            requested.push(request);
+            ready(())
+        };
         tokio::select! {
             biased;
             lost = lost(&self.term) => return lost,

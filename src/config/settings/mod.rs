@@ -105,7 +105,7 @@ impl Settings {
     /// Whether `secret` also opens the API, and so should not be handed to other programs.
     pub fn is_api_token(&self, secret: &super::Secret) -> bool {
         let api = &self.node.api;
-        api.token.iter().chain(api.other_tokens().map(|(.., token)| token)).any(|token| token.matches(&secret.expose()))
+        api.token.iter().chain(api.other_tokens().map(|(.., token)| token)).any(|token| token.matches(secret.expose()))
     }
 
     /// Whether the `groups` setting allows `group`.

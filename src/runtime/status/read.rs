@@ -127,10 +127,11 @@ impl StatusReader<'_> {
             refusals.into_iter().map(|NodeRefusal { node, reason }| format!("node {node} refuses it: {reason}"));
         status.report.notes.extend(refusals);
         if status.state == TaskState::Waiting && status.workers.is_empty() {
-            status
-                .report
-                .notes
-                .push("no live node has taken it; compare its group and runOn with `hotseat node list`".to_owned());
+            let note = match self.node.plan(task.group()).candidates.admitted(&self.placement).next() {
+                Some(_) => "no live node has taken it yet",
+                None => "no live node can take it; compare its group and runOn with `hotseat node list`",
+            };
+            status.report.notes.push(note.to_owned());
         } else if status.state == TaskState::Waiting && record.partitions != self.placement.partitions {
             status
                 .report

@@ -9,7 +9,8 @@ use crate::{
 
 const LONGEST_MESSAGE: usize = 2_000;
 
-/// The error that ends a worker's term. `?` converts any error into a [retried](Failure::retry) failure.
+/// The error that ends a worker's term. `?` converts any type that implements [`Error`] into a
+/// [retried](Failure::retry) failure. For a boxed error, write `.map_err(Failure::retry)?`.
 #[derive(Debug)]
 pub struct Failure {
     message: String,

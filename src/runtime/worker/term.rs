@@ -10,7 +10,7 @@ use std::{
 use jiff::Timestamp;
 use metrics::{Gauge, counter};
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -76,7 +76,7 @@ impl<C> Term<C> {
     }
 }
 
-impl<C: Serialize> Term<C> {
+impl<C: Serialize + DeserializeOwned> Term<C> {
     /// Stores a checkpoint durably. If the connection is lost, this waits for it to return. It fails once another term
     /// has begun.
     ///
@@ -170,12 +170,17 @@ async fn wait_until(time: Option<Timestamp>) -> Timestamp {
     time
 }
 
-pub(crate) fn checkpoint_json(checkpoint: &impl Serialize) -> Result<Box<RawValue>, CommitError> {
+pub(crate) fn checkpoint_json<C: Serialize + DeserializeOwned>(checkpoint: &C) -> Result<Box<RawValue>, CommitError> {
     let json =
         serde_json::value::to_raw_value(checkpoint).map_err(|error| CommitError::Checkpoint(error.to_string()))?;
-    match json.get().len() {
-        0..=LARGEST_CHECKPOINT => Ok(json),
-        size => Err(CommitError::Checkpoint(format!("{size} bytes is over the limit of {LARGEST_CHECKPOINT}"))),
+    let size = json.get().len();
+    if size > LARGEST_CHECKPOINT {
+        return Err(CommitError::Checkpoint(format!("{size} bytes is over the limit of {LARGEST_CHECKPOINT}")));
+    }
+    // JSON has no NaN or infinity, for one: they are written as `null`, and the next term could not start.
+    match serde_json::from_str::<C>(json.get()) {
+        Ok(_) => Ok(json),
+        Err(error) => Err(CommitError::Checkpoint(format!("its JSON could not be read back: {error}"))),
     }
 }
 

@@ -48,6 +48,29 @@ async fn a_checkpoint_over_the_limit_is_refused() -> Result<(), Error> {
     harness.stop().await
 }
 
+/// Commits the mean of no numbers.
+struct Averager;
+
+impl Worker for Averager {
+    const GROUP: &'static str = "averager";
+    type Config = Config;
+    type Checkpoint = f64;
+
+    async fn run(&self, _: Config, mut term: Term<f64>) -> Result<(), Failure> {
+        term.commit(1.5).await?;
+        Ok(term.commit(f64::NAN).await?)
+    }
+}
+
+#[tokio::test]
+async fn a_checkpoint_that_cannot_be_read_back_is_refused_and_the_last_one_stays() -> Result<(), Error> {
+    let harness = Harness::start(Averager, json!({"word": ""})).await?;
+    let error = harness.status_where(|task| task.last_error.is_some()).await?.last_error.unwrap();
+    assert!(error.contains("could not be read back: invalid type: null, expected f64"), "{error}");
+    assert_eq!(harness.checkpoint_where(|_| true).await?.to_string(), "1.5");
+    harness.stop().await
+}
+
 #[tokio::test]
 async fn registering_a_group_twice_fails_at_the_start() {
     let started = Harness::<Diarist>::start_app(App::new().worker(Diarist).worker(Diarist), json!({}), json!({})).await;
