@@ -58,7 +58,8 @@ class Cluster:
         """
         if with_servers:
             on_disk = Lab(disk)
-            zookeeper, rabbitmq, opensearch = place.zookeeper(), on_disk.rabbitmq(), on_disk.opensearch()
+            # A broker whose disk fills faster than its alarm reacts damages its own metadata, and never serves again.
+            zookeeper, rabbitmq, opensearch = place.zookeeper(), place.rabbitmq(), on_disk.opensearch()
             place.processes += on_disk.processes
             self.servers = [zookeeper.process, rabbitmq.process, opensearch.process]
             settings += f"""

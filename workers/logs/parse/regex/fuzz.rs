@@ -73,9 +73,14 @@ fn fuzz_oniguruma() {
         let source = expression(&mut choices.iter(), 0);
         let ours = Regex::new(&source, Dialect::Ruby, Mode::Replace).unwrap();
         let Some(found) = outcome(&ours, |spans| ours.find(Subject::new(&text), spans)) else { return };
-        let expected: Groups = for_oniguruma(&source)
-            .captures(&text)
-            .map(|found| (0..found.len()).map(|group| found.pos(group).map(|(start, end)| start..end)).collect());
+        let (mut groups, options) = (onig::Region::new(), onig::SearchOptions::SEARCH_OPTION_NONE);
+        let (theirs, limits) = (for_oniguruma(&source), onig::MatchParam::default());
+        // Oniguruma gives up on some expressions that backtrack a lot.
+        let Ok(start) = theirs.search_with_param(&*text, 0, text.len(), options, Some(&mut groups), limits) else {
+            return;
+        };
+        let expected: Groups =
+            start.map(|_| (0..groups.len()).map(|group| groups.pos(group).map(|(start, end)| start..end)).collect());
         assert_eq!(found, expected, "{source:?} on {text:?}");
     });
 }
