@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use rusqlite::params;
 
+use super::allocator::release_freed_memory;
 use super::catalog::{self, Location, NewSegment, SegmentInfo};
 use super::columns::TEXT;
 use super::delivered::Ids;
@@ -122,12 +123,19 @@ impl IndexDirectory {
         })?;
         small.retain(|info| !self.damage.lock().contains_key(&info.id));
         let Some((old, as_file)) = next_merge(small, effort) else { return Ok(false) };
-        let Some(events) = self.read_whole(&old)? else { return Ok(true) };
+        let merged = self.merge(log_type, day, &old, as_file);
+        if old.iter().map(|info| info.weight).sum::<usize>() >= SETTLED_WEIGHT / 4 {
+            release_freed_memory();
+        }
+        merged.map(|()| true)
+    }
+
+    fn merge(&self, log_type: &str, day: i64, old: &[SegmentInfo], as_file: bool) -> Result<(), SearchError> {
+        let Some(events) = self.read_whole(old)? else { return Ok(()) };
         let runs: Vec<_> = events.iter().flat_map(Arrived::runs).collect();
         let mut new = self.write_segment(log_type, Some(day), &runs, as_file)?;
         new.info.created = old.iter().map(|info| info.created).min().unwrap_or_default();
-        self.replace(Some(&new), |catalog| old.iter().try_for_each(|info| catalog::remove(catalog, info.id)))?;
-        Ok(true)
+        self.replace(Some(&new), |catalog| old.iter().try_for_each(|info| catalog::remove(catalog, info.id)))
     }
 
     /// The events of segments, unless one of them proves to be damaged.

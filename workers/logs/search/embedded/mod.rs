@@ -3,6 +3,7 @@
 //! Events are committed in immutable *segments*, each of one log type and day. A commit records its segments and the
 //! ids in them in one transaction, and so does a merge, so a kill at any point neither loses nor doubles an event.
 
+mod allocator;
 mod backup;
 mod catalog;
 mod checked;

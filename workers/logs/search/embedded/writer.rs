@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 
+use super::allocator::release_freed_memory;
 use super::directory::LOG_WEIGHT;
 use super::{Embedded, SEGMENT_BYTES};
 use crate::workers::logs::backend::blocking;
@@ -115,17 +116,5 @@ impl IndexWriter for Writer {
             .await;
         self.release();
         committed
-    }
-}
-
-/// Tables are filled on whichever thread is free, and glibc would keep what each has freed in an arena of its own.
-fn release_freed_memory() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    {
-        // SAFETY: this is glibc's signature, and the call is sound from any thread with any argument.
-        unsafe extern "C" {
-            safe fn malloc_trim(keep: usize) -> std::ffi::c_int;
-        }
-        malloc_trim(0);
     }
 }
