@@ -10,6 +10,7 @@ use super::segment::Segment;
 use crate::workers::logs::event::{Event, EventId, Table};
 use crate::workers::logs::fuzz::run;
 use crate::workers::logs::parse::push_json_event;
+use crate::workers::logs::search::mapping::{FILE, HOST, TRUNCATED};
 
 /// Each value of an event under its dotted path, by which a search finds it.
 fn leaves(path: &str, value: &Value, out: &mut Vec<(String, String)>) {
@@ -50,7 +51,10 @@ fn fuzz_wal() {
                 Event { id: EventId { source: u64::MAX, position, ordinal: 1 }, timestamp, json: 0..line.len() };
             push_json_event(&mut table, &event, line, &|path| path == "d");
         }
-        if table.rows.is_empty() {
+        // A node writes these keys itself, once, and moves a log's own to `@extra`.
+        let has_twice = |row, key| table.values(row).filter(|(field, _)| &*table.paths()[*field] == key).count() > 1;
+        let is_impossible = table.rows.iter().any(|row| [HOST, FILE, TRUNCATED].iter().any(|key| has_twice(row, *key)));
+        if table.rows.is_empty() || is_impossible {
             return;
         }
         let mut bytes = Vec::new();
