@@ -240,6 +240,16 @@ async fn ever_new_keys_share_one_column_and_are_still_found() {
 }
 
 #[tokio::test]
+async fn a_float_keeps_its_last_digit_in_a_field_of_mixed_types() {
+    let (lab, open) = (Lab::new(), Mapping { open: true, ..numbers() });
+    let values = json!(["none", 8.014398509488889e48, 0.9762551055929201]);
+    let mut batch = Batch::default();
+    push(&mut batch, id(0), json!({"a": values, "@timestamp": "2026-03-01T12:00:00Z"}));
+    lab.write_file(batch).await;
+    assert_eq!(lab.bench.find(&open, "").await[0]["a"], values);
+}
+
+#[tokio::test]
 async fn an_id_that_a_sender_chose_is_delivered_once() {
     let lab = Lab::new();
     for (day, positions) in [(1, [u64::MAX, 5, 5]), (2, [5, 1 << 40, u64::MAX])] {
