@@ -20,6 +20,8 @@ SAMPLE_EVERY = 10
 ROTATE_EVERY = 60
 CHURNING_TASKS = 20
 ALLOWED_GROWTH = 1.15
+# Each of the four tasks keeps its position in a rotated log for an hour or two, and the host's history lists the log.
+ZNODES_PER_ROTATION = 5
 
 
 def start_node(place: Lab, zookeeper: str, name: str) -> Server:
@@ -106,7 +108,8 @@ def soak(place: Lab, seconds: int) -> bool:
     third, level = len(samples) // 3, True
     for name in samples[0]:
         thirds = [statistics.median(one[name] for one in samples[third * n : third * (n + 1)]) for n in range(3)]
-        holds = thirds[2] <= thirds[1] * ALLOWED_GROWTH
+        of_rotations = ZNODES_PER_ROTATION * seconds / 3 / ROTATE_EVERY if name == "znodes" else 0
+        holds = thirds[2] - of_rotations <= thirds[1] * ALLOWED_GROWTH
         level &= holds
         print(f"{name:<12} {json.dumps([round(value) for value in thirds]):<24} {'level' if holds else 'GROWING'}")
     return level
