@@ -52,12 +52,10 @@ impl ExecutorQueue {
     }
 
     pub(super) fn set_confirmed(&mut self, id: u64, is_confirmed: bool) {
-        self.runs
-            .iter_mut()
-            .rev()
-            .find(|sent| sent.id == id)
-            .into_iter()
-            .for_each(|sent| sent.is_unconfirmed = !is_confirmed);
+        let Some(sent) = self.runs.iter_mut().rev().find(|sent| sent.id == id) else { return };
+        sent.is_unconfirmed = !is_confirmed;
+        // On a node, a run's time counts from when it is known to have started, not from when it was sent.
+        sent.started_at.take_if(|_| sent.is_on_node);
     }
 
     /// An unconfirmed run on another kind of executor takes no slot: settling it is slow, and that executor will hold the

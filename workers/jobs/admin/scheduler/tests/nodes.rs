@@ -32,6 +32,19 @@ fn the_next_admin_starts_a_run_once_whether_or_not_it_had_arrived() {
 }
 
 #[test]
+fn a_run_that_never_started_does_not_time_out() {
+    let mut world = World::of_nodes(2, json!({ "timeout": "20s" }));
+    world.draining.push("e0".into());
+    world.post_trigger("job", "");
+    world.round();
+    world.round();
+    world.answer(Err(CallError::Unanswered("slow".into())));
+    world.now += Duration::from_secs(23);
+    world.pass(1);
+    assert_eq!((world.addresses(), world.states()), (vec!["e1"], vec![Running]));
+}
+
+#[test]
 fn a_run_that_a_draining_node_declines_goes_elsewhere_or_waits_however_long() {
     let mut world = World::of_nodes(2, json!({}));
     world.draining.push("e0".into());
