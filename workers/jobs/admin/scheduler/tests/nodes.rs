@@ -37,6 +37,8 @@ fn a_run_that_never_started_does_not_time_out() {
     world.draining.push("e0".into());
     world.post_trigger("job", "");
     world.round();
+    // This wakes the job while its run is being sent.
+    world.heartbeats();
     world.round();
     world.answer(Err(CallError::Unanswered("slow".into())));
     world.now += Duration::from_secs(23);
