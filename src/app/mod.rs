@@ -33,7 +33,7 @@ pub struct App {
 }
 
 impl App {
-    /// Creates an app that has the framework's commands, API and console, but none of the [families](crate::workers).
+    /// Creates an app that has the framework's commands, API and console, but none of the worker families.
     pub fn new() -> Self {
         let mut registry = Registry::new();
         cli::register(&mut registry);
